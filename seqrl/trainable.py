@@ -29,8 +29,9 @@ def configure(config: PreTrainedConfig, values: dict[str, Any], dropout: float |
 
 
 def freeze_modules(model: PreTrainedModel, patterns: list[str]) -> None:
+    named = list(model.named_parameters(remove_duplicate=False))  # a tied weight is inside several modules
     for pattern in patterns:
-        matches = [p for name, p in model.named_parameters() if fnmatchcase(f".{name}.", f"*.{pattern}.*")]
+        matches = [p for name, p in named if fnmatchcase(f".{name}.", f"*.{pattern}.*")]
         require(bool(matches), f"freeze: no parameter of the model is inside {pattern!r}")
         for parameter in matches:
             parameter.requires_grad_(False)
