@@ -1,5 +1,10 @@
 """The one error that means "your input is wrong", as opposed to "seqrl is wrong"."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
 
 class InputError(ValueError):
     """A bad file, model or setting. The message names it, and the command line shows no traceback."""
@@ -9,3 +14,23 @@ def require(condition: bool, message: str) -> None:
     """Refuse a setting unless `condition` holds."""
     if not condition:
         raise InputError(message)
+
+
+def import_extra(module: str, extra: str, user: str) -> Any:
+    """A module that only one of seqrl's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(f"{user} needs {module}: in seqrl's folder, run pip install '.[{extra}]'") from error
+
+
+@contextmanager
+def if_memory_runs_out(advice: str) -> Iterator[None]:
+    """Say which option to change. The innermost advice wins."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch raises a plain RuntimeError.
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
+            raise InputError(f"out of memory: {advice}") from error
+        raise

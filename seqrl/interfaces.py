@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +69,7 @@ class Translator(nn.Module, ABC):
 
     source_lang: str | None = None
     target_lang: str | None = None
+    max_length: int  # the most tokens of a source or a target
 
     @property
     def device(self) -> torch.device:
@@ -88,8 +91,12 @@ class Translator(nn.Module, ABC):
         """Tokenise examples into a batch on the CPU. An example that the model cannot take is refused."""
 
     @abstractmethod
-    def too_long(self, examples: Sequence[Example]) -> list[bool]:
-        """For each example, whether its source or first reference is longer than the model takes."""
+    def lengths(self, examples: Sequence[Example]) -> list[int]:
+        """The tokens of each example's source or first reference, whichever has more."""
+
+    def unknown(self, characters: Sequence[str]) -> list[str]:
+        """Those of the characters that the model can neither read nor write."""
+        return []
 
     @abstractmethod
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
@@ -102,3 +109,11 @@ class Translator(nn.Module, ABC):
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Write a folder from which the model can be loaded again."""
+
+    def save_settings(self, folder: Path) -> None:
+        """Write all of that folder but the weights, if it is one Hugging Face model's. Checkpoints keep the files."""
+
+    def frozen_copy(self) -> Self:
+        """The translator as it is now. Weights that are not trained are shared, and take no more memory."""
+        shared = {id(parameter): parameter for parameter in self.parameters() if not parameter.requires_grad}
+        return deepcopy(self, shared).requires_grad_(False)

@@ -1,13 +1,15 @@
 """Linear layers. On a CPU they go through oneDNN, which is up to three times as fast as torch's default in fp32."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from seqrl.adapters import Adapter
 
 Project = Callable[[Tensor], Sequence[Tensor]]
 """From rows [N, in] to each of several layers' outputs [N, out]."""
@@ -19,15 +21,21 @@ class Linears:
 
     weights: Sequence[Tensor]
     biases: Sequence[Tensor | None]
+    adapters: Mapping[int, Adapter] = field(default_factory=dict)  # by the layer's place
 
     def __call__(self, rows: Tensor) -> Sequence[Tensor]:
-        return [_linear(rows, weight, bias) for weight, bias in zip(self.weights, self.biases, strict=True)]
+        outputs = [_linear(rows, weight, bias) for weight, bias in zip(self.weights, self.biases, strict=True)]
+        for place, adapter in self.adapters.items():
+            narrow = _linear(rows, adapter.down, None) * adapter.scale
+            outputs[place] = outputs[place] + _linear(narrow, adapter.up, None)
+        return outputs
 
     @torch.no_grad()
     def snapshot(self) -> Project:
         """The layers as they are now, without gradient: fused into one, and laid out for many small products."""
         dtype, sizes = compute_dtype(self.weights[0]), [len(weight) for weight in self.weights]
-        weight = _joined(self.weights).to(dtype)
+        merged = [self.adapters[n].merged_into(w) if n in self.adapters else w for n, w in enumerate(self.weights)]
+        weight = _joined(merged).to(dtype)
         biases = [bias for bias in self.biases if bias is not None]
         bias = _joined(biases).to(dtype) if biases else None
         multiply: Callable[[Tensor, Tensor, Tensor | None], Tensor] = F.linear

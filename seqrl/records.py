@@ -26,6 +26,8 @@ class Example:
     origin: str = ""  # "file:line"
     source_lang: str | None = None
     target_lang: str | None = None
+    source_prefix: str | None = None  # in place of the translator's
+    corpus: str = ""  # its corpus's name, if there are several
     # What a search does for this example alone.
     prefix: str | Sequence[int] = ""  # text or token ids that the output begins with
     constraints: Sequence[str | Sequence[str]] = ()  # phrases that it contains; a list holds one's alternative forms
@@ -36,6 +38,14 @@ class Example:
         """Where the example is and how it starts, for messages."""
         start = repr(self.source if len(self.source) <= 50 else self.source[:47] + "...")
         return f"{self.origin} ({start})" if self.origin else start
+
+
+def by_corpus(examples: Sequence[Example]) -> dict[str, list[int]]:
+    """The places of each corpus's examples."""
+    places: dict[str, list[int]] = {}
+    for place, example in enumerate(examples):
+        places.setdefault(example.corpus, []).append(place)
+    return places
 
 
 @dataclass
@@ -194,6 +204,11 @@ class Rollout:
     def valid(self) -> Tensor:
         """[B, K], false where a search found fewer than K."""
         return self.samples.lengths > 0
+
+    def to(self, device: torch.device | str) -> "Rollout":
+        samples = Hypotheses(**{name: tensor.to(device) for name, tensor in vars(self.samples).items()})
+        greedy_rewards = None if self.greedy_rewards is None else self.greedy_rewards.to(device)
+        return replace(self, samples=samples, rewards=self.rewards.to(device), greedy_rewards=greedy_rewards)
 
 
 @dataclass

@@ -1,9 +1,11 @@
-"""The files in which a run keeps its results, which `compare` reads back."""
+"""The files in which a run keeps its results, which `compare` and `report` read back."""
 
+import csv
 import hashlib
 import json
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import distributions
 from pathlib import Path
@@ -12,16 +14,24 @@ from typing import Any
 import yaml
 
 from seqrl.data.lines import read_lines
+from seqrl.data.tables import parse_json_line
 from seqrl.errors import InputError, require
-from seqrl.records import Example
+from seqrl.files import write_text
+from seqrl.records import Example, by_corpus
 
 CONFIG_FILE = "config.yaml"
 RECORD_FILE = "run.json"
 ROLLOUTS_FILE = "rollouts.jsonl"
 OUTPUTS_FILE = "outputs-{}.jsonl"
+BEFORE_FILE = "before-{}.jsonl"  # the starting model's outputs
 METRICS_FILE = "metrics.csv"
 EXAMPLES_FILE = "examples.jsonl"
-RUN_FILES = (CONFIG_FILE, RECORD_FILE, ROLLOUTS_FILE, OUTPUTS_FILE.format("*"), METRICS_FILE, EXAMPLES_FILE)
+ALARMS_FILE = "alarms.jsonl"
+REPORT_FILE = "report.html"
+RUN_FILES = (
+    *(CONFIG_FILE, RECORD_FILE, ROLLOUTS_FILE, METRICS_FILE, EXAMPLES_FILE, ALARMS_FILE, REPORT_FILE),
+    *(OUTPUTS_FILE.format("*"), BEFORE_FILE.format("*")),
+)
 _KEPT = ("source", "references", "extra", "source_lang", "target_lang")  # of an example, beside its output
 
 
@@ -34,6 +44,7 @@ class RunRecord:
     trained_on: list[str] = field(default_factory=list)  # what the rewards measure, if the run learned from them
     steps: int = 0
     seconds: float = 0.0  # in training steps, without validation
+    phases: dict[str, float] = field(default_factory=dict)  # where the time went, in seconds
 
     @classmethod
     def begin(cls, files: Iterable[str]) -> "RunRecord":
@@ -49,7 +60,7 @@ class RunRecord:
             raise InputError(f"{root} is not a run's folder: its {RECORD_FILE} is missing or damaged") from error
 
     def write(self, root: Path) -> None:
-        (root / RECORD_FILE).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
+        write_text(root / RECORD_FILE, json.dumps(asdict(self), indent=2) + "\n")
 
 
 def read_config(root: Path) -> Any:
@@ -59,14 +70,34 @@ def read_config(root: Path) -> Any:
         raise InputError(f"{root} is not a run's folder: its {CONFIG_FILE} is missing or damaged") from error
 
 
-def write_outputs(root: Path, name: str, outputs: Sequence[tuple[Example, str]]) -> None:
-    rows = ({key: getattr(example, key) for key in _KEPT} | {"hypothesis": text} for example, text in outputs)
-    (root / OUTPUTS_FILE.format(name)).write_text("".join(map(json_line, rows)), encoding="utf-8")
+def read_metrics(root: Path) -> list[dict[str, Any]]:
+    """Each row's step, and the values that it has."""
+    try:
+        rows = csv.DictReader(_whole_lines(root / METRICS_FILE))
+        return [{key: (int if key == "step" else float)(cell) for key, cell in row.items() if cell} for row in rows]
+    except (csv.Error, TypeError, ValueError) as error:
+        raise InputError(f"{root / METRICS_FILE} is damaged: {error}") from error
 
 
-def read_outputs(root: Path, name: str) -> tuple[list[Example], list[str]]:
-    path, before, _, after = root / OUTPUTS_FILE.format(name), *OUTPUTS_FILE.partition("{}")
-    kept = sorted(other.name[len(before) : -len(after)] for other in root.glob(OUTPUTS_FILE.format("*")))
+def read_log(path: Path) -> Iterator[dict[str, Any]]:
+    return (parse_json_line(line, f"{path}:{number}") for number, line in enumerate(_whole_lines(path), start=1))
+
+
+def write_outputs(root: Path, name: str, outputs: Sequence[tuple[Example, str]], file: str = OUTPUTS_FILE) -> None:
+    """Each of several corpora gets a file of its own, as NAME.CORPUS."""
+    for corpus, places in by_corpus([example for example, _ in outputs]).items():
+        own = map(outputs.__getitem__, places)
+        rows = ({key: getattr(example, key) for key in _KEPT} | {"hypothesis": text} for example, text in own)
+        write_text(root / file.format(f"{name}.{corpus}" if corpus else name), "".join(map(json_line, rows)))
+
+
+def kept_outputs(root: Path, file: str = OUTPUTS_FILE) -> list[str]:
+    before, _, after = file.partition("{}")
+    return sorted(path.name[len(before) : -len(after)] for path in root.glob(file.format("*")))
+
+
+def read_outputs(root: Path, name: str, file: str = OUTPUTS_FILE) -> tuple[list[Example], list[str]]:
+    path, kept = root / file.format(name), kept_outputs(root, file)
     advice = (
         f"choose a --split of {', '.join(kept)}"
         if kept
@@ -88,7 +119,13 @@ def read_outputs(root: Path, name: str) -> tuple[list[Example], list[str]]:
 def json_line(record: Mapping[str, Any]) -> str:
     # JSON allows these three unescaped, but many readers break a line at them.
     escapes = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-    return json.dumps(record, ensure_ascii=False).translate(escapes) + "\n"
+    return json.dumps(record, ensure_ascii=False, default=str).translate(escapes) + "\n"
+
+
+def _whole_lines(path: Path) -> Iterator[str]:
+    """Those of a log that may not exist yet, without a last one that is being written, or that a kill has cut."""
+    with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace", newline="\n") as file:
+        yield from (line for line in file if line.endswith("\n"))
 
 
 def _sha256(path: Path) -> str:

@@ -1,34 +1,35 @@
 """Finds the checkpoint that `--ckpt_path` names, and refuses one that a command cannot use."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
-from seqrl.cli.run_folder import LAST_CHECKPOINT
-from seqrl.errors import InputError, require
+from seqrl.checkpoints import read_checkpoint
+from seqrl.errors import require
 from seqrl.lightning.best_model import BEST_CHECKPOINT
+from seqrl.lightning.last_checkpoint import LAST_CHECKPOINT
+from seqrl.records import Example
 
-NAMED = {"last": LAST_CHECKPOINT, "best": BEST_CHECKPOINT}
+NAMED = {"last": LAST_CHECKPOINT, "auto": LAST_CHECKPOINT, "best": BEST_CHECKPOINT}
 
 
-def find_checkpoint(name: str, root: Path) -> Path:
+def find_checkpoint(name: str, root: Path) -> Path | None:
+    """`auto` is the last one, or none in a run that has not saved yet."""
     path = root / NAMED[name] if name in NAMED else Path(name)
+    if name == "auto" and not path.exists():
+        return None
     advice = ". Name the run with --trainer.default_root_dir, or --config RUN/config.yaml" if name in NAMED else ""
     require(path.is_file(), f"ckpt_path: there is no file {path}{advice}")
     return path
 
 
-def check_checkpoint(path: Path, module: nn.Module, model_option: str, for_training: bool) -> None:
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except Exception as error:  # what a damaged file raises depends on where the damage is
-        raise InputError(f"ckpt_path: {path} is damaged, or is not a seqrl checkpoint") from error
-    require(
-        isinstance(checkpoint, Mapping) and {"state_dict", "pytorch-lightning_version"} <= checkpoint.keys(),
-        f"ckpt_path: {path} is not a seqrl checkpoint",
-    )
+def check_checkpoint(path: Path, module: nn.Module, model_option: str, for_training: bool) -> Mapping[str, Any]:
+    """Gives the identity of the checkpoint's run, if it has one."""
+    checkpoint = read_checkpoint(path)
     stored, wanted = (
         {name: getattr(weight, "shape", None) for name, weight in weights.items()}
         for weights in (checkpoint["state_dict"], module.state_dict())
@@ -41,4 +42,29 @@ def check_checkpoint(path: Path, module: nn.Module, model_option: str, for_train
     require(
         not for_training or "optimizer_states" in checkpoint,
         f"ckpt_path: {path} has no optimizer state. Resume from last, or start from the run's model folder",
+    )
+    identity: Mapping[str, Any] = checkpoint.get("run", {})
+    return identity
+
+
+def identify(module: nn.Module, name: str, validation: Iterable[Example]) -> dict[str, Any]:
+    """What a checkpoint would silently override, or make meaningless, if a resumed run changed it."""
+    starts = [parameter.detach().flatten()[:64].float() for parameter in module.parameters()]
+    texts = repr([(example.source, example.references) for example in validation])
+    weights = zlib.crc32(torch.cat(starts).cpu().numpy().tobytes())
+    return {"name": name, "weights": weights, "validation": zlib.crc32(texts.encode())}
+
+
+def check_identity(stored: Mapping[str, Any], now: Mapping[str, Any], model_option: str, same_folder: bool) -> None:
+    if not stored:
+        return
+    require(
+        stored["name"] == now["name"] or stored["weights"] == now["weights"],
+        f"{model_option} cannot change when a run is resumed, because the checkpoint's weights would replace those of "
+        f"{now['name']}. The run began with {stored['name']}",
+    )
+    require(
+        stored["validation"] == now["validation"] or not same_folder,
+        "the validation data cannot change when a run is resumed, because its best model was picked on other "
+        "sentences. To go on in a new folder, give the checkpoint's path and another --trainer.default_root_dir",
     )

@@ -9,6 +9,8 @@ COMMANDS = {
     "translate": ("seqrl.cli.translate:run", "Translate text, line by line."),
     "score": ("seqrl.cli.rewards:run_score", "Score translations with an evaluator or any reward, line by line."),
     "compare": ("seqrl.cli.compare:run", "Compare runs or files of outputs, with paired significance."),
+    "report": ("seqrl.cli.report:run", "Write a page about a run, or about several side by side."),
+    "export": ("seqrl.cli.export:run", "Turn a checkpoint into a Hugging Face folder."),
     "audit": ("seqrl.cli.rewards:run_audit", "Count how often a reward puts bad outputs level with the reference."),
 }
 

@@ -14,7 +14,7 @@ from seqrl.cli import output
 from seqrl.cli.commands import new_parser, parse
 from seqrl.cli.systems import Run, System, group
 from seqrl.comparison import FEWEST_SENTENCES, Measure, Result, compare, reward_measure, standard_measures
-from seqrl.data import read_corpus
+from seqrl.data import FileFormat, read_corpus
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward, corpus_scores
@@ -33,7 +33,7 @@ def run(arguments: list[str]) -> None:
         kept = [str(path) for name in options.systems for file in RUN_FILES for path in Path(name).glob(file)]
         inputs = [*options.systems, *kept, *references, options.source or ""]
         output.check_output(Path(options.csv), inputs, "csv")
-    runs = [Run.read(name, options.split) for name in options.systems]
+    runs = [Run.read(name, options.split, options.encoding) for name in options.systems]
     examples = _corpus(options, references, runs)
     measures = _measures(examples, parser.instantiate(options).rewards or [])
     systems = group(runs)
@@ -64,24 +64,26 @@ def _parser() -> ArgumentParser:
         help="Runs' folders, or files with an output on each line. The first is the baseline.",
     )
     add("--split", type=str, default="test", help="Which outputs of a run: val, test, or a name given to --keep_as.")
-    add("--source", type=str | None, help="The sources, or a .tsv or .jsonl corpus. By default those of the runs.")
+    add("--source", type=str | None, help="The sources, or a table. By default those of the runs.")
     add("--references", type=str | list[str] | None, help="The references, one on each line, or a list of such files.")
     add("--target_lang", type=str | None, help="The outputs' language, for BLEU's tokenizer.")
     add("--rewards", type=list[Reward] | None, help="More columns, as in --rewards+=TER.")
     add("--csv", type=str | None, help="Write the table to this file too.")
     add("--resamples", type=int, default=1000, help="For the significance test.")
     add("--seed", type=int, default=0, help="For the significance test.")
+    parser.add_class_arguments(FileFormat, instantiate=False)
     return parser
 
 
 def _corpus(options: Namespace, references: list[str], runs: Sequence[Run]) -> list[Example]:
     """What the options leave open comes from the first run."""
     name, kept = next(((run.name, run.examples) for run in runs if run.examples), ("", []))
+    format = FileFormat().with_options(vars(options))
     if options.source is not None:
-        name, examples = options.source, read_corpus(options.source, references or None)
+        name, examples = options.source, read_corpus(options.source, references or None, format)
     elif references:
         require(bool(kept) or not options.rewards, "rewards may read the sources: give --source too")
-        name, examples = references[0], read_corpus(references[0], references)
+        name, examples = references[0], read_corpus(references[0], references, format)
         if len(kept) == len(examples):
             examples = [replace(own, references=new.references) for own, new in zip(kept, examples, strict=True)]
     else:

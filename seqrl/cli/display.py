@@ -44,8 +44,10 @@ def score_table(columns: Mapping[str, Mapping[str, Evaluation]]) -> str:
         for name in evaluation.metrics:
             values = [column[split].metrics[name] for column in columns.values()]
             if name != "truncated" or any(values):
-                cells = [f"{value:.{2 if name in TITLES else 3}f}" for value in values]
-                rows.append([f"{split} {TITLES.get(name, name)}", *cells, evaluation.signatures.get(name, "")])
+                metric, _, corpus = name.partition("/")
+                cells = [f"{value:.{2 if metric in TITLES else 3}f}" for value in values]
+                title = f"{split} {TITLES.get(metric, metric)} {corpus}".strip()
+                rows.append([title, *cells, evaluation.signatures.get(name, "")])
     alignment = ("left", *["right"] * len(columns), "left")
     headers = ["", *columns, "signature" if any(row[-1] for row in rows) else ""]
     return tabulate(rows, headers, disable_numparse=True, colalign=alignment) if rows else ""

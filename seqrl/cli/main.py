@@ -1,5 +1,7 @@
 """The entry point: runs a command, and turns bad input into one line."""
 
+import os
+import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +22,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with tidy_messages():
             command()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except Exception as error:
         explanation = explain(error, words)
         if explanation is None:
@@ -31,6 +35,7 @@ def _find_command(words: list[str], arguments: list[str] | None) -> Callable[[],
     """Imports only the command that runs, so that translating does not wait for Lightning."""
     if words and words[0] in COMMANDS:
         return partial(resolve_name(COMMANDS[words[0]][0]), words[1:])
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or DDP advises against a setting that seqrl needs
     from seqrl.cli.tasks import find_task
 
     return lambda: find_task(words)(arguments)

@@ -17,7 +17,6 @@ LOG_LEVELS = {
 }
 # Advice that does not apply to seqrl's runs.
 IRRELEVANT_WARNINGS = (
-    "The '.*_dataloader' does not have many workers",  # tokenising takes a thousandth of a step
     "Experiment logs directory .* exists and is not empty",  # the run folder is checked before
     "Checkpoint directory .* exists and is not empty",
     "The dirpath has changed",

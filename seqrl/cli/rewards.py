@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from seqrl.cli import output
 from seqrl.cli.commands import new_parser, parse
-from seqrl.data import read_corpus
+from seqrl.data import FileFormat, read_corpus
 from seqrl.data.lines import read_lines
 from seqrl.errors import require
 from seqrl.evaluator import Finding, audit
@@ -31,7 +31,7 @@ def run_score(arguments: list[str]) -> None:
     parser = _parser("score")
     parser.add_argument("--hypotheses", type=str, required=True, help="The outputs, one on each line.")
     options = parse(parser, arguments)
-    examples, hypotheses = _corpus(options), read_lines(Path(options.hypotheses))
+    examples, hypotheses = _corpus(options), read_lines(Path(options.hypotheses), options.encoding)
     require(
         len(hypotheses) == len(examples),
         f"Aligned files differ in length: {options.source} has {len(examples)} sources "
@@ -84,15 +84,16 @@ def _parser(command: str) -> ArgumentParser:
     add = parser.add_argument
     add("--evaluator", type=str | None, help="A fitted evaluator's folder or run, or any sequence classifier.")
     add("--reward", type=Reward | None, help="Any reward in place of --evaluator, such as ChrF or COMET.")
-    add("--source", type=str, required=True, help="The sources, one on each line, or a .tsv or .jsonl corpus.")
+    add("--source", type=str, required=True, help="The sources, one on each line, or a table.")
     add("--references", type=str | list[str] | None, help="The references, one on each line, or a list of such files.")
     add("--target_lang", type=str | None, help="The outputs' language, for BLEU's tokenizer and the language guard.")
+    parser.add_class_arguments(FileFormat, instantiate=False)
     parser.add_class_arguments(CrossEncoder, skip={"model", "weight", "name"}, instantiate=False, as_group=False)
     return parser
 
 
 def _corpus(options: Namespace) -> list[Example]:
-    examples = read_corpus(options.source, options.references)
+    examples = read_corpus(options.source, options.references, FileFormat().with_options(vars(options)))
     return [replace(example, target_lang=options.target_lang) for example in examples]
 
 

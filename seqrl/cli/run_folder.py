@@ -1,25 +1,22 @@
 """What a run writes into its folder, and the rule that it never destroys an earlier run."""
 
-import csv
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint
-from pytorch_lightning.loggers import CSVLogger
-from torch.optim import Optimizer
 
+from seqrl import runs
+from seqrl.cli.metrics_file import MetricsFile
 from seqrl.errors import require
+from seqrl.files import remove, replacing, write_text
 from seqrl.hub import MODEL_FOLDER
 from seqrl.lightning.evaluation import Evaluation
-from seqrl.runs import CONFIG_FILE, EXAMPLES_FILE, METRICS_FILE, OUTPUTS_FILE, ROLLOUTS_FILE
 
 CHECKPOINTS = "checkpoints"
-LAST_CHECKPOINT = f"{CHECKPOINTS}/last.ckpt"
 PREDICTIONS_FILE = "predictions.txt"
-WEIGHTS = (CHECKPOINTS, MODEL_FOLDER)
+LOGS = (runs.EXAMPLES_FILE, runs.ROLLOUTS_FILE, runs.ALARMS_FILE)  # JSON Lines, by step
 
 
 def check_writable(root: Path) -> None:
@@ -31,24 +28,13 @@ def check_writable(root: Path) -> None:
 
 
 def check_unused(root: Path) -> None:
-    for name in WEIGHTS:
+    for name in (CHECKPOINTS, MODEL_FOLDER):
+        is_empty = (root / name).is_dir() and all(path.suffix == ".partial" for path in (root / name).iterdir())
         require(
-            not (root / name).exists(),
+            not (root / name).exists() or is_empty,
             f"{root / name} holds an earlier run. Choose another --trainer.default_root_dir, "
             "resume with --ckpt_path last, or replace the run with --overwrite true",
         )
-
-
-class LastCheckpoint(ModelCheckpoint):
-    """Writes `last.ckpt` after each validation or, without one, each epoch.
-
-    It is a class of its own, because Lightning would refuse a user's `ModelCheckpoint` beside another like it.
-    """
-
-    def __init__(self, root: Path, validates: bool) -> None:
-        path = root / LAST_CHECKPOINT
-        when = None if validates else True
-        super().__init__(path.parent, path.stem, save_on_train_epoch_end=when, enable_version_counter=False)
 
 
 class OpenRunFolder(Callback):
@@ -57,37 +43,57 @@ class OpenRunFolder(Callback):
     def __init__(self, root: Path, config: str, resuming: bool) -> None:
         self.root, self.config, self.resuming = root, config, resuming
         self.before: Mapping[str, Evaluation] = {}  # the starting model's scores, which wait here to be logged
+        self.identity: dict[str, Any] = {}  # what a resumed run may not change
         self.opened = False
+        self._resumed_at = (0, True)  # the checkpoint's step, and whether a validation of that step is in it
 
-    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, *_: Any) -> None:
+        self.open(trainer)
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self.open(trainer)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["run"] = self.identity
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        validated_at = checkpoint["callbacks"].get("BestModel", {}).get("validated_at")
+        self._resumed_at = checkpoint["global_step"], validated_at == checkpoint["global_step"]
+
+    def open(self, trainer: Trainer) -> None:
         if self.opened:
             return
-        self.opened = True
-        self.root.mkdir(parents=True, exist_ok=True)
-        if not self.resuming:
-            for name in (*WEIGHTS, METRICS_FILE, EXAMPLES_FILE, ROLLOUTS_FILE):
-                _remove(self.root / name)
-        for path in self.root.glob(OUTPUTS_FILE.format("*")):  # they belong to a model that is being replaced
-            _remove(path)
-        (self.root / CONFIG_FILE).write_text(self.config, encoding="utf-8")
-        trainer.loggers = [_metrics_logger(self.root), *trainer.loggers]
-        if not self.resuming:
-            for evaluation in self.before.values():
-                evaluation.log_to(trainer)
+        self.opened, metrics = True, MetricsFile(self.root)
+        if trainer.is_global_zero:
+            if self.resuming:
+                self._rewind(metrics)
+            else:
+                self._clear()
+            write_text(self.root / runs.CONFIG_FILE, self.config)
+            for split, evaluation in self.before.items():
+                runs.write_outputs(self.root, split, evaluation.outputs, runs.BEFORE_FILE)
+        trainer.loggers = [metrics, *trainer.loggers]
+        for evaluation in () if self.resuming else self.before.values():
+            evaluation.log_to(trainer)
 
+    def _clear(self) -> None:
+        for name in (CHECKPOINTS, MODEL_FOLDER, *runs.RUN_FILES):
+            for path in self.root.glob(name):
+                remove(path)
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    def _rewind(self, metrics: MetricsFile) -> None:
+        """Drops what was logged after the checkpoint, which the run will now log again."""
+        metrics.rewrite(list(filter(self._is_past, runs.read_metrics(self.root))))
+        for path in filter(Path.exists, map(self.root.joinpath, LOGS)):
+            with replacing(path) as new, new.open("w", encoding="utf-8") as file:
+                file.writelines(map(runs.json_line, filter(self._is_past, runs.read_log(path))))
+        # Those of the validation follow the best model. The others belong to a model that may be replaced.
+        for path in self.root.glob(runs.OUTPUTS_FILE.format("*")):
+            if path.name.split(".")[0] != runs.OUTPUTS_FILE.format("val").split(".")[0]:
+                remove(path)
 
-
-def _metrics_logger(root: Path) -> CSVLogger:
-    """Writes `metrics.csv`, and keeps the rows that it has already, which `CSVLogger` alone would delete."""
-    path = root / METRICS_FILE
-    rows = list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
-    logger = CSVLogger(root, name="", version="", flush_logs_every_n_steps=1)
-    logger.experiment.metrics.extend(rows)
-    logger.save()
-    return logger
+    def _is_past(self, row: Mapping[str, Any]) -> bool:
+        step, is_validated = self._resumed_at
+        of_validation = "split" in row or row.get("signal") == "chrf" or any(key.startswith("val/") for key in row)
+        return bool(row["step"] <= (step - 1 if of_validation and not is_validated else step))

@@ -8,13 +8,13 @@ from typing import Any
 
 from seqrl.data.corpus import check_supported
 from seqrl.data.lines import read_lines
-from seqrl.data.tables import TABLE_SUFFIXES
+from seqrl.data.tables import is_table
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 from seqrl.runs import RunRecord, read_config, read_outputs
 
 SEEDS = {"seed_everything", "seed"}
-NO_EFFECT = {"default_root_dir", "keep_rollouts", "enable_progress_bar"}
+NO_EFFECT = {"default_root_dir", "keep_rollouts", "report", "enable_progress_bar"}
 
 
 @dataclass
@@ -28,11 +28,11 @@ class Run:
     config: Any = None
 
     @classmethod
-    def read(cls, name: str, split: str) -> "Run":
+    def read(cls, name: str, split: str, encoding: str) -> "Run":
         if not (path := Path(name)).is_dir():
             check_supported(path)
-            require(path.suffix.lower() not in TABLE_SUFFIXES, f"{name}: give a run's folder, or plain text")
-            return cls(name, read_lines(path))
+            require(not is_table(path), f"{name}: give a run's folder, or plain text")
+            return cls(name, read_lines(path, encoding))
         record, config, (examples, hypotheses) = RunRecord.read(path), read_config(path), read_outputs(path, split)
         return cls(str(path), hypotheses, examples, record, config)
 

@@ -14,7 +14,7 @@ from pytorch_lightning.cli import LightningArgumentParser
 
 from seqrl.cli import run_folder
 from seqrl.cli.errors import flags
-from seqrl.cli.keeping import KeepRecord, KeepRollouts
+from seqrl.cli.keeping import KeepBestOutputs, KeepRecord, KeepRollouts
 from seqrl.cli.training import TrainingCLI
 from seqrl.errors import InputError, require
 from seqrl.lightning import (
@@ -23,10 +23,12 @@ from seqrl.lightning import (
     EvaluatorModule,
     PretrainingData,
     PretrainingModule,
+    RewardAlarm,
     TranslationData,
     TranslatorModule,
 )
 from seqrl.lightning.evaluation import Evaluation
+from seqrl.lightning.ranks import gather
 from seqrl.runs import write_outputs
 
 log = logging.getLogger(__name__)
@@ -38,10 +40,15 @@ class TranslatorCLI(TrainingCLI):
     task, module_class, data_class = "translator", TranslatorModule, TranslationData
     model: TranslatorModule
     model_option = "model.translator.name"
+    memory_advice = (
+        "lower data.batch_size, data.max_tokens or model.objective.rl_k, and raise trainer.accumulate_grad_batches to "
+        "match; or set model.translator.gradient_checkpointing or lora.rank"
+    )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
         parser.add_class_arguments(DecodingCallback, "decoding", skip={"examples", "translator", "every_n_steps"})
+        parser.add_class_arguments(RewardAlarm, "alarm")
         parser.link_arguments("decoding.search", "model.search", apply_on="instantiate")
         parser.link_arguments("data.eval_batch_size", "decoding.batch_size")
         parser.add_argument("--output", type=str | None, help="Where predict writes; by default in the run's folder.")
@@ -70,9 +77,11 @@ class TranslatorCLI(TrainingCLI):
         batches = self.trainer.predict(
             self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True
         )
-        lines = [" ".join(text.splitlines()) for text in chain.from_iterable(batches or [])]
-        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        print(f"{len(lines)} translations are in {path}")
+        turns = zip(*gather(self.trainer, batches or []), strict=True)  # only one process has each batch's lines
+        lines = [" ".join(text.splitlines()) for turn in turns for text in chain.from_iterable(turn)]
+        if self.trainer.is_global_zero:
+            path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+            print(f"{len(lines)} translations are in {path}")
 
     def before_instantiate_classes(self) -> None:
         super().before_instantiate_classes()
@@ -83,14 +92,15 @@ class TranslatorCLI(TrainingCLI):
 
     def _score(self, split: str) -> None:
         super()._score(split)
-        if self.options.keep_as is not None:
+        if self.options.keep_as is not None and self.trainer.is_global_zero:
             write_outputs(self.root, self.options.keep_as, self._latest(split).outputs)
 
     def _keepers(self) -> list[Callback]:
         objective = self.model.objective
         rewarded = [part.measures for part in objective.reward.parts() if part.weight and objective.control is None]
-        record = KeepRecord(self.folder, self.datamodule.paths(), rewarded)
-        return [record, KeepRollouts(self.folder)] if self.options.keep_rollouts else [record]
+        record = KeepRecord(self.folder, self.datamodule.paths(), rewarded, objective.stopwatch.seconds)
+        rollouts = [KeepRollouts(self.folder)] if self.options.keep_rollouts else []
+        return [KeepBestOutputs(self.folder, self.decoding, self.best), *rollouts, record]
 
     def _check_inputs(self) -> None:
         super()._check_inputs()
@@ -103,7 +113,7 @@ class TranslatorCLI(TrainingCLI):
                 )
 
     def _task_callbacks(self) -> list[Callback]:
-        return [self.decoding]
+        return [self.decoding, self._get(self.config_init, "alarm")] if self.writes_run else [self.decoding]
 
     def _latest(self, split: str) -> Evaluation:
         """The callback's last scores, with the module's cross-entropy."""
@@ -113,8 +123,9 @@ class TranslatorCLI(TrainingCLI):
         return evaluation
 
     def _metric_names(self) -> Sequence[str]:
-        if any(example.references for example in self.datamodule.examples["val"]):
-            return [*self.decoding.metric_names, "ce_loss"]
+        if scored := dict.fromkeys(e.corpus for e in self.datamodule.examples["val"] if e.references):
+            each = [f"{name}/{corpus}" for name in ("bleu", "chrf") for corpus in scored if corpus]
+            return [*self.decoding.metric_names, *each, "ce_loss"]
         return [metric.name for metric in self.decoding.metrics]
 
 

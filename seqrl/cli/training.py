@@ -3,7 +3,7 @@
 import logging
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -16,21 +16,24 @@ from pytorch_lightning.callbacks import ProgressBar as AnyProgressBar
 from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.loggers.logger import DummyLogger
+from pytorch_lightning.utilities import rank_zero_only
 
 from seqrl.cli import run_folder
-from seqrl.cli.checkpoint import check_checkpoint, find_checkpoint
+from seqrl.cli.checkpoint import check_checkpoint, check_identity, find_checkpoint, identify
 from seqrl.cli.commands import COMMANDS
 from seqrl.cli.display import ProgressBar, score_table
 from seqrl.cli.errors import flags
 from seqrl.cli.keeping import KeepRecord
-from seqrl.errors import InputError, require
+from seqrl.errors import InputError, if_memory_runs_out, require
+from seqrl.files import write_text
 from seqrl.hub import MODEL_FOLDER
-from seqrl.lightning import BestModel
+from seqrl.lightning import BestModel, LastCheckpoint
 from seqrl.lightning.base import TrainingModule
 from seqrl.lightning.best_model import BEST_CHECKPOINT
 from seqrl.lightning.corpora import Corpora
 from seqrl.lightning.evaluation import Evaluation
-from seqrl.runs import OUTPUTS_FILE, write_outputs
+from seqrl.lightning.ranks import prepare_strategy
+from seqrl.runs import REPORT_FILE, kept_outputs, write_outputs
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +54,12 @@ class TrainingCLI(LightningCLI, ABC):
     module_class: ClassVar[type[TrainingModule]]
     data_class: ClassVar[type[Corpora[Any]]]
     model_option: ClassVar[str]  # the option that names the starting model
+    memory_advice: ClassVar[str] = "lower data.batch_size, and raise trainer.accumulate_grad_batches to match"
     datamodule: Corpora[Any]
 
     def __init__(self, arguments: list[str] | None) -> None:
+        for handler in logging.getLogger("seqrl").handlers:
+            handler.addFilter(lambda _: vars(rank_zero_only)["rank"] == 0)
         strict = {"exit_on_error": False, "allow_abbrev": False}
         subcommands = {name: dict(strict) for name in self.subcommands()}
         super().__init__(
@@ -84,6 +90,8 @@ class TrainingCLI(LightningCLI, ABC):
         tasks = "What to train: translator, pretraining or evaluator. The other options follow it."
         parser.add_argument("--task", type=str, default=self.task, help=tasks)
         parser.add_class_arguments(BestModel, "best")
+        parser.add_class_arguments(LastCheckpoint, "last")
+        parser.add_argument("--report", type=bool, default=True, help=f"Let fit end by writing {REPORT_FILE}.")
         parser.add_argument("--overwrite", type=bool, default=False, help="Let fit replace an earlier run.")
         parser.set_defaults(DEFAULTS)
 
@@ -124,7 +132,7 @@ class TrainingCLI(LightningCLI, ABC):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         self.best: BestModel = self._get(self.config_init, "best")
-        self._check_inputs()
+        self.last: LastCheckpoint = self._get(self.config_init, "last")
         given = self._get(self.config_init, "trainer")
         # These defaults follow other options, and stay out of config.yaml so that they still do when it is reused.
         if given.max_epochs is None and given.max_steps == -1:
@@ -135,15 +143,20 @@ class TrainingCLI(LightningCLI, ABC):
         kwargs |= {"callbacks": self._callbacks(given), "logger": loggers, "default_root_dir": self.root}
         kwargs["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in kwargs["callbacks"])
         try:
-            return super().instantiate_trainer(**kwargs)
-        except (MisconfigurationException, TypeError, ValueError) as error:
+            trainer = super().instantiate_trainer(**kwargs)
+        except (ImportError, MisconfigurationException, TypeError, ValueError) as error:
             raise InputError(f"trainer: {error}") from error
+        prepare_strategy(trainer.strategy)
+        # Lightning's handler would exit with status 0, or not at all. `LastCheckpoint` sets its own while it trains.
+        vars(trainer._signal_connector)["register_signal_handlers"] = lambda: None
+        self._check_inputs()
+        return trainer
 
     def fit(self, **_: Any) -> None:
         self._check_monitor()
         if not self.writes_run:
             self._train()
-            print("fast_dev_run passed, and wrote nothing.")
+            self._print("fast_dev_run passed, and wrote nothing.")
             return
         splits = [split for split in ("val", "test") if self._is_scored(split)]
         if "val" not in splits:
@@ -155,14 +168,15 @@ class TrainingCLI(LightningCLI, ABC):
         self._train()
         steps = self.trainer.global_step
         require(self.folder.opened or self.resuming, "there is nothing to train: raise trainer.max_steps or max_epochs")
-        if not self.folder.opened:
+        if "val" in splits and self.best.validated_at < steps:
+            self.folder.open(self.trainer)
+            self._evaluate(["val"])  # the steps since the last validation may have made the best model
+            if self.options.trainer.enable_checkpointing is not False:
+                self.last.save(self.trainer)
+        elif not self.folder.opened:
             log.warning("The run had already ended. To train on, raise trainer.max_steps or max_epochs.")
         if "val" not in splits:
             self.best.save(self.trainer)
-        elif self.best.validated_at < steps:
-            self._evaluate(["val"])  # the steps since the last validation may have made the best model
-        if self.folder.opened and self.options.trainer.enable_checkpointing is not False:
-            self.trainer.save_checkpoint(self.root / run_folder.LAST_CHECKPOINT, weights_only=False)
         self._summarize(splits, steps)
 
     def validate(self, **_: Any) -> None:
@@ -183,14 +197,20 @@ class TrainingCLI(LightningCLI, ABC):
         return []
 
     def _keepers(self) -> list[Callback]:
-        return [KeepRecord(self.folder, self.datamodule.paths(), rewarded=[])]
+        return [KeepRecord(self.folder, self.datamodule.paths(), rewarded=[], inner={})]
 
     def _check_inputs(self) -> None:
+        stored: Mapping[str, Any] = {}
         if self.checkpoint is not None:
-            check_checkpoint(self.checkpoint, self.model, self.model_option, for_training=self.subcommand == "fit")
+            stored = check_checkpoint(self.checkpoint, self.model, self.model_option, self.subcommand == "fit")
         elif self.subcommand != "fit" and (self.root / BEST_CHECKPOINT).exists():
             log.warning("Using the weights of %s. For those of %s, add --ckpt_path best.", self.model_option, self.root)
         self.datamodule.load(str(self.subcommand), self.model)
+        if self.writes_run:
+            start = self.options[self.model_option.removesuffix(".name")]
+            name = start.get("init_args", start).get("name")
+            self.folder.identity = identify(self.model, str(name), self.datamodule.examples.get("val", ()))
+            check_identity(stored, self.folder.identity, self.model_option, same_folder=self.resuming)
 
     def _callbacks(self, given: Namespace) -> list[Callback]:
         callbacks: list[Callback] = [*_as_list(given.callbacks), *self._task_callbacks()]
@@ -202,33 +222,45 @@ class TrainingCLI(LightningCLI, ABC):
             self.folder = run_folder.OpenRunFolder(
                 self.root, self._parser("fit").dump(config, skip_unset=False), self.resuming
             )
-            callbacks += [self.folder, *self._keepers(), self.best]
-            if given.enable_checkpointing is not False:
-                callbacks.append(run_folder.LastCheckpoint(self.root, self._is_scored("val")))
+            # In this order, the record's laps tell saving from training, and the keepers see the best model's step.
+            last = [] if given.enable_checkpointing is False else [self.last]
+            callbacks = [self.folder, *last, *callbacks, self.best, *self._keepers()]
         return callbacks
 
     def _train(self) -> None:
-        self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True)
+        with if_memory_runs_out(self.memory_advice):
+            self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True)
 
     def _summarize(self, splits: list[str], steps: int) -> None:
         self.trainer.loggers = []  # the best model's scores belong to an earlier step
         just_scored = "val" in splits and self._latest("val").step == self.best.step
         after = {"val": self._latest("val")} if just_scored else {}
-        after |= self._evaluate([split for split in splits if split not in after], find_checkpoint("best", self.root))
-        for split, evaluation in after.items():
-            # A run that had already ended keeps the outputs of its own config.
-            if evaluation.outputs and not (self.root / OUTPUTS_FILE.format(split)).exists():
-                write_outputs(self.root, split, evaluation.outputs)
+        root = self.trainer.strategy.broadcast(self.root)  # by default, each process has named one after the time
+        after |= self._evaluate([split for split in splits if split not in after], root / BEST_CHECKPOINT)
+        if not self.trainer.is_global_zero:
+            return
+        kept = {name.partition(".")[0] for name in kept_outputs(root)}  # an ended run keeps those of its own config
+        for split in after.keys() - kept:
+            write_outputs(root, split, after[split].outputs)
         if after:
             print(f"\n{score_table({'before': self.folder.before, 'after': after})}\n")
         which = f"best by {self.best.monitor}" if "val" in splits else "last"
-        print(f"The model ({which}, step {self.best.step} of {steps}) is in {self.root / MODEL_FOLDER}")
+        print(f"The model ({which}, step {self.best.step} of {steps}) is in {root / MODEL_FOLDER}")
+        if self.options.report:
+            from seqrl.report import render  # it is slow to import
+
+            write_text(root / REPORT_FILE, render([root]))
+            print(f"The report is in {root / REPORT_FILE}")
 
     def _score(self, split: str) -> None:
         require(
             self._is_scored(split), f"nothing to score: give data.{split}, with trainer.limit_{split}_batches above 0"
         )
-        print(score_table({"score": self._evaluate([split], self.checkpoint)}))
+        self._print(score_table({"score": self._evaluate([split], self.checkpoint)}))
+
+    def _print(self, text: str) -> None:
+        if self.trainer.is_global_zero:
+            print(text)
 
     def _evaluate(self, splits: Iterable[str], checkpoint: Path | None = None) -> dict[str, Evaluation]:
         evaluations = {}

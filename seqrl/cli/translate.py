@@ -13,10 +13,10 @@ from tqdm import tqdm
 
 from seqrl.cli import output, sentences
 from seqrl.cli.translate_options import parse
-from seqrl.data import Glossary
+from seqrl.data import FileFormat, Glossary
 from seqrl.data.lines import read_lines
 from seqrl.data.stream import stream_examples
-from seqrl.errors import InputError
+from seqrl.errors import InputError, if_memory_runs_out
 from seqrl.interfaces import Translator
 from seqrl.models import AutoTranslator, Ensemble, Fusion
 from seqrl.records import Example
@@ -39,7 +39,7 @@ def run(arguments: list[str]) -> None:
             target, filter(None, [options.input, options.glossary, options.allowed_outputs_file, *configs])
         )
     typed = source is None and sys.stdin.isatty()
-    lines = stream_examples(source)
+    lines = stream_examples(source, FileFormat().with_options(vars(options)))
     if source is not None:  # a missing file should not wait for the model to load
         lines = chain(list(islice(lines, 1)), lines)
     pipeline = Pipeline(options)
@@ -81,7 +81,8 @@ class Pipeline:
         if self.glossary is not None:
             examples = [self.glossary.constrain(example) for example in examples]
         self._check_lengths(examples)
-        candidates = translate_nbest(self.translator, self.searcher, examples, self.options.batch_size, advance)
+        with if_memory_runs_out("lower --batch_size or --search.beam_size"):
+            candidates = translate_nbest(self.translator, self.searcher, examples, self.options.batch_size, advance)
         if self.options.mbr is not None:
             return list(mbr(self.options.mbr, examples, candidates))
         if self.options.rerank is not None:
@@ -91,8 +92,8 @@ class Pipeline:
     def _check_lengths(self, examples: list[Example]) -> None:
         """Names the first source that is too long, before any time is spent on the others."""
         sources = [replace(example, references=[]) for example in examples]
-        for example, too_long in zip(sources, self.translator.too_long(sources), strict=True):
-            if too_long:
+        for example, length in zip(sources, self.translator.lengths(sources), strict=True):
+            if length > self.translator.max_length:
                 try:
                     self.translator.collate([example])  # its message has the numbers
                 except InputError as error:

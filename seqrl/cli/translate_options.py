@@ -5,6 +5,7 @@ from typing import Any, Literal
 from jsonargparse import ActionYesNo, ArgumentParser, Namespace
 
 from seqrl.cli import commands
+from seqrl.data import FileFormat
 from seqrl.errors import require
 from seqrl.rewards import Reward
 from seqrl.search import SearchOptions
@@ -38,12 +39,14 @@ def _parser() -> ArgumentParser:
     add("--dtype", type=Literal["float32", "bfloat16"], default="float32", help="The models' precision.")
 
     add = parser.add_argument_group("Input and output").add_argument
-    add("--input", type=str, default="-", help="Plain text, .jsonl or .tsv. - is standard input.")
+    add("--input", type=str, default="-", help="Plain text or a table. - is standard input.")
     add("--output", type=str, default="-", help="- is standard output.")
     add("--format", type=Literal["text", "jsonl"], default="text", help="jsonl adds n-best lists and scores.")
     add("--split_sentences", **switch, help="Translate a line's sentences apart, and join the results.")
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")
+
+    parser.add_class_arguments(FileFormat, instantiate=False)
 
     add = parser.add_argument_group("Choosing a translation").add_argument
     add("--glossary", type=str | None, help="A TSV file of terms that the output must use.")

@@ -1,57 +1,77 @@
-"""Which examples share a batch, and in what order the batches come."""
+"""Which examples share a batch, and in what order the batches come. Both follow from a seed and the epoch alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import torch
-from torch.utils.data import Sampler
+import numpy as np
 
-BATCHES_SORTED_TOGETHER = 50
+from seqrl.data.split import Numbers
 
 
-class SimilarLengths(Sampler[list[int]]):
-    """Batches of examples of about one length, shuffled anew for each epoch by torch's generator."""
+def draw(size: int, start: int, count: int, *seed: int) -> Numbers:
+    """A stretch of an endless row of shuffles of `size` items, in which each comes once before any comes again."""
+    rounds = range(start // size, (start + count - 1) // size + 1)
+    shuffles = [np.random.default_rng([*seed, number]).permutation(size) for number in rounds]
+    return (shuffles[0] if len(shuffles) == 1 else np.concatenate(shuffles))[start % size :][:count]
 
-    def __init__(self, lengths: Sequence[int], batch_size: int) -> None:
-        self._lengths, self._batch_size = torch.tensor(lengths), batch_size
+
+@dataclass(frozen=True)
+class Epoch:
+    order: Numbers  # of the examples
+    bounds: Numbers  # [batches, 2] each one's start and end in that order
 
     def __len__(self) -> int:
-        return -(-len(self._lengths) // self._batch_size)
+        return len(self.bounds)
 
-    def __iter__(self) -> Iterator[list[int]]:
-        pools = torch.randperm(len(self._lengths)).split(BATCHES_SORTED_TOGETHER * self._batch_size)
-        batches = torch.cat([pool[self._lengths[pool].argsort(stable=True)] for pool in pools]).split(self._batch_size)
-        return (batches[place].tolist() for place in torch.randperm(len(batches)).tolist())
+    def batch(self, number: int) -> Numbers:
+        """Past the end, the batches start again."""
+        start, end = self.bounds[number % len(self)]
+        return self.order[start:end]
 
 
-class ShuffledBatches(Sampler[list[int]]):
-    """Batches in a new order for each epoch.
-
-    It draws from torch's generator only once, so runs with one seed get the same batches, whatever else they draw.
+@dataclass(frozen=True)
+class Batching:
+    """Batches of corpora that are laid end to end.
 
     Args:
-        size: The number of examples.
-        batch_size: Examples in a batch.
-        repeats: How many updates in a row get the same batches.
-        accumulated: Batches in an update. If fewer are left at the end, their repeats may share an update.
-        reshuffle: False keeps the first order.
+        sizes: The examples of each corpus.
+        batch_size: The most examples in a batch.
+        lengths: Each example's. With them, a batch holds examples of about one length.
+        max_tokens: The most of a batch's examples times its longest one's length. A longer example is alone.
+        weights: Each corpus's share of an epoch, relative to the others'. By default each example comes once.
     """
 
-    def __init__(
-        self, size: int, batch_size: int, repeats: int = 1, accumulated: int = 1, reshuffle: bool = True
-    ) -> None:
-        self._size, self._batch_size, self.repeats, self._accumulated = size, batch_size, repeats, accumulated
-        self._reshuffle = reshuffle
-        self._generator: torch.Generator | None = None
+    sizes: Sequence[int]
+    batch_size: int | None
+    lengths: Numbers | None = None
+    max_tokens: int | None = None
+    weights: Sequence[float] | None = None
 
-    def __len__(self) -> int:
-        return -(-self._size // self._batch_size) * self.repeats
+    def epoch(self, seed: int, number: int) -> Epoch:
+        random = np.random.default_rng([seed, number])
+        order = self._examples(seed, number)
+        random.shuffle(order)
+        if self.lengths is None:
+            return Epoch(order, self._cut(order))
+        order = order[np.argsort(-self.lengths[order], kind="stable")]
+        return Epoch(order, random.permutation(self._cut(order)))
 
-    def __iter__(self) -> Iterator[list[int]]:
-        if self._generator is None:
-            self._generator = torch.Generator().manual_seed(int(torch.empty((), dtype=torch.long).random_()))
-        if not self._reshuffle:
-            self._generator.manual_seed(self._generator.initial_seed())
-        batches = torch.randperm(self._size, generator=self._generator).split(self._batch_size)
-        for first in range(0, len(batches), self._accumulated):
-            for batch in batches[first : first + self._accumulated] * self.repeats:
-                yield batch.tolist()
+    def _examples(self, seed: int, epoch: int) -> Numbers:
+        total = sum(self.sizes)
+        if self.weights is None:
+            return np.arange(total)
+        counts = [max(1, round(total * weight / sum(self.weights))) for weight in self.weights]
+        corpora = enumerate(zip(self.sizes, counts, strict=True))
+        parts = [sum(self.sizes[:n]) + draw(size, epoch * count, count, seed, n, 1) for n, (size, count) in corpora]
+        return np.concatenate(parts)
+
+    def _cut(self, order: Numbers) -> Numbers:
+        most = self.batch_size or len(order)
+        if self.max_tokens is None or self.lengths is None:
+            starts = np.arange(0, len(order), most)
+        else:
+            found = [0]
+            while found[-1] < len(order):
+                found.append(found[-1] + min(most, max(1, self.max_tokens // int(self.lengths[order[found[-1]]]))))
+            starts = np.array(found[:-1])
+        return np.stack([starts, np.append(starts[1:], len(order))], axis=1)

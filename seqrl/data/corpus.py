@@ -1,52 +1,91 @@
 """Files to examples."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from seqrl.data.lines import read_lines
-from seqrl.data.tables import TABLE_SUFFIXES, Fields, read_table
+from seqrl.data.format import Columns, Fields, FileFormat, plain, suffix_of
+from seqrl.data.languages import Pair
+from seqrl.data.lines import SURROGATE, stream_lines
+from seqrl.data.tables import TABLE_SUFFIXES, Table, is_table, name_of, read_table
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 
-UNSUPPORTED = {".csv", ".json", ".tmx", ".gz", ".parquet", ".xlsx"}  # these must not pass for plain text
-SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half a character, on which tokenizers crash
+# These must not pass for plain text.
+UNSUPPORTED = {".json", ".xml", ".xliff", ".xlf", ".xlsx", ".xls", ".ods", ".arrow", ".zip", ".bz2", ".xz", ".zst"}
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """One of several corpora. What it leaves open comes from the data's and the translator's options.
+
+    Args:
+        files: One table, or line-aligned files: the source, then its references.
+        name: Its name in the logs, as in val/bleu/NAME. The default is its number.
+        weight: Its share of the training examples, relative to the others' weights. By default its size.
+        source_prefix: Text put before each source.
+        source_lang: The source's language code.
+        target_lang: The target's language code.
+        columns: A table's column for each role.
+        encoding: That of its text files.
+        separator: What stands between a table's cells.
+        quoted: Whether quotation marks wrap a table's cells.
+    """
+
+    files: str | list[str]
+    name: str | None = None
+    weight: float | None = None
+    source_prefix: str | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+    columns: Columns | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    quoted: bool | None = None
+
+    def stream(self, format: FileFormat, languages: Pair = (None, None)) -> Iterator[Example]:
+        source, *references = self.files if isinstance(self.files, list) else [self.files]
+        languages = self.source_lang or languages[0], self.target_lang or languages[1]
+        for example in stream_corpus(source, references, format.with_options(vars(self)), languages):
+            example.corpus, example.source_prefix = self.name or "", self.source_prefix
+            example.source_lang, example.target_lang = languages
+            yield example
 
 
 def read_corpus(
-    path: str | Path,
-    target_path: str | Path | Sequence[str | Path] | None = None,
-    columns: Mapping[str, str] | None = None,
+    path: Table, target_path: str | Path | Sequence[str | Path] | None = None, format: FileFormat = FileFormat()
 ) -> list[Example]:
-    """Read a `.tsv` or `.jsonl` table with `source` and `target`, or plain text with one sentence per line.
+    """Read a table with `source` and `target`, or plain text with one sentence per line.
 
     `target_path` is one or several files of references, aligned line by line with the plain text in `path`.
     Blank lines of plain text keep their place, as examples with an empty source. Blank references are left out.
-    `columns` renames a table's, as in {"source": "original", "target": "translation"}.
     """
-    targets = [target_path] if isinstance(target_path, str | Path) else target_path or []
-    files = [Path(file) for file in (path, *targets)]
-    for file in files:
-        check_supported(file)
+    return list(
+        stream_corpus(path, [target_path] if isinstance(target_path, str | Path) else target_path or [], format)
+    )
+
+
+def stream_corpus(
+    path: Table, targets: Sequence[str | Path], format: FileFormat, languages: Pair = (None, None)
+) -> Iterator[Example]:
+    for file in (path, *targets):
+        check_supported(name := name_of(file))
         require(
-            not targets or file.suffix.lower() not in TABLE_SUFFIXES,
-            f"{file}: give a {file.suffix} table alone. A list of files is plain text: sources, then references.",
+            not targets or not is_table(file),
+            f"{name}: give a table alone, or several as [{{files: a.tsv}}, {{files: b.tsv}}]. "
+            "A list of files is plain text: sources, then references.",
         )
-
-    is_table = files[0].suffix.lower() in TABLE_SUFFIXES
-    rows = read_table(files[0], columns or {}) if is_table else _read_aligned(files[0], files[1:])
-    examples = [to_example(fields, index, f"{path}:{line}") for index, (line, fields) in enumerate(rows)]
-    require(bool(examples), f"{path} has a header but no rows.")
-    if is_table and (name := (columns or {}).get("target", "target")) != "target":
-        require(any(example.references for example in examples), f"{path} has no text in a {name!r} column.")
-    return examples
+    if is_table(path):
+        return _from_table(path, format.only("source", "target"), languages)
+    return _from_aligned([Path(name_of(file)) for file in (path, *targets)], format.encoding)
 
 
-def check_supported(path: Path) -> None:
+def check_supported(path: str | Path) -> None:
     require(
-        path.suffix.lower() not in UNSUPPORTED,
-        f"{path}: {path.suffix} files are not supported. Use line-aligned plain text, .tsv or .jsonl.",
+        suffix_of(path) not in UNSUPPORTED,
+        f"{path}: {suffix_of(path)} files are not supported. Use line-aligned text or {', '.join(TABLE_SUFFIXES)}.",
     )
 
 
@@ -58,19 +97,36 @@ def check_not_a_header(line: str, origin: str) -> None:
     )
 
 
-def _read_aligned(path: Path, target_paths: Iterable[Path]) -> Iterator[tuple[int, Fields]]:
-    sources = read_lines(path)
-    check_not_a_header(sources[0], f"{path}:1")
-    columns = []
-    for target_path in target_paths:
-        lines = read_lines(target_path)
-        require(
-            len(lines) == len(sources),
-            f"Aligned files differ in length: {path} has {len(sources)} lines and {target_path} has {len(lines)}.",
-        )
-        columns.append(lines)
-    for number, (source, *references) in enumerate(zip(sources, *columns, strict=True), start=1):
-        yield number, [("source", source), ("target", references)]
+def _from_table(table: Table, format: FileFormat, languages: Pair) -> Iterator[Example]:
+    name, example, has_references = name_of(table), None, False
+    for index, (line, fields) in enumerate(read_table(table, format, languages=languages)):
+        example = to_example(fields, index, f"{name}:{line}")
+        has_references = has_references or bool(example.references)
+        yield example
+    is_delimited = suffix_of(name) in (".tsv", ".csv")
+    require(example is not None, f"{name} has a header but no rows." if is_delimited else f"{name} is empty.")
+    wanted = format.column("target")
+    require(has_references or wanted == "target", f"{name} has no text in a {wanted!r} column.")
+
+
+def _from_aligned(paths: Sequence[Path], encoding: str) -> Iterator[Example]:
+    name, files, unseen = str(paths[0]), [stream_lines(path, encoding) for path in paths], set(range(len(paths)))
+    for index, lines in enumerate(zip_longest(*files)):
+        if None in lines:
+            counts = [
+                index + (line is not None) + sum(1 for _ in rest) for line, rest in zip(lines, files, strict=True)
+            ]
+            other = next(place for place, count in enumerate(counts) if count != counts[0])
+            raise InputError(
+                f"Aligned files differ in length: {name} has {counts[0]} lines and {paths[other]} has {counts[other]}."
+            )
+        if unseen:  # the files that have shown no text yet
+            check_not_a_header(lines[0], f"{name}:{index + 1}")
+            unseen = {place for place in unseen if not lines[place].strip()}
+        references = list(filter(str.strip, lines[1:]))
+        yield Example(lines[0] if lines[0].strip() else "", references, {}, index, f"{name}:{index + 1}")
+    if unseen:
+        raise InputError(f"{paths[min(unseen)]} is empty.")
 
 
 def to_example(fields: Fields, index: int, origin: str) -> Example:
@@ -78,9 +134,11 @@ def to_example(fields: Fields, index: int, origin: str) -> Example:
     references: list[str] = []
     extra: dict[str, Any] = {}
     for name, value in fields:
-        role = name.strip().lower()
+        role = plain(name)
         if role == "target":
-            references += [to_text(item, name, origin) for item in (value if isinstance(value, list) else [value])]
+            for item in value if isinstance(value, list) else (value,):
+                if text := to_text(item, name, origin):
+                    references.append(text)
         elif role == "source" and source is None:
             source = to_text(value, name, origin)
         elif role != "source" and name not in extra:
@@ -88,14 +146,16 @@ def to_example(fields: Fields, index: int, origin: str) -> Example:
         else:
             raise InputError(f"{origin}: more than one {name!r} column. Only 'target' may repeat.")
     if source is None:
-        raise InputError(f"{origin}: no 'source' field; found {[name for name, _ in fields]}.")
-    return Example(source, [reference for reference in references if reference], extra, id=index, origin=origin)
+        found = [name for name, _ in fields]
+        raise InputError(f"{origin}: no 'source' field; found {found!r:.150}. Name it in columns.source.")
+    return Example(source, references, extra, index, origin)
 
 
 def to_text(value: object, name: str, origin: str) -> str:
-    """`value` as written, or "" if it is blank."""
+    """`value` as written, or "" if it is blank or null."""
     if not isinstance(value, str):
-        raise InputError(f"{origin}: {name!r} must be text, not {value!r:.50}.")
-    if SURROGATE.search(value):
+        require(value is None, f"{origin}: {name!r} must be text, not {value!r:.50}.")
+        return ""
+    if not value.isascii() and SURROGATE.search(value):  # tokenizers crash on one
         raise InputError(f"{origin}: {name!r} holds half of a Unicode surrogate pair, which is not a character.")
     return value if value.strip() else ""

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seqrl.data.tables import Fields, read_tsv
+from seqrl.data.delimited import read_delimited
+from seqrl.data.format import Fields, FileFormat
 from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import require
 from seqrl.records import Example
@@ -28,12 +29,12 @@ class Term:
 
 
 class Glossary:
-    """Reads a TSV with `source`, `target` and, optionally, `case`. In a cell, `|` separates alternative forms."""
+    """Reads a TSV or CSV with `source`, `target` and, optionally, `case`. In a cell, `|` separates alternatives."""
 
     def __init__(self, path: str | Path) -> None:
         self.terms: list[Term] = []
         first_lines: dict[tuple[Words, bool], int] = {}
-        for line, fields in read_tsv(Path(path)):
+        for line, fields in read_delimited(Path(path), FileFormat(), ["source"]):
             self.terms.append(term := _term(fields, f"{path}:{line}"))
             for form in term.sources:
                 first = first_lines.setdefault(_key(_words(form), term.case_sensitive), line)

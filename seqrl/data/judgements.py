@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from seqrl.data.corpus import to_text
+from seqrl.data.format import FileFormat
 from seqrl.data.tables import read_table
 from seqrl.errors import InputError, require
 from seqrl.records import Example
@@ -24,66 +25,46 @@ class Judgement(Example):
     worse: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Columns:
-    """What the columns of a table are called.
-
-    Args:
-        source: The text that was translated.
-        target: A reference translation.
-        hypothesis: The translation that was scored.
-        score: Its score. Higher is better.
-        better: The better translation of a ranked pair.
-        worse: The worse one.
-    """
-
-    source: str = "source"
-    target: str = "target"
-    hypothesis: str = "hypothesis"
-    score: str = "score"
-    better: str = "better"
-    worse: str = "worse"
-
-    def names(self, *roles: str) -> dict[str, str]:
-        return {role: getattr(self, role) for role in roles}
-
-
-def read_scores(path: str | Path, columns: Columns = Columns(), with_reference: bool = False) -> list[Judgement]:
-    """Read a `.tsv` or `.jsonl` table with a source, a hypothesis and its score in each row."""
-    rows = _rows(path, columns, ["hypothesis", "score"], with_reference)
+def read_scores(path: str | Path, format: FileFormat = FileFormat(), with_reference: bool = False) -> list[Judgement]:
+    """Read a table with a source, a hypothesis and its score in each row."""
+    rows = _rows(path, format, ["hypothesis", "score"], with_reference)
     # A comma is a decimal point unless the file has points as well, where it could group thousands.
     has_points = any("." in str(cells["score"]) for _, cells in rows)
     for judgement, cells in rows:
-        judgement.hypothesis = to_text(cells["hypothesis"], columns.hypothesis, judgement.origin)
-        judgement.score = _number(cells["score"], not has_points, f"{judgement.origin}: the column {columns.score!r}")
+        judgement.hypothesis = to_text(cells["hypothesis"], format.column("hypothesis"), judgement.origin)
+        judgement.score = _number(
+            cells["score"], not has_points, f"{judgement.origin}: the column {format.column('score')!r}"
+        )
     if empty := [judgement for judgement, _ in rows if not judgement.hypothesis]:  # such as a row of totals
         log.warning("Keeping %d scored row(s) without a hypothesis, such as %s.", len(empty), empty[0].describe())
     return [judgement for judgement, _ in rows]
 
 
-def read_rankings(path: str | Path, columns: Columns = Columns(), with_reference: bool = False) -> list[Judgement]:
-    """Read a `.tsv` or `.jsonl` table with a source, a better and a worse translation in each row."""
-    rows = _rows(path, columns, ["better", "worse"], with_reference)
+def read_rankings(path: str | Path, format: FileFormat = FileFormat(), with_reference: bool = False) -> list[Judgement]:
+    """Read a table with a source, a better and a worse translation in each row."""
+    rows = _rows(path, format, ["better", "worse"], with_reference)
     for judgement, cells in rows:
-        judgement.hypothesis = to_text(cells["better"], columns.better, judgement.origin)
-        judgement.worse = [to_text(cells["worse"], columns.worse, judgement.origin)]
+        judgement.hypothesis = to_text(cells["better"], format.column("better"), judgement.origin)
+        judgement.worse = [to_text(cells["worse"], format.column("worse"), judgement.origin)]
     return [judgement for judgement, _ in rows]
 
 
 def _rows(
-    path: str | Path, columns: Columns, roles: Sequence[str], with_reference: bool
+    path: str | Path, format: FileFormat, roles: Sequence[str], with_reference: bool
 ) -> list[tuple[Judgement, Mapping[str, Any]]]:
-    names = columns.names("source", *roles, *["target"] * with_reference)
+    names = {role: format.column(role) for role in ("source", *roles, *["target"] * with_reference)}
     rows: list[tuple[Judgement, Mapping[str, Any]]] = []
-    for index, (line, fields) in enumerate(read_table(Path(path), names, required=names)):
+    for index, (line, fields) in enumerate(read_table(path, format.only(*names), required=names)):
         origin, cells = f"{path}:{line}", dict(fields)
         for role, name in names.items():
             count = sum(found == role for found, _ in fields)
             require(count == 1, f"{origin}: {'more than one' if count else 'no'} {name!r} column.")
-        references = [to_text(cells["target"], columns.target, origin)] if with_reference else []
-        require(all(references), f"{origin}: the column {columns.target!r} is empty, but with_reference is set.")
-        source = to_text(cells["source"], columns.source, origin)
-        require(bool(source), f"{origin}: the column {columns.source!r} is empty.")
+        references = [to_text(cells["target"], format.column("target"), origin)] if with_reference else []
+        require(
+            all(references), f"{origin}: the column {format.column('target')!r} is empty, but with_reference is set."
+        )
+        source = to_text(cells["source"], format.column("source"), origin)
+        require(bool(source), f"{origin}: the column {format.column('source')!r} is empty.")
         rows.append((Judgement(source, references, id=index, origin=origin), cells))
     require(bool(rows), f"{path} has a header but no rows.")
     return rows

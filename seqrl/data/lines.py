@@ -1,37 +1,67 @@
 """The one place where a file's bytes become lines of text."""
 
-from collections.abc import Iterable, Iterator
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import IO, cast
 
 from seqrl.errors import InputError, require
 
+LONGEST_LINE = 10_000_000  # characters; a long novel has 3 million
+SURROGATE = re.compile("[\ud800-\udfff]")  # no character: a byte that could not be decoded, or half of a pair in JSON
 
-def read_lines(path: Path) -> list[str]:
-    """The lines of a UTF-8 file without their ends. Blank lines are kept, and a file with no text is refused."""
-    lines = list(stream_lines(path))
+
+def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
+    """A file's lines without their ends. Blank lines are kept, and a file with no text is refused."""
+    lines = list(stream_lines(path, encoding))
     require(any(line.strip() for line in lines), f"{path} is empty.")
     return lines
 
 
-def stream_lines(path: Path) -> Iterator[str]:
+def stream_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     """A file's lines, one at a time."""
+    with opened(path) as file:
+        yield from decode_lines(file, str(path), encoding)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """A file's bytes, unpacked if its name ends in .gz."""
     try:
-        with path.open("rb") as file:
-            yield from decode_lines(file, str(path))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield cast(IO[bytes], file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def decode_lines(file: Iterable[bytes], name: str) -> Iterator[str]:
-    # Bytes break at LF alone. splitlines() also breaks at U+2028, U+0085, form feed and CR, and so shifts a corpus.
-    for number, raw in enumerate(file, start=1):
-        try:
-            line = raw.decode("utf-8-sig" if number == 1 else "utf-8")
-        except UnicodeDecodeError as error:
-            byte = error.object[error.start]
-            raise InputError(f"{name}:{number}: byte {byte:#x} is not valid UTF-8. Save the file as UTF-8.") from None
-        if "\0" in line:
-            raise InputError(f"{name}:{number}: a NUL byte, as in UTF-16 or binary files. Save the file as UTF-8 text.")
-        if number == 1 and not line.endswith("\n") and "\r" in line.strip():
-            raise InputError(f"{name}: lines end in CR alone. Save the file with LF or CRLF.")
-        yield line.rstrip("\r\n")
+def decode_lines(file: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
+    # Lines break at LF alone. splitlines() also breaks at U+2028, U+0085, form feed and CR, and so shifts a corpus.
+    text, number = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="\n"), 0
+    try:
+        for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 3), ""), start=1):
+            if number == 1:
+                is_split = line.endswith("\n") or "\r" not in line.strip() or "\0" in line
+                require(is_split, f"{name}: lines end in CR alone. Save the file with LF or CRLF.")
+                line = line.removeprefix("\ufeff")
+            line = line.rstrip("\r\n")
+            if len(line) > LONGEST_LINE or "\0" in line or (not line.isascii() and SURROGATE.search(line)):
+                raise InputError(f"{name}:{number}: {_fault(line, encoding)}")
+            yield line
+    except UnicodeError as error:
+        raise InputError(f"{name}:{number + 1}: the text is not {encoding} ({error}). Set encoding.") from None
+    finally:
+        text.detach()  # or it would close standard input
+
+
+def _fault(line: str, encoding: str) -> str:
+    if byte := SURROGATE.search(line):
+        advice = "Save the file as UTF-8, or set encoding, such as cp1252 or utf-16."
+        return f"byte {ord(byte[0]) & 0xFF:#x} is not valid {encoding.upper()}. {advice}"
+    if "\0" in line:
+        return "a NUL byte, as in UTF-16 or binary files. Save the file as UTF-8 text, or set encoding."
+    return f"the line is longer than the limit of {LONGEST_LINE:,} characters."

@@ -1,14 +1,23 @@
 """A validation set for corpora that come without one."""
 
-import random
-from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from seqrl.errors import require
 from seqrl.records import Example
 
 Record = TypeVar("Record", bound=Example)
+Numbers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def source_key(example: Example) -> int:
+    """Equal for the same source, and 0 for an empty one. Only its equality means anything to another process."""
+    return hash(" ".join(example.source.split()))  # spacing does not make a new sentence
 
 
 def hold_out(examples: Sequence[Record], size: int, seed: int) -> tuple[list[Record], list[Record]]:
@@ -16,27 +25,29 @@ def hold_out(examples: Sequence[Record], size: int, seed: int) -> tuple[list[Rec
 
     Examples with the same source stay on one side, so that validation never scores a sentence that was trained on.
     """
+    keys = np.array([source_key(example) for example in examples], dtype=np.int64)
+    held = np.isin(keys, keys_to_hold_out(keys, size, seed))
+    return list(compress(examples, ~held)), list(compress(examples, held))
+
+
+def keys_to_hold_out(keys: Numbers, size: int, seed: int) -> Numbers:
     require(size >= 0, f"val_size must be 0 or more, not {size}.")
     if size == 0:
-        return list(examples), []
-
-    keys = [" ".join(example.source.split()) for example in examples]  # spacing does not make a new sentence
-    counts = Counter(key for key in keys if key)  # an empty source cannot validate anything
-    candidates = list(counts)
-    random.Random(seed).shuffle(candidates)
-    candidates.sort(key=lambda key: counts[key] > size)  # a source that alone exceeds `size` is the last resort
-
-    chosen: set[str] = set()
-    room = size
-    for key in candidates:
-        if counts[key] <= room or not chosen:
-            chosen.add(key)
-            room -= counts[key]
+        return keys[:0]
+    _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+    order = np.argsort(firsts)  # by place, because keys differ between processes
+    order = np.random.default_rng(seed).permutation(order[keys[firsts[order]] != 0])
+    fitting = order[counts[order] <= size]
+    chosen, room = [], size
+    for group in fitting:
+        if counts[group] <= room:
+            chosen.append(group)
+            room -= counts[group]
+        if room == 0:
+            break
+    chosen = chosen or list(order[:1])  # a source that alone exceeds `size` is the last resort
     require(
-        len(chosen) < len(counts),
-        f"val_size: holding out {size} of {len(examples)} examples for validation leaves nothing to train on.",
+        len(chosen) < len(order),
+        f"val_size: holding out {size} of {len(keys)} examples for validation leaves nothing to train on.",
     )
-
-    train = [example for example, key in zip(examples, keys, strict=True) if key not in chosen]
-    val = [example for example, key in zip(examples, keys, strict=True) if key in chosen]
-    return train, val
+    return keys[firsts[chosen]]

@@ -8,32 +8,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seqrl.data.corpus import check_not_a_header, check_supported, read_corpus, to_example, to_text
+from seqrl.data.corpus import check_not_a_header, check_supported, stream_corpus, to_example, to_text
+from seqrl.data.format import FileFormat, suffix_of
 from seqrl.data.lines import decode_lines, stream_lines
-from seqrl.data.tables import parse_json_line
+from seqrl.data.tables import RecordReader, is_table, parse_json_line
 from seqrl.errors import require
 from seqrl.records import Example
 
 
-def stream_examples(path: Path | None) -> Iterator[Example]:
+def stream_examples(path: Path | None, format: FileFormat = FileFormat()) -> Iterator[Example]:
     """An example for every line of a file, blank ones too, or of standard input. Its id is the line's index."""
-    name, suffix = ("stdin", "") if path is None else (str(path), path.suffix.lower())
-    if path is not None:
-        check_supported(path)
-        if suffix == ".tsv":  # read whole, because any row can decide what its quotation marks mean
-            examples = read_corpus(path)
-            for field in filter(examples[0].extra.__contains__, SEARCH_FIELDS):
+    name, suffix = ("stdin", "") if path is None else (str(path), suffix_of(path))
+    check_supported(name)
+    if is_table(name) and suffix != ".jsonl":  # such a table's blank rows have no place
+        for example in stream_corpus(name, [], format):
+            for field in filter(example.extra.__contains__, SEARCH_FIELDS if example.id == 0 else ()):
                 warnings.warn(f"{path}: the field {field!r} guides the search only in a .jsonl file", stacklevel=1)
-            yield from examples
-            return
-    for index, line in enumerate(decode_lines(sys.stdin.buffer, name) if path is None else stream_lines(path)):
+            yield example
+        return
+    lines = (
+        decode_lines(sys.stdin.buffer, name, format.encoding) if path is None else stream_lines(path, format.encoding)
+    )
+    fields_of = RecordReader(format.only("source", "target"))
+    for index, line in enumerate(lines):
         origin = f"{name}:{index + 1}"
         if index == 0:
             check_not_a_header(line, origin)
             if suffix != ".jsonl" and line.startswith("{") and '"source"' in line:
                 warnings.warn(f"{origin}: this is read as plain text. JSON needs a file named .jsonl", stacklevel=1)
         if suffix == ".jsonl" and line.strip():
-            yield _with_search_fields(to_example(parse_json_line(line, origin), index, origin))
+            yield _with_search_fields(to_example(fields_of(parse_json_line(line, origin), origin), index, origin))
         else:
             yield to_example([("source", line)], index, origin)
 

@@ -1,127 +1,114 @@
-"""Formats with named fields. Each reader yields a row's line number and its (name, value) pairs."""
+"""Formats with named fields. Each reader yields a row's line or number, and its (name, value) pairs."""
 
-import csv
 import json
-import re
-import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from seqrl.data.lines import read_lines
-from seqrl.errors import InputError, require
+from seqrl.data.delimited import read_delimited
+from seqrl.data.format import Fields, FileFormat, plain, suffix_of
+from seqrl.data.languages import LanguagePicker, Pair
+from seqrl.data.lines import opened, stream_lines
+from seqrl.data.tmx import read_tmx
+from seqrl.errors import InputError, import_extra, require
 
-Fields = list[tuple[str, Any]]  # not a dict, because a name may repeat
-Rows = dict[int, list[str]]  # cells by the line that their row starts on
+TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".tmx", ".parquet")
+HUB = "hf:"  # then NAME[:SUBSET][@SPLIT]
 
-TABLE_SUFFIXES = (".tsv", ".jsonl")
-QUOTED = re.compile(r'"[^"]+"')
-QUOTED_WITH_ESCAPES = re.compile(r'"[^"]*(""[^"]*)+"')
+Table = str | Path | Iterable[Mapping[str, Any]]  # a file, a dataset's name, or rows, such as a `datasets.Dataset`
+
+
+def is_table(table: Table) -> bool:
+    return not isinstance(table, str | PathLike) or str(table).startswith(HUB) or suffix_of(table) in TABLE_SUFFIXES
+
+
+def name_of(table: Table) -> str:
+    return str(table) if isinstance(table, str | PathLike) else type(table).__name__
 
 
 def read_table(
-    path: Path, columns: Mapping[str, str], required: Collection[str] = ("source",)
+    table: Table, format: FileFormat, required: Collection[str] = ("source",), languages: Pair = (None, None)
 ) -> Iterator[tuple[int, Fields]]:
-    """A TSV or JSON Lines file. `columns` has each role's column, whose fields are then named by that role."""
-    suffix = path.suffix.lower()
-    require(suffix in TABLE_SUFFIXES, f"{path}: expected a table, whose name ends in {' or '.join(TABLE_SUFFIXES)}.")
-    roles = {_plain(name): role for role, name in columns.items()}
-    require(len(roles) == len(columns), f"columns must differ from each other, not {dict(columns)}.")
-    displaced = columns.keys() - roles.keys()  # a column called source is no source, if another was named for that
-    needed = [columns.get(role, role) for role in required]
-    for line, fields in read_tsv(path, needed) if suffix == ".tsv" else read_jsonl(path):
-        yield line, [(roles.get(_plain(name), name), value) for name, value in fields if _plain(name) not in displaced]
+    """The fields of `format.columns` are named by their role. `languages` pick from rows that have several."""
+    name, reader = name_of(table), RecordReader(format, languages)
+    require(is_table(table), f"{name}: expected a table, whose name ends in {', '.join(TABLE_SUFFIXES)}.")
+    if suffix_of(name) == ".tmx":
+        return read_tmx(Path(name), format, reader.pick)
+    if suffix_of(name) in (".tsv", ".csv"):
+        return ((line, reader.rename(fields)) for line, fields in read_delimited(Path(name), format, required))
+    return ((line, reader(record, f"{name}:{line}")) for line, record in _records(table, name, format.encoding))
 
 
-def read_jsonl(path: Path) -> Iterator[tuple[int, Fields]]:
-    """One JSON object per line."""
-    for number, line in enumerate(read_lines(path), start=1):
-        if line.strip():
-            yield number, parse_json_line(line, f"{path}:{number}")
+class RecordReader:
+    """Names a row's fields by their role."""
+
+    def __init__(self, format: FileFormat, languages: Pair = (None, None)) -> None:
+        columns = format.columns or {}
+        roles = {plain(str(name)): role for role, name in columns.items()}
+        require(len(roles) == len(columns), f"columns must differ from each other, not {columns}.")
+        # A column called source is no source, if another was named for that.
+        self._role = cache(lambda name: roles.get(plain(name), None if plain(name) in columns else name))
+        self.pick = LanguagePicker(format, languages)
+
+    def __call__(self, record: Mapping[str, Any], origin: str) -> Fields:
+        if not isinstance(texts := record.get("translation"), dict):
+            return self.rename(record.items())
+        others = [field for field in record.items() if plain(field[0]) not in ("translation", "source", "target")]
+        return self.pick(texts, origin) + others
+
+    def rename(self, fields: Iterable[tuple[str, Any]]) -> Fields:
+        return [(role, value) for name, value in fields if (role := self._role(name)) is not None]
 
 
-def parse_json_line(line: str, origin: str) -> Fields:
+def parse_json_line(line: str, origin: str) -> dict[str, Any]:
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:
         raise InputError(f"{origin}: invalid JSON ({error.msg}: column {error.colno}).") from None
-    require(isinstance(record, dict), f'{origin}: expected one object per line, like {{"source": "..."}}.')
-    return list(record.items())
+    except (RecursionError, ValueError):
+        raise InputError(f"{origin}: the JSON is nested too deeply, or a number in it is too long.") from None
+    if not isinstance(record, dict):
+        raise InputError(f'{origin}: expected one object per line, like {{"source": "..."}}.')
+    return record
 
 
-def read_tsv(path: Path, required: Collection[str] = ("source",)) -> Iterator[tuple[int, Fields]]:
-    """Tab-separated cells under a header. Names are lower-cased, and unnamed columns (pandas' index) are skipped."""
-    rows = _split_cells(path, read_lines(path))
-    require(bool(rows), f"{path} is empty.")
-    start = min(rows)
-    names = [_plain(name) for name in rows.pop(start)]
-    for name in required:
-        require(
-            _plain(name) in names,
-            f"{path}:{start}: no {name!r} column. The first row must name the columns, separated by tabs; "
-            f"found {names}.",
-        )
-    for number, cells in rows.items():
-        require(
-            len(cells) == len(names),
-            f"{path}:{number}: {len(cells)} tab-separated field(s), but the header has {len(names)}.",
-        )
-        yield number, [(name, cell) for name, cell in zip(names, cells, strict=True) if name]
+def _records(table: Table, name: str, encoding: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    if not isinstance(table, str | PathLike):
+        require(not isinstance(table, Mapping), f"{name}: give one split, such as dataset['train'].")
+        return enumerate(_rows_of(table), start=1)
+    if name.startswith(HUB):
+        return enumerate(_rows_of(_load_dataset(name)), start=1)
+    if suffix_of(name) == ".parquet":
+        return enumerate(_parquet_rows(Path(name)), start=1)
+    lines = enumerate(stream_lines(Path(name), encoding), start=1)
+    return ((number, parse_json_line(line, f"{name}:{number}")) for number, line in lines if line.strip())
 
 
-def _plain(name: str) -> str:
-    return name.strip().lower()
+def _rows_of(rows: Any) -> Iterator[Mapping[str, Any]]:
+    if not hasattr(rows, "with_format"):
+        return (row for row in rows)
+    return (row for part in rows.with_format("arrow").iter(1000) for row in part.to_pylist())  # not row by row: slow
 
 
-def _split_cells(path: Path, lines: list[str]) -> Rows:
-    """Split lines into cells, and undo CSV quoting if the file shows that it has any.
+def _load_dataset(name: str) -> Any:
+    datasets = import_extra("datasets", "datasets", name)
+    address, _, split = name.removeprefix(HUB).partition("@")
+    path, _, subset = address.partition(":")
+    require(bool(split), f"{name}: name the split, as in {name}@train.")
+    try:
+        return datasets.load_dataset(path, subset or None, split=split)
+    except Exception as error:  # the library has many kinds, for the hub, the files and their formats
+        raise InputError(f"Cannot load {name}: {str(error).strip().partition(chr(10))[0]:.300}") from error
 
-    In most corpora a quotation mark is text, and a CSV parser would merge rows at it. Spreadsheets and pandas do quote.
-    """
-    literal = _without_blanks({number: line.split("\t") for number, line in enumerate(lines, start=1)})
-    if not any(cell.startswith('"') for cells in literal.values() for cell in cells):
-        return literal
 
-    quoted_header = any(map(QUOTED.fullmatch, literal[min(literal)]))
-    if quoted_header or any(QUOTED_WITH_ESCAPES.fullmatch(cell) for cells in literal.values() for cell in cells):
-        return _unquote(path, lines)
+def _parquet_rows(path: Path) -> Iterator[Mapping[str, Any]]:
+    from pyarrow import ArrowException, parquet
 
     try:
-        unquoted = _unquote(path, lines)
-    except InputError:
-        return literal
-    if not _is_rectangular(unquoted):
-        return literal
-    if not _is_rectangular(literal):  # quoted cells hold tabs or line breaks
-        return unquoted
-
-    first = next(number for number, cells in literal.items() if cells != unquoted.get(number))
-    warnings.warn(
-        f"{path}:{first}: the quotation marks around a cell are kept as text. If a spreadsheet added them, "
-        "save the table with every cell quoted, header included, or as JSON Lines.",
-        stacklevel=1,
-    )
-    return literal
-
-
-def _unquote(path: Path, lines: list[str]) -> Rows:
-    reader = csv.reader((line + "\n" for line in lines), delimiter="\t", strict=True)
-    rows, number = {}, 1
-    try:
-        for cells in reader:
-            rows[number] = cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}:{number}: the table quotes cells as CSV does, but this row breaks the rules ({str(error)!r}). "
-            "Wrap a cell that holds quotation marks in marks, and double the inner ones."
-        ) from None
-    return _without_blanks(rows)
-
-
-def _without_blanks(rows: Rows) -> Rows:
-    return {number: cells for number, cells in rows.items() if any(cell.strip() for cell in cells)}
-
-
-def _is_rectangular(rows: Rows) -> bool:
-    return len({len(cells) for cells in rows.values()}) == 1
+        with opened(path) as file:
+            for part in parquet.ParquetFile(file).iter_batches(1000):
+                yield from part.to_pylist()
+    except ArrowException as error:
+        raise InputError(f"Cannot read {path}: {error}") from None

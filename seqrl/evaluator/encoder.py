@@ -10,7 +10,8 @@ from torch import nn
 
 from seqrl.data.segments import Segments
 from seqrl.errors import require
-from seqrl.hub import count_positions, load_config, load_tokenizer, load_weights, loading, model_folder, quietly
+from seqrl.exporting import config_to_save, save_model
+from seqrl.hub import count_positions, load_config, load_tokenizer, load_weights, loading, model_folder
 from seqrl.linear import speed_up_linears
 from seqrl.trainable import check_vocabulary, configure, freeze_modules
 
@@ -74,8 +75,12 @@ class Encoder(nn.Module):
 
     def save(self, folder: Path) -> None:
         """Write a plain Hugging Face folder."""
-        with quietly():
-            self.model.save_pretrained(folder)
+        save_model(self.model, folder)
+        self.save_settings(folder)
+
+    def save_settings(self, folder: Path) -> None:
+        """Write all of that folder but the weights."""
+        config_to_save(self.model).save_pretrained(folder)
         self.segments.tokenizer.save_pretrained(folder)
 
     def _check_absent(self, absent: list[str], name: str) -> None:

@@ -14,6 +14,7 @@ from seqrl.errors import require
 from seqrl.evaluator.encoder import Encoder, EncoderOptions
 from seqrl.evaluator.losses import ranking_loss, regression_loss
 from seqrl.hub import SAVED_SETTINGS, load_config, model_folder
+from seqrl.records import Loss
 
 Head = Literal["score", "rank"]
 
@@ -65,15 +66,17 @@ class EvaluatorNetwork(Encoder):
         logits = self.segments.apply(lambda batch: self.model(**batch).logits, inputs, rows, device)
         return logits[: len(judgements)].float(), logits[owners].float(), logits[len(judgements) :].float()
 
-    def losses(self, judgements: Sequence[Judgement]) -> dict[str, Tensor]:
-        """The mean loss of each head that these judgements teach."""
+    def losses(self, judgements: Sequence[Judgement]) -> dict[Head, Loss]:
+        """Each head's loss. It is 0, and has a graph, for a head that these judgements do not teach."""
         logits, better, worse = self(judgements)
-        losses = {}
+        losses = {head: Loss(0 * logits.sum(), logits.new_zeros(())) for head in self.heads}
         if scores := {n: judgement.score for n, judgement in enumerate(judgements) if judgement.score is not None}:
             targets = logits.new_tensor([(score - self._low) / (self._high - self._low) for score in scores.values()])
-            losses["score"] = regression_loss(logits[list(scores), self._column("score")], targets, self._variance)
+            mean = regression_loss(logits[list(scores), self._column("score")], targets, self._variance)
+            losses["score"] = Loss(mean * len(scores), mean.new_tensor(len(scores)))
         if len(worse):
-            losses["rank"] = ranking_loss(better[:, self._column("rank")], worse[:, self._column("rank")])
+            mean = ranking_loss(better[:, self._column("rank")], worse[:, self._column("rank")])
+            losses["rank"] = Loss(mean * len(worse), mean.new_tensor(len(worse)))
         return losses
 
     @torch.no_grad()

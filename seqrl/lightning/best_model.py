@@ -2,13 +2,13 @@
 
 import logging
 import math
-import shutil
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from seqrl.errors import require
+from seqrl.files import replacing
 from seqrl.hub import MODEL_FOLDER
 from seqrl.lightning.base import TrainingModule
 
@@ -34,6 +34,7 @@ class BestModel(Callback):
         self._sign = -1 if mode == "min" or (mode is None and monitor.endswith(("loss", "perplexity"))) else 1
         self.score, self.step = -math.inf, 0  # of the best model; the score is signed, so that higher is better
         self.validated_at = 0
+        self.is_closed = False  # once it is, a model is saved only if there is none
         self._waited = 0
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -46,7 +47,8 @@ class BestModel(Callback):
         require(self.monitor in trainer.callback_metrics, f"monitor: nothing called {self.monitor!r} was logged")
         score = float((self._sign * trainer.callback_metrics[self.monitor]).nan_to_num(-math.inf))
         # A run that is resumed into a new folder knows a best score, but does not have that model.
-        if score > self.score or not Path(trainer.default_root_dir, MODEL_FOLDER).exists():
+        has_model = trainer.strategy.broadcast(Path(trainer.default_root_dir, MODEL_FOLDER).exists())
+        if (score > self.score and not self.is_closed) or not has_model:
             self.score, self._waited = score, 0
             self.save(trainer)
             return
@@ -61,11 +63,8 @@ class BestModel(Callback):
         root = Path(trainer.default_root_dir)
         trainer.save_checkpoint(root / BEST_CHECKPOINT, weights_only=True)
         if trainer.is_global_zero:
-            # Written aside first, so that a failed save leaves the earlier model whole.
-            unfinished = root / f"{MODEL_FOLDER}.partial"
-            cast(TrainingModule, trainer.lightning_module).save(unfinished)
-            shutil.rmtree(root / MODEL_FOLDER, ignore_errors=True)
-            unfinished.rename(root / MODEL_FOLDER)
+            with replacing(root / MODEL_FOLDER) as folder:
+                cast(TrainingModule, trainer.lightning_module).save(folder)
 
     def state_dict(self) -> dict[str, Any]:
         progress = {"score": self.score, "step": self.step, "validated_at": self.validated_at, "waited": self._waited}

@@ -2,13 +2,16 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Any, Generic
 
+import torch
 from pytorch_lightning import LightningDataModule
 
-from seqrl.data import hold_out, read_corpus
+from seqrl.data import Corpus, FileFormat, hold_out
 from seqrl.data.split import Record
+from seqrl.data.training_set import first_origins
 from seqrl.errors import require
 from seqrl.records import Example
 
@@ -20,7 +23,9 @@ Files = str | list[str] | None
 class Corpora(LightningDataModule, ABC, Generic[Record]):
     """Reads each split of `files` once. A subclass says how, and makes the batches."""
 
-    def __init__(self, files: Mapping[str, Any], val_size: int | None, batch_size: int, eval_batch_size: int) -> None:
+    def __init__(
+        self, files: Mapping[str, Any], format: FileFormat, val_size: int | None, batch_size: int, eval_batch_size: int
+    ) -> None:
         super().__init__()
         require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}")
         require(eval_batch_size >= 1, f"eval_batch_size must be at least 1, not {eval_batch_size}")
@@ -28,11 +33,12 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
         require(
             not (files["val"] and val_size), "val_size holds out a part of train, so it cannot be combined with val"
         )
-        self.files, self.val_size, self.batch_size, self.eval_batch_size = files, val_size, batch_size, eval_batch_size
-        self.examples: dict[str, list[Record]] = {}
+        self.files, self.format, self.val_size = files, format, val_size
+        self.batch_size, self.eval_batch_size = batch_size, eval_batch_size
+        self.examples: dict[str, Sequence[Record]] = {}
 
     @abstractmethod
-    def _read(self, split: str) -> list[Record]:
+    def _read(self, split: str) -> Sequence[Record]:
         """A split's examples. What the module cannot use is refused."""
 
     @abstractmethod
@@ -45,14 +51,18 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
     def load(self, stage: str, module: Any) -> None:
         """Read the corpora that `stage` needs, once, and refuse what the module cannot use."""
         self._module = module
+        if not self.examples:
+            self.seed = torch.initial_seed()  # training seeds the generator anew for each batch
         needed = {"fit": "train", "validate": "val" if self.files["val"] else "train"}.get(stage, stage)
         option = "val" if stage == "validate" else needed
         require(bool(self.files.get(needed)), f"{getattr(stage, 'value', stage)} needs a corpus: give data.{option}")
-        for split in ("train", "val", "test") if stage == "fit" else (needed,):
+        for split in ("val", "test", "train") if stage == "fit" else (needed,):  # the largest last
             if self.files[split] and split not in self.examples:
                 self.examples[split] = self._read(split)
-                if split == "train" and not self.files["val"]:
-                    self._hold_out()
+                if split == "train" and not self.files["val"] and (held := self._hold_out()):
+                    total = len(held) + len(self.examples["train"])
+                    log.info("Holding out %d of %d training examples for validation.", len(held), total)
+                    self.examples["val"] = held
 
     def paths(self) -> list[str]:
         """Every file that the options name."""
@@ -67,42 +77,35 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
     def test_dataloader(self) -> Iterable[Any]:
         return self._loader("test")
 
-    def _usual_val_size(self) -> int:
-        return min(len(self.examples["train"]) // 20, 500)
+    def _size_to_hold_out(self, examples: int) -> int:
+        return min(examples // 20, 500) if self.val_size is None else self.val_size
 
-    def _hold_out(self) -> None:
-        if size := self._usual_val_size() if self.val_size is None else self.val_size:
-            # The same split for every run, so that runs can be compared.
-            train, val = hold_out(self.examples["train"], size, seed=0)
-            log.info("Holding out %d of %d training examples for validation.", len(val), len(train) + len(val))
-            self.examples |= {"train": train, "val": val}
+    def _hold_out(self) -> Sequence[Record]:
+        """The split is the same for every run, so that runs can be compared."""
+        train = self.examples["train"]
+        self.examples["train"], held = hold_out(train, self._size_to_hold_out(len(train)), seed=0)
+        return held
+
+    def _read_without_blanks(self, files: str | list[str], option: str) -> list[Example]:
+        """Leaves out what has no source or, in a parallel corpus, no reference."""
+        examples = list(Corpus(files).stream(self.format))
+        parallel = any(example.references for example in examples)
+        kept = [example for example in examples if example.source and (example.references or not parallel)]
+        blank = [example for example in examples if not example.source or (parallel and not example.references)]
+        require(bool(kept), f"{option} has only examples with an empty side: {first_origins(blank)}")
+        if blank:
+            counts = len(blank), len(examples)
+            log.warning(
+                "Leaving out %d of %d examples of %s with an empty side: %s", *counts, option, first_origins(blank)
+            )
+        return kept
 
 
 def _strings(option: Any) -> Iterator[str]:
     if isinstance(option, str):
         yield option
-    elif option:
+    elif isinstance(option, Corpus):
+        yield from _strings(option.files)
+    elif isinstance(option, list) or is_dataclass(option):
         for part in option if isinstance(option, list) else vars(option).values():
             yield from _strings(part)
-
-
-def read_files(files: str | list[str], columns: Mapping[str, str] | None = None) -> list[Example]:
-    """One table, or line-aligned files: the source, then its references."""
-    source, *references = [files] if isinstance(files, str) else files
-    return read_corpus(source, references or None, columns)
-
-
-def leave_out(examples: list[Record], unusable: list[bool], why: str, option: str) -> list[Record]:
-    origins = [example.origin for example, bad in zip(examples, unusable, strict=True) if bad]
-    first = ", ".join(origins[:3]) + (", ..." if len(origins) > 3 else "")
-    require(len(origins) < len(examples), f"{option} has only examples {why}: {first}")
-    if origins:
-        log.warning("Leaving out %d of %d examples of %s %s: %s", len(origins), len(examples), option, why, first)
-    return [example for example, bad in zip(examples, unusable, strict=True) if not bad]
-
-
-def without_blanks(examples: list[Example], option: str) -> list[Example]:
-    """Leaves out what has no source or, in a parallel corpus, no reference."""
-    parallel = any(example.references for example in examples)
-    blank = [not example.source.strip() or (parallel and not example.references) for example in examples]
-    return leave_out(examples, blank, "with an empty side", option)

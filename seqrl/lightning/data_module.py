@@ -1,23 +1,31 @@
 """A translator's data: reads the corpora, checks them against the model, and makes batches."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import cast
+from functools import lru_cache
+from itertools import chain
+from typing import Any, cast
 
-import torch
-from torch.utils.data import DataLoader, Dataset
-
-from seqrl.data.batching import ShuffledBatches
+from seqrl.data import Corpus, FileFormat
+from seqrl.data.batching import Batching, draw
+from seqrl.data.format import Columns
+from seqrl.data.split import Numbers
+from seqrl.data.store import in_blocks
+from seqrl.data.training_set import TrainingSet
 from seqrl.errors import InputError, require
-from seqrl.lightning.corpora import Corpora, Files, leave_out, read_files, without_blanks
+from seqrl.lightning.corpora import Corpora
+from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.module import TranslatorModule
 from seqrl.records import Batch, Example
 
-CHECKED_AT_ONCE = 10_000  # examples; bounds the memory that their token ids take
+Sources = str | list[str] | list[Corpus] | None
+DEFAULT_BATCH_SIZE = 16
 
 
 class TranslationData(Corpora[Example]):
-    """Each corpus is one TSV or JSON Lines file, or a list of line-aligned files: the source, then its references.
+    """Each split is one table, line-aligned files as [source, reference, ...], or corpora as [{files: ...}, ...].
 
     Args:
         train: The training corpus. With rewards that need no references, one file of sources is enough.
@@ -25,8 +33,13 @@ class TranslationData(Corpora[Example]):
         test: The test corpus. `fit` scores it before training and with the best model.
         predict: The sources that `predict` translates. The default is `test`.
         parallel: A corpus for cross-entropy, in place of `train`. Each batch draws as many examples from it.
-        val_size: How many examples to hold out without `val`. The default is 5%, and at most 500.
-        batch_size: Sources in a training batch.
+        columns: A table's columns, as in {source: en, target: de}. Numbers, from 1, mean that it has no header.
+        encoding: That of text files, such as cp1252 or utf-16.
+        separator: What stands between a table's cells. By default the header shows it.
+        quoted: Whether quotation marks wrap a table's cells, as in CSV, or are text. By default the file shows it.
+        val_size: How many examples of each corpus to hold out without `val`. The default is 5%, and at most 500.
+        batch_size: Sources in each device's training batch. The default is 16, or no limit beside `max_tokens`.
+        max_tokens: Make batches of like lengths, whose examples times their longest side have at most this many tokens.
         eval_batch_size: Sources in any other batch.
     """
 
@@ -34,70 +47,106 @@ class TranslationData(Corpora[Example]):
 
     def __init__(
         self,
-        train: Files = None,
-        val: Files = None,
-        test: Files = None,
-        predict: Files = None,
-        parallel: Files = None,
+        train: Sources = None,
+        val: Sources = None,
+        test: Sources = None,
+        predict: Sources = None,
+        parallel: Sources = None,
+        columns: Columns | None = None,
+        encoding: str = "utf-8",
+        separator: str | None = None,
+        quoted: bool | None = None,
         val_size: int | None = None,
-        batch_size: int = 16,
+        batch_size: int | None = None,
+        max_tokens: int | None = None,
         eval_batch_size: int = 64,
     ) -> None:
-        files = {"train": train, "val": val, "test": test, "predict": predict or test, "parallel": parallel}
-        super().__init__(files, val_size, batch_size, eval_batch_size)
-        self._parallel: list[Example] = []
-        self._undrawn: list[int] = []  # places in the parallel corpus
+        given = {"train": train, "val": val, "test": test, "predict": predict or test, "parallel": parallel}
+        require(max_tokens is None or max_tokens >= 1, f"max_tokens must be at least 1, not {max_tokens}")
+        super().__init__(
+            {split: _corpora(sources, split) for split, sources in given.items()},
+            FileFormat(columns, encoding, separator, quoted),
+            val_size,
+            (max_tokens or DEFAULT_BATCH_SIZE) if batch_size is None else batch_size,
+            eval_batch_size,
+        )
+        self.max_tokens = max_tokens
+        self._parallel: TrainingSet | None = None
 
-    def predict_dataloader(self) -> DataLoader[Example]:
+    def predict_dataloader(self) -> Iterable[Any]:
         return self._loader("predict")
 
-    def _read(self, split: str) -> list[Example]:
+    def _read(self, split: str) -> Sequence[Example]:
         if split != "train":
             return self._whole(split)
-        examples = self._usable("train")
+        translator = self._module.translator
+        self._train = TrainingSet(self._streams("train"), translator, "data.train")
         if self.files["parallel"]:
-            self._parallel = self._usable("parallel")
+            self._parallel = TrainingSet(self._streams("parallel"), translator, "data.parallel")
             require(bool(self._parallel[0].references), "data.parallel has no references")
-        self._module.objective.check(examples, self._parallel)
-        return examples
+        self._module.objective.check(self._train.sample(), self._parallel.sample() if self._parallel else ())
+        for other in filter(self.examples.__contains__, ("val", "test")):
+            for training in filter(None, (self._train, self._parallel)):
+                training.report_overlap(self.examples[other], f"data.{other}")
+        return self._train
 
-    def _loader(self, split: str) -> DataLoader[Example]:
-        dataset = cast(Dataset[Example], self.examples[split])
-        if split == "train":
-            repeats = self._module.objective.criterion.updates_per_rollout
-            accumulated = 1 if self.trainer is None else self.trainer.accumulate_grad_batches
-            reshuffle = self.trainer is None or not getattr(self.trainer, "overfit_batches", 0)
-            sampler = ShuffledBatches(len(self.examples[split]), self.batch_size, repeats, accumulated, reshuffle)
-            self._generator = torch.Generator().manual_seed(torch.initial_seed())  # for the parallel corpus
-            return DataLoader(dataset, batch_sampler=sampler, collate_fn=self._training_batch)
-        return DataLoader(dataset, batch_size=self.eval_batch_size, collate_fn=self._module.translator.collate)
+    def _hold_out(self) -> Sequence[Example]:
+        if self.val_size is None and not self._train[0].references:
+            return []
+        return self._train.hold_out(list(map(self._size_to_hold_out, self._train.sizes)), seed=0)
 
-    def _training_batch(self, examples: list[Example]) -> Batch:
-        batch = self._module.translator.collate(examples)
-        if self._parallel:
-            while len(self._undrawn) < len(examples):  # each pair comes once before any comes again
-                self._undrawn = torch.randperm(len(self._parallel), generator=self._generator).tolist() + self._undrawn
-            batch.parallel = self._module.translator.collate([self._parallel[self._undrawn.pop()] for _ in examples])
-        return batch
+    def _loader(self, split: str) -> Iterable[Any]:
+        collate = self._module.translator.collate
+        if split != "train":
+            return EvaluationBatches(self.examples[split], self.eval_batch_size, collate, self.trainer)
+        train, parallel = self._train, self._parallel
+        weights = [corpus.weight for corpus in self.files["train"] if corpus.weight is not None] or None
+        lengths = None if self.max_tokens is None else train.lengths()
+        batching = Batching(train.sizes, self.batch_size, lengths, self.max_tokens, weights)
 
-    def _usual_val_size(self) -> int:
-        return super()._usual_val_size() if self.examples["train"][0].references else 0
+        @lru_cache(maxsize=1)
+        def partners(epoch: int) -> Numbers:
+            """The parallel corpus's example for each training example."""
+            return draw(len(parallel or ()), epoch * len(train), len(train), self.seed, 0, 2)
+
+        def batch(places: Numbers, epoch: int) -> Batch:
+            beside = None if parallel is None else collate(parallel[partners(epoch)[places]])
+            return replace(collate(train[places]), parallel=beside)
+
+        repeats = self._module.objective.criterion.updates_per_rollout
+        return TrainingBatches(batching, batch, self.seed, self.trainer, repeats)
+
+    def _streams(self, split: str) -> list[Iterator[Example]]:
+        translator, corpora = self._module.translator, cast(list[Corpus], self.files[split])
+        streams = [corpus.stream(self.format, (translator.source_lang, translator.target_lang)) for corpus in corpora]
+        return [chain([next(stream)], stream) for stream in streams]  # a missing file should not wait for the others
 
     def _whole(self, split: str) -> list[Example]:
         """A score must cover its whole corpus, so nothing is left out here."""
-        examples = self._module.translator.with_languages(read_files(self.files[split]))
-        if split == "predict":
-            examples = [replace(example, references=[]) for example in examples]
-        for example, too_long in zip(examples, self._too_long(examples), strict=True):
-            if too_long:
-                raise InputError(f"{example.describe()} is longer than the translator's max_length")
+        examples = [example for stream in self._streams(split) for example in stream]
+        for place, example in enumerate(examples):
+            example.id, example.references = place, [] if split == "predict" else example.references
+        translator = self._module.translator
+        for block in in_blocks(examples):
+            for example, length in zip(block, translator.lengths(block), strict=True):
+                if length > translator.max_length:
+                    raise InputError(f"{example.describe()} is longer than the translator's max_length")
         return examples
 
-    def _usable(self, split: str) -> list[Example]:
-        examples = self._module.translator.with_languages(read_files(self.files[split]))
-        examples = without_blanks(examples, f"data.{split}")
-        return leave_out(examples, self._too_long(examples), "longer than the translator's max_length", f"data.{split}")
 
-    def _too_long(self, examples: Sequence[Example]) -> list[bool]:
-        parts = (examples[start : start + CHECKED_AT_ONCE] for start in range(0, len(examples), CHECKED_AT_ONCE))
-        return [verdict for part in parts for verdict in self._module.translator.too_long(part)]
+def _corpora(sources: Any, split: str) -> list[Corpus]:
+    """A corpus has a name only if there are several."""
+    if not sources:
+        return []
+    is_list = isinstance(sources, list) and isinstance(sources[0], Corpus)
+    corpora: list[Corpus] = sources if is_list else [sources if isinstance(sources, Corpus) else Corpus(sources)]
+    names = [corpus.name or str(number) for number, corpus in enumerate(corpora, start=1)]
+    for corpus, name in zip(corpora, names, strict=True):
+        where = f"data.{split}: the corpus {name!r}"
+        require(bool(corpus.files), f"{where} has no files")
+        require(bool(re.fullmatch(r"[\w.-]+", name)), f"{where} needs a name of letters, digits, . _ and -")
+        require(names.count(name) == 1, f"{where} shares its name with another")
+        require(corpus.weight is None or split == "train", f"{where} has a weight, which only data.train takes")
+        require(corpus.weight is None or 0 < corpus.weight < math.inf, f"{where} needs a weight above 0")
+        require((corpus.weight is None) == (corpora[0].weight is None), f"{where}: give all corpora a weight, or none")
+    return [replace(corpus, name=name if corpora[1:] else None) for corpus, name in zip(corpora, names, strict=True)]

@@ -1,6 +1,7 @@
 """In-loop decoding: the metrics that users care about, while the model trains."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from math import ceil
 from statistics import fmean
@@ -10,19 +11,22 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks.progress.tqdm_progress import Tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from seqrl.errors import InputError, require
+from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.hub import load_tokenizer
 from seqrl.interfaces import Translator
 from seqrl.lightning.compat import Callback
 from seqrl.lightning.evaluation import Evaluation
+from seqrl.lightning.ranks import gather
 from seqrl.models import HFTranslator
-from seqrl.records import Example
+from seqrl.records import Example, by_corpus
 from seqrl.rewards import Reward, corpus_scores
+from seqrl.rewards.corpus import CorpusScore
 from seqrl.rewards.sacre import looks_unsegmented
 from seqrl.search import SearchOptions, translate
-from seqrl.search.translate import Translation
+from seqrl.search.translate import Translation, batches_by_length
 
 BUILT_IN_METRICS = ("bleu", "chrf", "truncated")
+MEMORY_ADVICE = "lower data.eval_batch_size (the callback's batch_size) or decoding.search.beam_size"
 
 
 class DecodingCallback(Callback):
@@ -37,7 +41,7 @@ class DecodingCallback(Callback):
         every_n_steps: Decode after every N updates, and not at each validation.
         search: How to decode. The default is greedy.
         metrics: Rewards that are only watched. Each one's corpus score, usually its mean, is logged as `val/NAME`.
-        num_examples: How many translations to keep, in `examples.jsonl` beside the logs.
+        num_examples: How many translations of each corpus to keep, in `examples.jsonl` beside the logs.
         batch_size: Sources decoded at once.
     """
 
@@ -70,12 +74,14 @@ class DecodingCallback(Callback):
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse a corpus that the metrics cannot score."""
-        if looks_unsegmented(examples):
-            raise InputError(
-                f"BLEU would be about 0 on the corpus of {examples[0].describe()}: its references are mostly Chinese "
-                "or Japanese. Set the translator's target_lang to zh or ja"
-            )
-        corpus_scores(examples, [""] * len(examples))  # the language's tokenizer may not be installed
+        for places in by_corpus(examples).values():
+            own = [examples[place] for place in places]
+            if looks_unsegmented(own):
+                raise InputError(
+                    f"BLEU would be about 0 on the corpus of {own[0].describe()}: its references are mostly Chinese "
+                    "or Japanese. Set the translator's target_lang to zh or ja"
+                )
+            corpus_scores(own, [""] * len(own))  # the language's tokenizer may not be installed
         for metric in self.metrics:
             metric.check(examples)
 
@@ -109,28 +115,47 @@ class DecodingCallback(Callback):
 
     def _decode(self, split: str, trainer: Trainer, module: LightningModule) -> None:
         examples = self._translator.with_languages(self.examples or _corpus(trainer, split))
-        with trainer.precision_plugin.forward_context():
-            outputs = self._translate(examples, split, show_progress=trainer.progress_bar_callback is not None)
-        self.latest[split] = self._score(examples, outputs, split, trainer.global_step)
-        self.latest[split].report(module, headline="bleu")
-
-    def _translate(self, examples: Sequence[Example], split: str, show_progress: bool) -> list[Translation]:
-        look = {"desc": f"Translating {split}", "unit": " sentences", "leave": False, "file": sys.stdout}
-        with Tqdm(total=len(examples), disable=not show_progress, **look) as bar:
-            return translate(self._translator, self.search.build(), examples, self.batch_size, bar.update)
-
-    def _score(self, examples: Sequence[Example], outputs: Sequence[Translation], split: str, step: int) -> Evaluation:
-        texts = [output.text for output in outputs]
-        scores = corpus_scores(examples, texts) if any(example.references for example in examples) else {}
-        metrics = {name: score.score for name, score in scores.items()}
-        metrics |= {metric.name: metric.corpus_score(examples, texts) for metric in self.metrics}
-        metrics["truncated"] = fmean(not output.finished for output in outputs)
-        pairs = list(zip(examples, texts, strict=True))
+        with trainer.precision_plugin.forward_context(), if_memory_runs_out(MEMORY_ADVICE):
+            outputs = self._translate(examples, split, trainer)
+        # One process scores, so that all act on the very same numbers.
+        scores = trainer.strategy.broadcast(self._score(examples, outputs) if trainer.is_global_zero else ({}, {}))
+        pairs = [(example, output.text) for example, output in zip(examples, outputs, strict=True)]
         kept = [
             {"source": example.source, "translation": text, "references": example.references}
-            for example, text in pairs[: self.num_examples]
+            for places in by_corpus(examples).values()
+            for example, text in map(pairs.__getitem__, places[: self.num_examples])
         ]
-        return Evaluation(split, step, metrics, {name: score.signature for name, score in scores.items()}, kept, pairs)
+        self.latest[split] = Evaluation(split, trainer.global_step, *scores, kept, pairs)
+        self.latest[split].report(module, headline="bleu")
+
+    def _translate(self, examples: Sequence[Example], split: str, trainer: Trainer) -> list[Translation]:
+        """The processes share out the batches that one would make, so their number changes no output."""
+        batches = enumerate(batches_by_length(examples, self.batch_size))
+        owners = {place: number % trainer.world_size for number, places in batches for place in places}
+        is_own = [owners.get(place, 0) == trainer.global_rank for place in range(len(examples))]
+        own = [example if mine else Example("") for example, mine in zip(examples, is_own, strict=True)]
+        look = {"desc": f"Translating {split}", "unit": " sentences", "leave": False, "file": sys.stdout}
+        is_hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
+        with Tqdm(total=sum(is_own), disable=is_hidden, **look) as bar:
+            ranks = gather(trainer, translate(self._translator, self.search.build(), own, self.batch_size, bar.update))
+        return [ranks[owners.get(place, 0)][place] for place in range(len(examples))]
+
+    def _score(
+        self, examples: Sequence[Example], outputs: Sequence[Translation]
+    ) -> tuple[dict[str, float], dict[str, str]]:
+        """The metrics and their signatures. With several corpora, BLEU and chrF are the means of each one's own."""
+        texts = [output.text for output in outputs]
+        scores: dict[str, dict[str, CorpusScore]] = defaultdict(dict)
+        for corpus, places in by_corpus(examples).items():
+            if any(examples[place].references for place in places):
+                for name, score in corpus_scores([examples[n] for n in places], [texts[n] for n in places]).items():
+                    scores[name][f"{name}/{corpus}" if corpus else name] = score
+        metrics = {name: fmean(score.score for score in own.values()) for name, own in scores.items()}
+        each = {key: score for own in scores.values() for key, score in own.items()}
+        metrics |= {key: score.score for key, score in each.items()}
+        metrics |= {metric.name: metric.corpus_score(examples, texts) for metric in self.metrics}
+        metrics["truncated"] = fmean(not output.finished for output in outputs)
+        return metrics, {key: score.signature for key, score in each.items()}
 
 
 def _data_module(trainer: Trainer) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
 
+from seqrl.files import append_text
+from seqrl.lightning.loggers import log_translations
 from seqrl.records import Example
 from seqrl.runs import EXAMPLES_FILE, json_line
 
@@ -21,18 +23,30 @@ class Evaluation:
     translations: list[dict[str, Any]] = field(default_factory=list)  # the first few, with their sources and references
     outputs: list[tuple[Example, str]] = field(default_factory=list, repr=False)  # all of them
 
-    def report(self, module: LightningModule, headline: str) -> None:
+    def report(self, module: LightningModule, headline: str = "") -> None:
         """Log the metrics, also for callbacks that monitor them. The progress bar shows the validation's `headline`."""
-        for name, value in self.metrics.items():
+        for name, value in self.metrics.items():  # all processes have the same value, which a mean would round
             key = f"{self.split}/{name}"
-            module.log(key, value, prog_bar=key == f"val/{headline}", logger=False, batch_size=1)
+            module.log(
+                key,
+                value,
+                prog_bar=key == f"val/{headline}",
+                logger=False,
+                batch_size=1,
+                sync_dist=True,
+                reduce_fx="max",
+            )
         self.log_to(module.trainer)
 
     def log_to(self, trainer: Trainer) -> None:
         """Write to the loggers directly, because Lightning drops what misses `log_every_n_steps`."""
         for logger in trainer.loggers:
             logger.log_metrics({f"{self.split}/{name}": value for name, value in self.metrics.items()}, self.step)
-        if self.translations and trainer.loggers and (folder := trainer.log_dir) and trainer.is_global_zero:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            with Path(folder, EXAMPLES_FILE).open("a", encoding="utf-8") as file:
-                file.writelines(json_line({"split": self.split, "step": self.step, **one}) for one in self.translations)
+        if not (self.translations and trainer.loggers):
+            return
+        folder = trainer.log_dir  # every process has to ask
+        for logger in trainer.loggers if trainer.is_global_zero else []:
+            log_translations(logger, self.split, self.step, self.translations)
+        if folder and trainer.is_global_zero:
+            lines = (json_line({"split": self.split, "step": self.step, **one}) for one in self.translations)
+            append_text(Path(folder, EXAMPLES_FILE), "".join(lines))

@@ -4,19 +4,21 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, cast
+from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
 
-from seqrl.data import Columns, Judgement, read_rankings, read_scores
-from seqrl.data.batching import SimilarLengths
+from seqrl.data import FileFormat, Judgement, read_rankings, read_scores
+from seqrl.data.batching import Batching
+from seqrl.data.format import Columns
 from seqrl.errors import require
 from seqrl.evaluator import Corruptions
 from seqrl.evaluator.corruptions import TRAINING_KINDS
 from seqrl.evaluator.network import Head
-from seqrl.lightning.corpora import Corpora, Files, read_files, without_blanks
+from seqrl.lightning.corpora import Corpora, Files
 from seqrl.lightning.evaluator_module import EvaluatorModule
+from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +28,8 @@ class Judgements:
     """Any of three kinds of data.
 
     Args:
-        scores: A TSV or JSON Lines file with source, hypothesis and score.
-        rankings: A TSV or JSON Lines file with source, better and worse.
+        scores: A table with source, hypothesis and score.
+        rankings: A table with source, better and worse.
         parallel: A parallel corpus, whose translations are ranked above errors that are made from them.
     """
 
@@ -46,7 +48,10 @@ class EvaluatorData(Corpora[Judgement]):
         train: The training data.
         val: The validation data. Without any, a part of `train` is held out.
         test: The test data. `fit` scores it before training and with the best model.
-        columns: What the tables' columns are called.
+        columns: What the tables call source, target, hypothesis, score, better and worse.
+        encoding: That of text files, such as cp1252 or utf-16.
+        separator: What stands between a table's cells. By default the header shows it.
+        quoted: Whether quotation marks wrap a table's cells, as in CSV, or are text. By default the file shows it.
         errors: The kinds of error to make from parallel text. By default all but fixed, appended, untranslated and
             misspelled.
         errors_per_pair: How many to make from each translation, anew in each epoch.
@@ -62,16 +67,20 @@ class EvaluatorData(Corpora[Judgement]):
         train: Judgements = Judgements(),
         val: Judgements = Judgements(),
         test: Judgements = Judgements(),
-        columns: Columns = Columns(),
+        columns: Columns | None = None,
+        encoding: str = "utf-8",
+        separator: str | None = None,
+        quoted: bool | None = None,
         errors: list[str] | None = None,
         errors_per_pair: int = 3,
         val_size: int | None = None,
         batch_size: int = 16,
         eval_batch_size: int = 128,
     ) -> None:
-        super().__init__({"train": train, "val": val, "test": test}, val_size, batch_size, eval_batch_size)
+        format = FileFormat(columns, encoding, separator, quoted)
+        super().__init__({"train": train, "val": val, "test": test}, format, val_size, batch_size, eval_batch_size)
         require(errors_per_pair >= 1, f"errors_per_pair must be at least 1, not {errors_per_pair}")
-        self.columns, self.errors_per_pair = columns, errors_per_pair
+        self.errors_per_pair = errors_per_pair
         self.errors = Corruptions([], TRAINING_KINDS if errors is None else errors).kinds
         if errors is not None and not any(files.parallel for files in self.files.values()):
             log.warning("data.errors has no effect, because errors are made from parallel text only.")
@@ -96,14 +105,13 @@ class EvaluatorData(Corpora[Judgement]):
 
     def _read(self, split: str) -> list[Judgement]:
         files, with_reference = self.files[split], self._module.network.with_reference
-        judgements = read_scores(files.scores, self.columns, with_reference) if files.scores else []
+        judgements = read_scores(files.scores, self.format, with_reference) if files.scores else []
         if split == "train":
             self._module.network.scale_to(judgements)
         if files.rankings:
-            judgements += read_rankings(files.rankings, self.columns, with_reference)
+            judgements += read_rankings(files.rankings, self.format, with_reference)
         if files.parallel:
-            corpus = read_files(files.parallel, self.columns.names("source", "target"))
-            for example in without_blanks(corpus, f"data.{split}.parallel"):
+            for example in self._read_without_blanks(files.parallel, f"data.{split}.parallel"):
                 require(
                     len(example.references) > with_reference,
                     f"{example.describe()} needs a translation"
@@ -121,12 +129,13 @@ class EvaluatorData(Corpora[Judgement]):
             seed = int(torch.randint(2**62, ())) if split == "train" else 0  # every validation meets the same errors
             return [self._spoiled(one, corruptions, seed) if _is_parallel(one) else one for one in batch]
 
-        dataset = cast(Dataset[Judgement], judgements)
         if split != "train":
-            return DataLoader(dataset, self.eval_batch_size, collate_fn=with_errors)
+            return EvaluationBatches(judgements, self.eval_batch_size, with_errors, self.trainer)
         lengths = self._module.network.segments.lengths([(one.source, one.hypothesis) for one in judgements])
-        sampler = SimilarLengths(lengths, self.batch_size)
-        return DataLoader(dataset, batch_sampler=sampler, collate_fn=with_errors)
+        batching = Batching([len(judgements)], self.batch_size, np.array(lengths))
+        return TrainingBatches(
+            batching, lambda at, _: with_errors([judgements[n] for n in at]), self.seed, self.trainer
+        )
 
     def _spoiled(self, judgement: Judgement, corruptions: Corruptions, seed: int) -> Judgement:
         random = Random(f"{seed} {judgement.source}")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +14,13 @@ from seqrl.data import Judgement
 from seqrl.errors import require
 from seqrl.evaluator import EncoderOptions, EvaluatorNetwork
 from seqrl.evaluator.network import Head
+from seqrl.lightning.optimization import Optimization
 from seqrl.lightning.scoring import ScoringModule
+
+SIZES: dict[Head, Callable[[Sequence[Judgement]], int]] = {
+    "score": lambda batch: sum(judgement.score is not None for judgement in batch),
+    "rank": lambda batch: sum(len(judgement.worse) for judgement in batch),
+}
 
 
 class EvaluatorModule(ScoringModule):
@@ -32,6 +37,7 @@ class EvaluatorModule(ScoringModule):
     """
 
     metric_names = ("pearson", "spearman", "kendall", "pair_accuracy")
+    network: EvaluatorNetwork
 
     def __init__(
         self,
@@ -43,20 +49,18 @@ class EvaluatorModule(ScoringModule):
         warmup: float = 0.1,
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
-        super().__init__(optimizer, warmup, scheduler)
+        super().__init__(Optimization(optimizer, warmup, scheduler))
         require(0 < rank_weight < math.inf, f"rank_weight must be above 0, not {rank_weight}")
         self.network = EvaluatorNetwork(encoder, heads, with_reference)
         self._weights = {"score": 1.0, "rank": rank_weight}
 
-    def save(self, folder: Path) -> None:
-        self.network.save(folder)
-
-    def training_step(self, batch: Sequence[Judgement]) -> Tensor | None:
-        if not (losses := self.network.losses(batch)):  # none of its texts allowed an error
-            return None
-        loss = torch.stack([self._weights[head] * value for head, value in losses.items()]).sum()
-        metrics = {f"{head}_loss": value for head, value in losses.items()}
-        self.log_training({"loss": loss, **metrics, "cut": float(self.network.segments.cut)}, len(batch), {"loss"})
+    def training_step(self, batch: Sequence[Judgement]) -> Tensor:
+        loss, means = torch.zeros(()), {"loss": torch.zeros(())}
+        for head, term in self.network.losses(batch).items():
+            share, mean = self.global_mean(term, batch, SIZES[head])
+            loss = loss + self._weights[head] * share
+            means |= {"loss": means["loss"] + self._weights[head] * mean, f"{head}_loss": mean}
+        self.log_training({**means, "cut": self.network.segments.cut}, on_progress_bar={"loss"})
         return loss
 
     def measure(self, batch: Sequence[Judgement]) -> list[Tensor]:

@@ -1,19 +1,25 @@
 """The one training module for translators. It only logs and optimises; the objective does the rest."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from seqrl.errors import require
 from seqrl.interfaces import Translator
 from seqrl.lightning.base import TrainingModule
+from seqrl.lightning.evaluation import Evaluation
+from seqrl.lightning.optimization import Optimization
+from seqrl.lightning.ranks import gather
 from seqrl.objective import Objective
-from seqrl.records import Batch, Rollout
+from seqrl.records import Batch, Hypotheses, Rollout
 from seqrl.search import SearchOptions, translate
 
 log = logging.getLogger(__name__)
@@ -42,7 +48,7 @@ class TranslatorModule(TrainingModule):
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         search: SearchOptions = SearchOptions(),
     ) -> None:
-        super().__init__(optimizer, warmup, scheduler)
+        super().__init__(Optimization(optimizer, warmup, scheduler))
         self.translator = translator
         self.objective = objective or Objective()
         self.searcher = search.build()
@@ -51,57 +57,72 @@ class TranslatorModule(TrainingModule):
     def save(self, folder: Path) -> None:
         self.translator.save(folder)
 
+    def save_settings(self, folder: Path) -> None:
+        self.translator.save_settings(folder)
+
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if stage == "fit":
             self.objective.start_from(self.translator)  # before a checkpoint replaces the weights
+            seed = self.objective.searcher.seed
+            self._seed = torch.initial_seed() if seed is None else seed
 
     def on_train_start(self) -> None:
         objective, steps = self.objective, self.trainer.estimated_stepping_batches
-        repeats = getattr(getattr(self.trainer.train_dataloader, "batch_sampler", None), "repeats", 1)
         require(
-            repeats == objective.criterion.updates_per_rollout,
-            "updates_per_rollout needs each batch to come that often: use TranslationData, or a loader whose "
-            "batch_sampler is seqrl.data.ShuffledBatches with as many repeats",
+            getattr(self.trainer.train_dataloader, "repeats", 1) == objective.criterion.updates_per_rollout,
+            "updates_per_rollout needs each batch to come that often in a row: use TranslationData",
         )
         if objective.lambda_ratio > 0 and objective.schedule.likelihood_steps >= steps:
             log.warning("All %d steps are within schedule.likelihood_steps, so no reward is used.", steps)
 
-    def on_train_epoch_start(self) -> None:
-        self._rollouts.clear()
+    def on_train_epoch_end(self) -> None:
+        if self.trainer.is_last_batch:  # and not if the run only stops here
+            self._rollouts.clear()
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        base_seed = self.objective.searcher.seed
-        seed = hash((torch.initial_seed() if base_seed is None else base_seed, self.current_epoch, batch_idx))
+    def training_step(self, batch: Batch) -> dict[str, Any]:
+        objective, step = self.objective, self.global_step
         key = tuple((example.id, example.source) for example in batch.examples)
-        outcome = self.objective(self.translator, batch, seed, self.global_step, self._rollouts.pop(key, None))
-        if outcome.rollout and outcome.rollout.updates < self.objective.criterion.updates_per_rollout:
+        earlier = move_data_to_device(self._rollouts.pop(key, None), self.device)
+        outcome = objective(self.translator, batch, hash((self._seed, step)), step, earlier)
+        if outcome.rollout and outcome.rollout.updates < objective.criterion.updates_per_rollout:
             self._rollouts[key] = outcome.rollout
-        if "ce_loss" not in outcome.metrics:  # after a warm-up, Lightning would go on logging the last value
-            cast(dict[str, Any], self.trainer._results).pop("training_step.train/ce_loss", None)
+        loss, means = torch.zeros(()), {"loss": torch.zeros(())}
+        for name, (weight, term) in outcome.terms.items():
+            share, means[name] = self.global_mean(term, batch, partial(objective.size, name))
+            loss, means["loss"] = loss + weight * share, means["loss"] + weight * means[name]
+        if "ce_loss" not in means:  # after a warm-up
             self.trainer.progress_bar_metrics.pop("train/ce_loss", None)
-        self.log_training(outcome.metrics, len(batch), ON_PROGRESS_BAR)
-        return {"loss": outcome.loss, "rollout": outcome.rollout, "rewards": outcome.rewards}
+        self.log_training(outcome.metrics | means, ON_PROGRESS_BAR)
+        return {"loss": loss, "outcome": replace(outcome, terms={})}  # callbacks must not keep the graph
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["criterion"] = self.objective.criterion.state_dict()
+        rollouts = {key: asdict(move_data_to_device(rollout, "cpu")) for key, rollout in self._rollouts.items()}
+        own = {"criterion": move_data_to_device(self.objective.criterion.state_dict(), "cpu"), "rollouts": rollouts}
+        checkpoint["ranks"] = gather(self.trainer, own)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        if state := checkpoint.get("criterion"):
-            self.objective.criterion.load_state_dict(state)
+        own = checkpoint["ranks"][self.global_rank % len(checkpoint["ranks"])]
+        if own["criterion"]:
+            self.objective.criterion.load_state_dict(own["criterion"])
+        self._rollouts = {
+            key: Rollout(**fields | {"samples": Hypotheses(**fields["samples"])})
+            for key, fields in own["rollouts"].items()
+            if fields["updates"] < self.objective.criterion.updates_per_rollout
+        }
 
-    def validation_step(self, batch: Batch) -> None:
-        self._log_cross_entropy("val", batch)
+    def measure(self, batch: Batch) -> tuple[float, float] | None:
+        if batch.target is None:
+            return None
+        loss = self.objective.cross_entropy(self.translator, batch)
+        return float(loss.total), float(loss.count)
 
-    def test_step(self, batch: Batch) -> None:
-        self._log_cross_entropy("test", batch)
+    def report(self, split: str, measures: Sequence[tuple[float, float]]) -> None:
+        total, count = map(sum, zip(*measures, strict=True))
+        Evaluation(split, self.global_step, {"ce_loss": total / count}).report(self)
 
     def predict_step(self, batch: Batch) -> list[str]:
-        return [output.text for output in translate(self.translator, self.searcher, batch.examples, len(batch))]
-
-    def _log_cross_entropy(self, stage: str, batch: Batch) -> None:
-        if batch.target is not None:
-            loss = self.objective.cross_entropy(self.translator, batch)
-            self.log(f"{stage}/ce_loss", loss.mean, batch_size=int(loss.count))
-            self._log_step(self.global_step)
+        examples = batch.examples if len(batch) else []
+        return [output.text for output in translate(self.translator, self.searcher, examples, max(1, len(batch)))]

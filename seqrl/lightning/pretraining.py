@@ -2,20 +2,25 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, cast
+from operator import itemgetter
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
-from torch.utils.data import DataLoader, Dataset
 
-from seqrl.data import Columns, MLMCollator
-from seqrl.data.batching import SimilarLengths
+from seqrl.criteria.losses import summed
+from seqrl.data import FileFormat, MLMCollator
+from seqrl.data.batching import Batching
+from seqrl.data.format import Columns
+from seqrl.data.mlm import IGNORED_LABEL
 from seqrl.errors import require
 from seqrl.evaluator import EncoderOptions, MaskedModel
-from seqrl.lightning.corpora import Corpora, Files, read_files, without_blanks
+from seqrl.lightning.corpora import Corpora, Files
+from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
+from seqrl.lightning.optimization import Optimization
 from seqrl.lightning.scoring import ScoringModule
 from seqrl.records import Example
 
@@ -31,6 +36,7 @@ class PretrainingModule(ScoringModule):
     """
 
     metric_names = ("loss", "perplexity", "masked_accuracy")
+    network: MaskedModel
 
     def __init__(
         self,
@@ -39,21 +45,19 @@ class PretrainingModule(ScoringModule):
         warmup: float = 0.05,
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
-        super().__init__(optimizer, warmup, scheduler)
+        super().__init__(Optimization(optimizer, warmup, scheduler))
         self.network = MaskedModel(encoder)
-
-    def save(self, folder: Path) -> None:
-        self.network.save(folder)
 
     def training_step(self, batch: Mapping[str, Tensor]) -> Tensor:
         losses, hits = self.network(batch)
-        loss: Tensor = losses.sum() / max(1, len(losses))  # a batch of unknown tokens has nothing to predict
-        metrics = self.summarize([(losses.detach(), hits)]) | {"cut": float(self.network.segments.cut)}
-        self.log_training(metrics, len(batch["input_ids"]), on_progress_bar={"loss", "masked_accuracy"})
+        loss, mean = self.global_mean(summed(losses), batch, lambda own: int((own["labels"] != IGNORED_LABEL).sum()))
+        metrics = {"loss": mean, "perplexity": mean.exp(), "masked_accuracy": hits.sum() / max(1, len(hits))}
+        self.log_training({**metrics, "cut": self.network.segments.cut}, on_progress_bar={"loss", "masked_accuracy"})
         return loss
 
     def measure(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        return cast(tuple[Tensor, Tensor], self.network(batch))
+        losses, hits = self.network(batch)
+        return losses.cpu(), hits.cpu()
 
     def summarize(self, measures: Sequence[tuple[Tensor, Tensor]]) -> dict[str, float]:
         loss, accuracy = (torch.cat(column).double().mean() for column in zip(*measures, strict=True))
@@ -61,13 +65,16 @@ class PretrainingModule(ScoringModule):
 
 
 class PretrainingData(Corpora[Example]):
-    """Each corpus is one file of text, or pairs: two line-aligned files, or a TSV or JSON Lines file.
+    """Each corpus is one file of text, or pairs: two line-aligned files, or a table.
 
     Args:
         train: The training corpus. Both sides of a pair are masked.
         val: The validation corpus. Without one, a part of `train` is held out.
         test: The test corpus. `fit` scores it before training and with the best model.
         columns: What a table's source and target are called.
+        encoding: That of text files, such as cp1252 or utf-16.
+        separator: What stands between a table's cells. By default the header shows it.
+        quoted: Whether quotation marks wrap a table's cells, as in CSV, or are text. By default the file shows it.
         mlm_probability: The share of the tokens to predict.
         whole_word: Hide all tokens of a word together.
         val_size: How many examples to hold out without `val`. The default is 5%, and at most 500.
@@ -82,20 +89,24 @@ class PretrainingData(Corpora[Example]):
         train: Files = None,
         val: Files = None,
         test: Files = None,
-        columns: Columns = Columns(),
+        columns: Columns | None = None,
+        encoding: str = "utf-8",
+        separator: str | None = None,
+        quoted: bool | None = None,
         mlm_probability: float = 0.15,
         whole_word: bool = False,
         val_size: int | None = None,
         batch_size: int = 32,
         eval_batch_size: int = 32,
     ) -> None:
-        super().__init__({"train": train, "val": val, "test": test}, val_size, batch_size, eval_batch_size)
+        format = FileFormat(columns, encoding, separator, quoted)
+        super().__init__({"train": train, "val": val, "test": test}, format, val_size, batch_size, eval_batch_size)
         require(0 < mlm_probability <= 1, f"mlm_probability must be above 0 and at most 1, not {mlm_probability}")
-        self.columns, self.mlm_probability, self.whole_word = columns, mlm_probability, whole_word
+        self.mlm_probability, self.whole_word = mlm_probability, whole_word
         self._masked_once: dict[str, list[dict[str, Tensor]]] = {}
 
     def _read(self, split: str) -> list[Example]:
-        return without_blanks(read_files(self.files[split], self.columns.names("source", "target")), f"data.{split}")
+        return self._read_without_blanks(self.files[split], f"data.{split}")
 
     def _loader(self, split: str) -> Iterable[Any]:
         segments = self._module.network.segments
@@ -103,11 +114,12 @@ class PretrainingData(Corpora[Example]):
         collator = partial(MLMCollator, segments.tokenizer, self.mlm_probability, whole_word=self.whole_word)
         if split == "train":
             mask = collator(pad_fn=segments.pad)
-            sampler = SimilarLengths(segments.lengths(inputs), self.batch_size)
-            dataset = cast(Dataset[Any], inputs)
-            return DataLoader(dataset, batch_sampler=sampler, collate_fn=lambda batch: mask(segments(batch)))
+            batching = Batching([len(inputs)], self.batch_size, np.array(segments.lengths(inputs)))
+            return TrainingBatches(
+                batching, lambda at, _: mask(segments([inputs[n] for n in at])), self.seed, self.trainer
+            )
         if split not in self._masked_once:  # so that the scores of any two steps can be compared
             mask, size = collator(pad_fn=segments.pad, seed=0), self.eval_batch_size
             rows = sorted(segments(inputs), key=lambda row: len(row["input_ids"]))
             self._masked_once[split] = [mask(rows[start : start + size]) for start in range(0, len(rows), size)]
-        return DataLoader(cast(Dataset[Any], self._masked_once[split]), batch_size=None)
+        return EvaluationBatches(self._masked_once[split], 1, itemgetter(0), self.trainer)

@@ -1,7 +1,8 @@
 """Hugging Face models as translators."""
 
 from seqrl.models.auto import AutoTranslator
+from seqrl.models.lora import LoRA
 from seqrl.models.mixtures import Ensemble, Fusion
 from seqrl.models.translator import HFTranslator
 
-__all__ = ["AutoTranslator", "Ensemble", "Fusion", "HFTranslator"]
+__all__ = ["AutoTranslator", "Ensemble", "Fusion", "HFTranslator", "LoRA"]

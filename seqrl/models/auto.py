@@ -2,14 +2,17 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM, PreTrainedConfig, PreTrainedModel
 
+from seqrl.adapters import is_plain_lora
 from seqrl.errors import require
 from seqrl.hub import load_config, load_tokenizer, loading, model_folder, quietly
+from seqrl.models.characters import add_characters
+from seqrl.models.lora import LoRA
 from seqrl.models.translator import HFTranslator
 from seqrl.trainable import check_vocabulary, configure, freeze_modules
 
@@ -30,6 +33,9 @@ class AutoTranslator(HFTranslator):
         config: Values that replace those in the model's config, such as {num_layers: 2}.
         trust_remote_code: Run Python code that comes with the model.
         tuned: Use seqrl's fast implementation of the architecture. False calls the model's own forward pass.
+        gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
+        lora: Train low-rank adapters only.
+        add_tokens: Characters to add to the tokenizer and the model, such as [Ä, ñ]. `fit` lists those that it lacks.
     """
 
     def __init__(
@@ -46,6 +52,9 @@ class AutoTranslator(HFTranslator):
         config: dict[str, Any] | None = None,
         trust_remote_code: bool = False,
         tuned: bool = True,
+        gradient_checkpointing: bool = False,
+        lora: LoRA = LoRA(),
+        add_tokens: list[str] | None = None,
     ) -> None:
         name = model_folder(name)
         model_config = load_config(name, trust_remote_code)
@@ -57,12 +66,24 @@ class AutoTranslator(HFTranslator):
         loaded_tokenizer = load_tokenizer(tokenizer or beside_model, trust_remote_code)
         model = _load(name, model_config, random_weights, trust_remote_code)
         check_vocabulary(model, loaded_tokenizer, name)
-        super().__init__(model, loaded_tokenizer, source_prefix, source_lang, target_lang, max_length, tuned)
+        add_characters(model, loaded_tokenizer, add_tokens or [])
+        lora.add_to(model)
+        for table in (model.get_input_embeddings(), model.get_output_embeddings()) if add_tokens else ():
+            table.weight.requires_grad_()  # adapters could not tell the new tokens apart
+        languages = source_lang, target_lang
+        super().__init__(model, loaded_tokenizer, source_prefix, *languages, max_length, tuned, gradient_checkpointing)
         freeze_modules(model, freeze or [])
         if model_config.model_type == "marian":
             freeze_modules(model, ["embed_positions"])  # they load as trainable, but are not saved
             _pin_embedding(model, self.codec.vocabulary.pad)
         self.train()  # `from_pretrained` leaves dropout off
+
+    def frozen_copy(self) -> Self:
+        """With adapters, the starting model is the same model with those switched off."""
+        copy = super().frozen_copy()
+        for layer in filter(is_plain_lora, copy.modules()):
+            cast(Any, layer).enable_adapters(False)
+        return copy
 
 
 def _load(name: str, config: PreTrainedConfig, random_weights: bool, trust_remote_code: bool) -> PreTrainedModel:

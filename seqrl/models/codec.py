@@ -1,15 +1,19 @@
 """Text to ids and back, in the layout that a model family expects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 
 import torch
-from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.errors import InputError, require
 from seqrl.records import Batch, Example, Sequences, Vocabulary
 
 DEFAULT_MAX_LENGTH = 1024  # for models like T5, whose positions have no end
+
+Row = tuple[list[int], list[int], list[int]]  # an example's source, prompt and target
 
 
 class Codec:
@@ -34,12 +38,13 @@ class Codec:
     ) -> None:
         multilingual = hasattr(tokenizer, "set_src_lang_special_tokens")
         self.tokenizer = _with_languages(tokenizer, source_lang, target_lang) if multilingual else tokenizer
-        self.source_prefix = source_prefix
+        self.source_prefix, self._multilingual = source_prefix, multilingual
         self.max_length = _max_length(model, max_length)
         eos = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
         require(eos is not None, f"the tokenizer {tokenizer.name_or_path!r} has no end-of-sentence token")
         pad = eos if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        self.prompt, self._source_pad = _prompt(model, self.tokenizer, eos, pad), pad
+        self._prompt_for = partial(_prompt, model.config, model.generation_config, eos=eos, pad=pad)
+        self.prompt, self._source_pad = self._prompt_for(self.tokenizer), pad
         if getattr(tokenizer, "separate_vocabs", False):  # some Marian models number the target's tokens apart
             pad = self.prompt[0]
         size = model.get_output_embeddings().weight.size(0)
@@ -49,21 +54,17 @@ class Codec:
         )
 
     def collate(self, examples: Sequence[Example]) -> Batch:
-        sources, targets = self._tokenize(examples)
-        for example, source, target in zip(examples, sources, targets, strict=True):
-            if (length := self._length(source, target)) > self.max_length:
+        rows = self._tokenize(examples)
+        sources, prompts, targets = zip(*rows, strict=True)
+        for example, row in zip(examples, rows, strict=True):
+            if (length := _length(*row)) > self.max_length:
                 raise InputError(f"{example.describe()} has {length} tokens, and max_length is {self.max_length}")
         pad = self.vocabulary.pad
         target_ids = Sequences.pad(targets, pad) if all(example.references for example in examples) else None
-        return Batch(
-            list(examples),
-            Sequences.pad(sources, self._source_pad),
-            torch.tensor([self.prompt] * len(examples)),
-            target_ids,
-        )
+        return Batch(list(examples), Sequences.pad(sources, self._source_pad), torch.tensor(prompts), target_ids)
 
-    def too_long(self, examples: Sequence[Example]) -> list[bool]:
-        return [self._length(*pair) > self.max_length for pair in zip(*self._tokenize(examples), strict=True)]
+    def lengths(self, examples: Sequence[Example]) -> list[int]:
+        return [_length(*row) for row in self._tokenize(examples)]
 
     def detokenize(self, outputs: Sequences) -> list[list[str]]:
         pairs = zip(outputs.tokens.flatten(0, 1).tolist(), outputs.lengths.flatten().tolist(), strict=True)
@@ -83,10 +84,33 @@ class Codec:
             max_length=self.max_length,
         )
 
-    def _tokenize(self, examples: Sequence[Example]) -> tuple[list[list[int]], list[list[int]]]:
-        sources = self.tokenizer([self.source_prefix + example.source for example in examples], verbose=False)
-        references = [example.references[0] if example.references else "" for example in examples]
-        return sources["input_ids"], [[*ids, self.vocabulary.eos] for ids in self._target_tokens(references)]
+    def _tokenize(self, examples: Sequence[Example]) -> list[Row]:
+        places: dict[tuple[str | None, str | None], list[int]] = {}
+        for place, example in enumerate(examples):
+            places.setdefault((example.source_lang, example.target_lang), []).append(place)
+        rows: dict[int, Row] = {}
+        for languages, group in places.items():
+            own = [examples[place] for place in group]
+            texts = [(self.source_prefix if e.source_prefix is None else e.source_prefix) + e.source for e in own]
+            with self._speaking(*languages) as prompt:
+                sources = self.tokenizer(texts, verbose=False)["input_ids"]
+            targets = self._target_tokens([example.references[0] if example.references else "" for example in own])
+            for place, source, target in zip(group, sources, targets, strict=True):
+                rows[place] = source, prompt, [*target, self.vocabulary.eos]
+        return [rows[place] for place in range(len(examples))]
+
+    @contextmanager
+    def _speaking(self, source_lang: str | None, target_lang: str | None) -> Iterator[list[int]]:
+        """Sets a multilingual tokenizer to another language pair for a while, and gives that pair's prompt."""
+        own = (self.tokenizer.src_lang, self.tokenizer.tgt_lang) if self._multilingual else None
+        if own is None or (wanted := (source_lang or own[0], target_lang or own[1])) == own:
+            yield self.prompt
+            return
+        _set_languages(self.tokenizer, *wanted)
+        try:
+            yield self._prompt_for(self.tokenizer)
+        finally:
+            _set_languages(self.tokenizer, *own)
 
     def _target_tokens(self, texts: list[str]) -> list[list[int]]:
         return list(self.tokenizer(text_target=texts, add_special_tokens=False, verbose=False)["input_ids"])
@@ -97,8 +121,9 @@ class Codec:
     def _spell(self, tokens: list[int]) -> list[str]:
         return list(self.tokenizer.convert_ids_to_tokens(tokens))
 
-    def _length(self, source: list[int], target: list[int]) -> int:
-        return max(len(source), len(self.prompt) + len(target))
+
+def _length(source: list[int], prompt: list[int], target: list[int]) -> int:
+    return max(len(source), len(prompt) + len(target))
 
 
 def _with_languages(
@@ -107,26 +132,31 @@ def _with_languages(
     """A copy of a multilingual tokenizer, set to the language pair."""
     if tokenizer.tgt_lang is not None:  # it was saved for one pair; otherwise `src_lang` is only a default
         source_lang, target_lang = source_lang or tokenizer.src_lang, target_lang or tokenizer.tgt_lang
+    tokenizer = deepcopy(tokenizer)
+    _set_languages(tokenizer, source_lang, target_lang)
+    return tokenizer
+
+
+def _set_languages(tokenizer: PreTrainedTokenizerBase, source_lang: str | None, target_lang: str | None) -> None:
     known = getattr(tokenizer, "lang_code_to_id", None) or [t for t in tokenizer.get_added_vocab() if "_" in t]
     for option, code in (("source_lang", source_lang), ("target_lang", target_lang)):
         if code not in known:
             similar = [other for other in known if other.startswith((code or "en")[:2].lower())] or list(known)
             raise InputError(f"{option} must be one of the model's languages, such as {similar[0]!r}, not {code!r}")
-    tokenizer = deepcopy(tokenizer)
     tokenizer.src_lang, tokenizer.tgt_lang = source_lang, target_lang
-    return tokenizer
 
 
-def _prompt(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, eos: int, pad: int) -> list[int]:
+def _prompt(
+    config: PreTrainedConfig, settings: GenerationConfig, tokenizer: PreTrainedTokenizerBase, eos: int, pad: int
+) -> list[int]:
     special: list[int] = tokenizer(text_target="")["input_ids"]  # what the tokenizer puts around a target
     end = special.index(eos) if eos in special else len(special)
     before, after = special[:end], special[end + 1 :]
-    if after and model.config.model_type == "mbart":
+    if after and config.model_type == "mbart":
         return after
-    settings = model.generation_config
     starts = (
         settings.decoder_start_token_id,
-        getattr(model.config, "decoder_start_token_id", None),
+        getattr(config, "decoder_start_token_id", None),
         settings.bos_token_id,
     )
     start = next((token for token in starts if token is not None), pad)

@@ -7,20 +7,25 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import Cache, PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import BaseModelOutput
 
+from seqrl.errors import require
 from seqrl.interfaces import Encoded, Step, Stepper, Tempered
 from seqrl.prefixes import Chunk, Prefixes
 from seqrl.records import Batch, Vocabulary
 
 
 class GenericEncoded(Encoded):
-    def __init__(self, model: PreTrainedModel, batch: Batch, vocabulary: Vocabulary, dropout: bool) -> None:
+    def __init__(
+        self, model: PreTrainedModel, batch: Batch, vocabulary: Vocabulary, dropout: bool, recompute: bool = False
+    ) -> None:
         self.batch, self.vocabulary = batch, vocabulary
-        self._model, self._dropout = model, dropout
+        self._model, self._dropout, self._recompute = model, dropout, recompute
         self._mask = batch.source.mask.long()  # [B, S]
-        with in_mode(model, dropout):
+        with self._running():
             self._encoding = model.get_encoder()(input_ids=batch.source.tokens, attention_mask=self._mask)
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
@@ -38,13 +43,32 @@ class GenericEncoded(Encoded):
         """The model's output for decoder inputs [N, T], which continue the batch's `sources` [N]."""
         # Mixture-of-experts models insist on their own output class.
         encoding: BaseModelOutput = type(self._encoding)(last_hidden_state=self._encoding.last_hidden_state[sources])
-        with in_mode(self._model, self._dropout), _eager(self._model, arguments.get("output_attentions", False)):
+        with self._running(), _eager(self._model, arguments.get("output_attentions", False)):
             return self._model(
                 encoder_outputs=encoding,
                 attention_mask=self._mask[sources],
                 decoder_input_ids=tokens,
                 **arguments,
             )
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """transformers recomputes layers only in training mode, and the samples are scored without dropout."""
+        wanted = self._recompute and torch.is_grad_enabled()
+        layers = [m for m in self._model.modules() if isinstance(m, GradientCheckpointingLayer)] if wanted else []
+        require(bool(layers) or not wanted, "gradient_checkpointing: transformers marks no layers of this model for it")
+        for layer in layers:
+            vars(layer)["forward"] = partial(checkpoint, partial(self._run_layer, layer), use_reentrant=False)
+        try:
+            with in_mode(self._model, self._dropout):
+                yield
+        finally:
+            for layer in layers:
+                del layer.forward
+
+    def _run_layer(self, layer: nn.Module, *arguments: Any, **options: Any) -> Any:
+        with in_mode(layer, self._dropout):  # the backward pass calls this too, in whatever mode the model then is
+            return type(layer).forward(layer, *arguments, **options)
 
 
 class GenericStepper(Stepper):

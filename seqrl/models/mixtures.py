@@ -25,6 +25,7 @@ class Mixture(Translator):
         super().__init__()
         self.members = nn.ModuleList(translators)
         self.source_lang, self.target_lang = translators[0].source_lang, translators[0].target_lang
+        self.max_length = min(translator.max_length for translator in translators)
         self._translators = list(translators)
 
     @property
@@ -32,10 +33,13 @@ class Mixture(Translator):
         return min((member.vocabulary for member in self._translators), key=lambda v: v.max_length or math.inf)
 
     def collate(self, examples: Sequence[Example]) -> Batch:
-        return min(self._translators, key=lambda member: member.vocabulary.max_length or math.inf).collate(examples)
+        return min(self._translators, key=lambda member: member.max_length).collate(examples)
 
-    def too_long(self, examples: Sequence[Example]) -> list[bool]:
-        return [any(verdicts) for verdicts in zip(*(m.too_long(examples) for m in self._translators), strict=True)]
+    def lengths(self, examples: Sequence[Example]) -> list[int]:
+        return self._translators[0].lengths(examples)
+
+    def unknown(self, characters: Sequence[str]) -> list[str]:
+        return self._translators[0].unknown(characters)
 
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
         return _MixedEncoded(self._parts(batch, dropout), self._mix, self.vocabulary)
@@ -114,6 +118,9 @@ class Fusion(Mixture):
     def save(self, folder: Path) -> None:
         """Write the translator alone."""
         self._translators[0].save(folder)
+
+    def save_settings(self, folder: Path) -> None:
+        self._translators[0].save_settings(folder)
 
     def _parts(self, batch: Batch, dropout: bool) -> list[Encoded]:
         return [*super()._parts(batch, dropout), self.lm.encode(batch)]

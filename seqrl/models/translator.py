@@ -6,8 +6,10 @@ from pathlib import Path
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.errors import require
-from seqrl.hub import SAVED_SETTINGS, quietly
+from seqrl.exporting import config_to_save, save_model
+from seqrl.hub import SAVED_SETTINGS
 from seqrl.interfaces import Encoded, Translator
+from seqrl.models.characters import unknown_characters
 from seqrl.models.codec import Codec
 from seqrl.models.selfcheck import Implementations
 from seqrl.records import Batch, Example, Sequences, Vocabulary
@@ -26,6 +28,7 @@ class HFTranslator(Translator):
         target_lang: The target's language code. It also picks BLEU's tokenizer, for any model.
         max_length: The most tokens of a source or target. The default is the model's limit, or 1024 if it has none.
         tuned: Use seqrl's fast implementation of the architecture. False calls the model's own forward pass.
+        gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class HFTranslator(Translator):
         target_lang: str | None = None,
         max_length: int | None = None,
         tuned: bool = True,
+        gradient_checkpointing: bool = False,
     ) -> None:
         super().__init__()
         require(model.config.is_encoder_decoder, f"{type(model).__name__} is not an encoder-decoder model")
@@ -46,6 +50,7 @@ class HFTranslator(Translator):
         self.target_lang = target_lang or saved.get("target_lang")
         prefix = saved.get("source_prefix", "") if source_prefix is None else source_prefix
         self.codec = Codec(model, tokenizer, prefix, self.source_lang, self.target_lang, max_length)
+        self.max_length, self.gradient_checkpointing = self.codec.max_length, gradient_checkpointing
         self._implementations = Implementations(self.codec, tuned)
         self._implementations.choose(model)  # refuses a model that cannot be served
 
@@ -56,22 +61,28 @@ class HFTranslator(Translator):
     def collate(self, examples: Sequence[Example]) -> Batch:
         return self.codec.collate(self.with_languages(examples))
 
-    def too_long(self, examples: Sequence[Example]) -> list[bool]:
-        return self.codec.too_long(examples)
+    def lengths(self, examples: Sequence[Example]) -> list[int]:
+        return self.codec.lengths(examples)
+
+    def unknown(self, characters: Sequence[str]) -> list[str]:
+        return unknown_characters(self.codec.tokenizer, characters)
 
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
-        return self._implementations.choose(self.model)(self.model, batch, self.codec.vocabulary, dropout)
+        implementation = self._implementations.choose(self.model)
+        return implementation(self.model, batch, self.codec.vocabulary, dropout, self.gradient_checkpointing)
 
     def detokenize(self, outputs: Sequences) -> list[list[str]]:
         return self.codec.detokenize(outputs)
 
     def save(self, folder: Path) -> None:
         """Write a plain Hugging Face folder, whose `generate` decodes as seqrl's greedy search does."""
-        with quietly():
-            self.model.save_pretrained(folder)
+        save_model(self.model, folder)
+        self.save_settings(folder)
+
+    def save_settings(self, folder: Path) -> None:
         self.codec.tokenizer.save_pretrained(folder)
         self.codec.generation_config().save_pretrained(folder)
-        config = type(self.model.config).from_pretrained(folder)
+        config = config_to_save(self.model)
         settings = {"source_lang": self.source_lang, "target_lang": self.target_lang}
         config.update({SAVED_SETTINGS: {"source_prefix": self.codec.source_prefix, **settings}})
         config.save_pretrained(folder)

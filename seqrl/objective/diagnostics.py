@@ -1,8 +1,10 @@
 """What a rollout says about the health of training."""
 
 import logging
-from collections import deque
-from collections.abc import Mapping
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from statistics import fmean
 
 import torch
@@ -63,3 +65,16 @@ class Watchdog:
             if len(shares) >= self._min_steps and fmean(shares) > limit:
                 log.warning("%.0f%% of the last %d steps' samples %s.", 100 * fmean(shares), len(shares), advice)
                 del self._recent[name]
+
+
+class Stopwatch:
+    """Adds up the time of each phase."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[phase] += time.perf_counter() - began

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -14,7 +13,7 @@ from seqrl.errors import InputError, require
 from seqrl.interfaces import Encoded, Translator
 from seqrl.objective.candidates import SamplingOptions, after_reference, searcher_for
 from seqrl.objective.controls import Control, controlled
-from seqrl.objective.diagnostics import Watchdog, rollout_metrics
+from seqrl.objective.diagnostics import Stopwatch, Watchdog, rollout_metrics
 from seqrl.objective.schedule import Schedule
 from seqrl.records import Batch, Example, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.rewards import BLEU, Reward, WeightedSum
@@ -27,10 +26,14 @@ NO_LIKELIHOOD = ". Give references or data.parallel, or set lambda_ratio to 1, w
 class Outcome:
     """One batch's loss, and what describes it without a graph."""
 
-    loss: Tensor
+    terms: dict[str, tuple[float, Loss]]  # each one's weight and value, by its name in the logs
     metrics: dict[str, Tensor]  # scalars
     rollout: Rollout | None = None  # as the criterion saw it; None at λ = 0
     rewards: Rewards | None = None  # the rollout's true rewards in detail, if it is a new one
+
+    @property
+    def loss(self) -> Tensor:
+        return torch.stack([weight * loss.mean for weight, loss in self.terms.values()]).sum()
 
 
 class Objective:
@@ -89,7 +92,7 @@ class Objective:
         self.kl_weight, self.entropy_weight = kl_weight, entropy_weight
         self.label_smoothing, self.sentence_avg = label_smoothing, sentence_avg
         self._start: Translator | None = None
-        self._watchdog = Watchdog()
+        self._watchdog, self.stopwatch = Watchdog(), Stopwatch()
         self._calls = self._rollouts = 0
 
     def check(self, examples: Sequence[Example], parallel: Sequence[Example] = ()) -> None:
@@ -109,7 +112,7 @@ class Objective:
     def start_from(self, translator: Translator) -> None:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""
         if self._start is None and self.lambda_ratio > 0 and (self.kl_weight or self.criterion.needs_starting_model):
-            self._start = deepcopy(translator).requires_grad_(False)
+            self._start = translator.frozen_copy()
 
     def __call__(
         self,
@@ -131,18 +134,22 @@ class Objective:
         step, self._calls = self._calls if step is None else step, self._calls + 1
         self.start_from(translator)
         ratio = self.schedule.lambda_ratio(step, self.lambda_ratio)
-        outcome = Outcome(torch.zeros(()), {})
-        if ratio > 0:
-            outcome = self._sequence_outcome(translator, batch, seed, step, rollout)
-        loss, metrics = ratio * outcome.loss, outcome.metrics
+        outcome = self._sequence_outcome(translator, batch, seed, step, rollout) if ratio > 0 else Outcome({}, {})
+        outcome.terms = {name: (ratio * weight, loss) for name, (weight, loss) in outcome.terms.items()}
         if ratio < 1:
-            metrics["ce_loss"] = self.cross_entropy(translator, batch.parallel or batch).mean
-            loss = loss + (1 - ratio) * metrics["ce_loss"]
+            outcome.terms["ce_loss"] = 1 - ratio, self.cross_entropy(translator, batch.parallel or batch)
+        metrics = outcome.metrics | {name: loss.mean for name, (_, loss) in outcome.terms.items()}
         if self.schedule != Schedule():
             temperature = self.schedule.temperature(step, self.searcher.temperature)
             metrics |= {"lambda_ratio": torch.tensor(ratio), "temperature": torch.tensor(temperature)}
-        metrics["loss"] = loss
-        return replace(outcome, loss=loss, metrics={name: value.detach() for name, value in metrics.items()})
+        metrics["loss"] = outcome.loss
+        return replace(outcome, metrics={name: value.detach() for name, value in metrics.items()})
+
+    def size(self, term: str, batch: Batch) -> int:
+        """What a term's count is proportional to, as far as that is known before sampling."""
+        target = (batch.parallel or batch).target
+        by_token = term == "ce_loss" and not self.sentence_avg
+        return int(target.lengths.sum()) if by_token and target is not None else len(batch)
 
     def roll_out(
         self, translator: Translator, encoded: Encoded, seed: int | None = None, step: int = 0
@@ -152,13 +159,15 @@ class Objective:
         if seed is None and self.searcher.seed is not None:
             seed = hash((self.searcher.seed, self._rollouts))  # or every epoch would repeat the same draws
         batch, temperature = encoded.batch, self.schedule.temperature(step, self.searcher.temperature)
-        outputs = replace(self.searcher, temperature=temperature)(encoded, seed)
+        with self.stopwatch.timing("sampling"):
+            outputs = replace(self.searcher, temperature=temperature)(encoded, seed)
         if self.seq_keep_reference:
             _require_references(batch.examples, "seq_keep_reference")
             assert batch.target is not None
             outputs = after_reference(batch.target, outputs, encoded.vocabulary.pad)
-        texts = translator.detokenize(self.searcher.visible(outputs))
-        rewards = self.reward(batch.examples, texts)
+        with self.stopwatch.timing("rewards"):
+            texts = translator.detokenize(self.searcher.visible(outputs))
+            rewards = self.reward(batch.examples, texts)
         total = rewards.total.to(outputs.tokens.device)
         samples, greedy_rewards = (slice(-1), total[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
         rollout = Rollout(
@@ -196,6 +205,8 @@ class Objective:
     ) -> Outcome:
         # Dropout is off, so that the samples are scored by the very distribution that they were drawn from.
         encoded = translator.encode(batch, dropout=False)
+        if self._start is not None:
+            self._start.to(next(translator.parameters()))  # its device and precision
         metrics, rewards = {}, None
         if rollout is None:
             earned, rewards = self.roll_out(translator, encoded, seed, step)
@@ -203,18 +214,17 @@ class Objective:
             advantages, sampled = self.criterion.advantages(rollout), self.searcher.strategy.is_random
             metrics = rollout_metrics(earned, advantages, rewards, sampled, self.seq_keep_reference)
             self._watchdog.observe(metrics)
-        means = {name: loss.mean for name, loss in self.sequence_losses(encoded, rollout).items()}
+        losses = self.sequence_losses(encoded, rollout)
         rollout.updates += 1
         if rollout.updates == self.criterion.updates_per_rollout:  # until then its advantages must not move
             self.criterion.observe(rollout)
         weights = {"rl_loss": 1.0, "kl": self.kl_weight, "sequence_entropy": -self.entropy_weight}
-        loss = torch.stack([weights[name] * mean for name, mean in means.items()]).sum()
-        return Outcome(loss, metrics | means, rollout, rewards)
+        return Outcome({name: (weights[name], loss) for name, loss in losses.items()}, metrics, rollout, rewards)
 
     def _score(self, encoded: Encoded, rollout: Rollout, outputs: Sequences) -> TokenScores:
         searcher = replace(self.searcher, temperature=rollout.temperature or self.searcher.temperature)
         score = searcher.rescore if self.criterion.needs_sampling else score_tokens
-        start = None if self._start is None else self._start.to(outputs.tokens.device).encode(encoded.batch)
+        start = None if self._start is None else self._start.encode(encoded.batch)
         scores = score(encoded, outputs, entropy=self.entropy_weight > 0, start=start if self.kl_weight else None)
         if start is not None and self.criterion.needs_starting_model:
             scores.starting_log_probs = score(start, outputs).log_probs

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.data.segments import Segments
-from seqrl.errors import InputError, require
+from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.hub import count_positions, load_tokenizer, load_weights
 from seqrl.linear import speed_up_linears
 
@@ -48,7 +48,8 @@ class FrozenModel:
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             # Moved only now, because "cuda" means this process's own GPU only once the trainer has started.
             self.model.to(self.device).eval()
-            return self.segments.apply(read, inputs, self.batch_size, self.device).float().cpu()
+            with if_memory_runs_out(f"lower the batch_size of the evaluator {self.segments.tokenizer.name_or_path!r}"):
+                return self.segments.apply(read, inputs, self.batch_size, self.device).float().cpu()
 
 
 def load_trained(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from seqrl.errors import InputError, require
+from seqrl.errors import InputError, import_extra, require
 from seqrl.records import Example
 from seqrl.rewards.guards import Guard
 
@@ -19,10 +19,7 @@ class WrongLanguage(Guard):
     """
 
     def __init__(self, language: str | None = None, candidates: list[str] | None = None, odds: float = 3.0) -> None:
-        try:
-            import lingua
-        except ImportError:
-            raise InputError("the guard 'wrong_language' needs Lingua: run pip install 'seqrl[language]'") from None
+        lingua = import_extra("lingua", "language", "the guard 'wrong_language'")
         require(odds >= 1, f"odds must be at least 1, not {odds}")
         self.language, self.odds = language, odds
         self._builder = lingua.LanguageDetectorBuilder

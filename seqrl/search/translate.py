@@ -58,10 +58,7 @@ def translate_nbest(
     if not searcher.score_reference:
         corpus = [replace(example, references=[]) for example in corpus]  # one that is too long is then no error
     translations = [[Translation("", finished=True)] for _ in corpus]
-    order = [place for place, example in enumerate(corpus) if example.source.strip()]
-    order.sort(key=lambda place: -len(corpus[place].source))
-    for start in range(0, len(order), batch_size):
-        places = order[start : start + batch_size]
+    for places in batches_by_length(corpus, batch_size):
         batch = replace(translator.collate([corpus[place] for place in places]), places=places)
         with _seeded_dropout(searcher, batch):
             lists = _translate(translator, searcher, batch.to(translator.device))
@@ -70,6 +67,13 @@ def translate_nbest(
         if progress is not None:
             progress(len(places))
     return translations
+
+
+def batches_by_length(examples: Sequence[Example], batch_size: int) -> list[list[int]]:
+    """The places of each batch's examples. Blank sources are in none."""
+    order = [place for place, example in enumerate(examples) if example.source.strip()]
+    order.sort(key=lambda place: -len(examples[place].source))
+    return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def fit(tiny_folder):
         f"fit --model.translator.name {tiny_folder()} --data.train [train.en,train.de] --data.val [val.en,val.de] "
         "--data.batch_size 4 --model.objective.max_decoding_len 6 --decoding.search.max_len_b 8 "
         "--model.optimizer.lr 0.01 --trainer.max_steps 2 --trainer.default_root_dir run "
-        "--trainer.enable_progress_bar false"
+        "--trainer.enable_progress_bar false --report false"
     )
 
 

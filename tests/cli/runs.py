@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
+from seqrl.runs import read_metrics
+
 WORDS = {"cat": "katze", "dog": "hund", "sat": "sass", "ran": "lief", "home": "heim", "yes": "ja"}
 PAIRS = [(f"{a} {b}", f"{WORDS[a]} {WORDS[b]}") for a, b in product(WORDS, WORDS)]
 LINES = ["yes", "the cat sat on the mat", "", "a dog", "we ran home", " ", "no"]  # for `translate`
@@ -51,3 +53,14 @@ def scripted(*values):
         "--decoding.metrics+=tests.cli.user_code.Scripted --best.monitor val/scripted "
         f"--decoding.metrics.values [{','.join(map(str, values))}]"
     )
+
+
+def assert_same_run(root, other):
+    """Bit for bit: the last and the best weights, the optimizer's moments, and every log."""
+    for name in ("last", "best"):
+        ours, theirs = checkpoint(name, root), checkpoint(name, other)
+        parts = [[one["state_dict"], [s["state"] for s in one.get("optimizer_states", [])]] for one in (ours, theirs)]
+        torch.testing.assert_close(*parts, rtol=0, atol=0)
+    assert read_metrics(Path(root)) == read_metrics(Path(other))
+    files = [{path.name: path.read_text() for path in Path(one).glob("*.jsonl")} for one in (root, other)]
+    assert files[0] == files[1]

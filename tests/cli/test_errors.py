@@ -52,6 +52,9 @@ BAD_INPUT = {
     "--config utf16.yaml": "config: .*UTF-8",
     "--config typo.yaml": "there is no option 'trainer.max_step'$",
     "--config deep_typo.yaml": "model.objective.rewards: there is no option 'wieght'$",
+    "--trainer.devices 2 --trainer.strategy ddp_spawn": "trainer.strategy: seqrl runs on one device or with ddp",
+    "--data.encoding klingon": "encoding: there is no text encoding called 'klingon'",
+    f"{FUNCTION} tests.cli.user_code.greedy_for_memory": "out of memory: lower data.batch_size.*rl_k",
     "--ckpt_path last": "there is no file run/checkpoints/last.ckpt",
     "--ckpt_path junk.ckpt": "junk.ckpt is damaged",
 }
@@ -76,6 +79,8 @@ def test_a_checkpoint_of_something_else_is_refused(seqrl, refusal, fit, tiny_fol
     assert "pickled.ckpt is damaged" in refusal(f"{test} pickled.ckpt")
     Path("cut.ckpt").write_bytes(Path("run/checkpoints/last.ckpt").read_bytes()[:5000])
     assert "cut.ckpt is damaged" in refusal(f"{test} cut.ckpt")
+    torch.save(torch.load("run/checkpoints/last.ckpt") | {"seqrl_format": 2}, "newer.ckpt")
+    assert "newer.ckpt has format 2" in refusal(f"{test} newer.ckpt")
 
 
 def test_a_bug_in_a_users_reward_keeps_its_traceback(seqrl, fit):

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ import transformers as hf
 from seqrl.cli.messages import tidy_messages
 from tests.cli.runs import checkpoint, contents, logged, model_holds, scripted, steps
 
-RUN_FOLDER = {"config.yaml", "metrics.csv", "examples.jsonl", "checkpoints", "model", "run.json", "outputs-val.jsonl"}
+RUN_FOLDER = {"config.yaml", "metrics.csv", "examples.jsonl", "checkpoints", "model", "run.json", "report.html"}
+RUN_FOLDER |= {"before-val.jsonl", "outputs-val.jsonl"}
 
 
 @pytest.mark.filterwarnings("ignore:.*sacremoses")  # raised when the fixture builds the tokenizer
@@ -21,12 +23,12 @@ def test_a_model_and_two_files_are_enough(seqrl, tiny_folder):
     assert {path.name for path in root.iterdir()} == RUN_FOLDER
     assert steps("val/bleu", root) == [0, 3, 6, 9]  # before training, and after each of three epochs
     assert re.search(r"before +after +signature\n.*\nval BLEU .* nrefs:1\|.*tok:13a.*\nval chrF", out)
-    assert re.search(rf"The model \(best by val/bleu, step \d of 9\) is in {root}/model\n$", out)
+    assert re.search(rf"The model \(best by val/bleu, step \d of 9\) is in {root}/model\nThe report is in", out)
     assert re.search(r"Epoch 0: +\d+%\| \d/3 .*reward=.*greedy=.*rl_loss=.*ce_loss=", out)
     assert "Translating val" in out
     assert ": :" not in out
-    assert err.startswith("Holding out 1 of 36 training examples for validation.\n")
-    assert all("steps' samples" in line for line in err.splitlines()[1:])
+    assert err.startswith("data.train has 36 usable examples.\nHolding out 1 of 36 training examples for validation.\n")
+    assert all("steps' samples" in line for line in err.splitlines()[2:])
 
 
 def test_the_console_script_is_train_py(fit):
@@ -38,7 +40,10 @@ def test_the_console_script_is_train_py(fit):
     }
     for root, command in commands.items():
         done = subprocess.run([*command, "--trainer.default_root_dir", root], capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")  # nothing of Lightning's chatter
+        assert (done.returncode, done.stderr) == (
+            0,
+            "data.train has 8 usable examples.\n",
+        )  # nothing of Lightning's chatter
     assert Path("script/metrics.csv").read_text() == Path("file/metrics.csv").read_text()
     assert steps("train/reward/size", "file") == [1, 2]
 
@@ -181,3 +186,23 @@ def test_a_users_own_parts_load_from_yaml(seqrl, fit):
 def test_a_callback_that_needs_a_logger_writes_to_the_runs_metrics(seqrl, fit):
     seqrl(f"{fit} --trainer.callbacks+=LearningRateMonitor")
     assert logged("lr-AdamW")[-1][1] == 0.005
+
+
+def test_several_corpora_have_their_own_prefix_weight_and_scores(seqrl, fit):
+    Path("val.zh").write_text("猫 坐\n狗 跑\n是 的\n")
+    Path("own.yaml").write_text("""
+        data:
+          train:
+            - {files: [train.en, train.de], weight: 3}
+            - {files: [test.en, test.de], weight: 1, source_prefix: "zz "}
+          val:
+            - {files: [val.en, val.de], name: de}
+            - {files: [val.en, val.zh], name: zh, target_lang: zh, source_prefix: "zz "}
+        best: {monitor: val/chrf/de}
+    """)
+    out, _ = seqrl(f"{fit} --config own.yaml --trainer.max_steps 3 --keep_rollouts true")
+    assert re.search(r"val BLEU de .*tok:13a.*\nval BLEU zh .*tok:zh", out)
+    assert logged("val/chrf")[0][1] == pytest.approx((logged("val/chrf/de")[0][1] + logged("val/chrf/zh")[0][1]) / 2)
+    origins = [json.loads(line)["origin"] for line in Path("run/rollouts.jsonl").read_text().splitlines()]
+    assert Counter(origin.partition(":")[0] for origin in origins) == {"train.en": 9, "test.en": 3}
+    assert "BLEU" in seqrl("compare run --split val.zh").out

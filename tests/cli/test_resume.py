@@ -3,9 +3,23 @@ from pathlib import Path
 import pytest
 from pytorch_lightning import Callback
 
-from tests.cli.runs import checkpoint, contents, logged, model_holds, scripted, steps
+from seqrl.runs import read_log
+from tests.cli.processes import launch
+from tests.cli.runs import assert_same_run, checkpoint, contents, logged, model_holds, scripted, steps
 
 RESUME = "fit --config run/config.yaml --ckpt_path last"
+USER = "tests.cli.user_code"
+# Five batches in an epoch, with dropout, a schedule, a baseline with state, and a starting model.
+BUSY = (
+    "--data.train [all.en,all.de] --data.batch_size 8 --keep_rollouts true --model.objective.kl_weight 0.1 "
+    f"--model.objective.rewards+=Function --model.objective.rewards.function {USER}.letters --best.monitor val/ce_loss "
+    "--model.objective.criterion MovingAverage --model.objective.schedule.ramp_steps 4 --trainer.max_steps 8"
+)
+
+
+def signal(name, step, hook="on_after_backward"):
+    option = "--trainer.callbacks"
+    return f"{option}+={USER}.Signal {option}.name {name} {option}.step {step} {option}.hook {hook}"
 
 
 class Crash(Callback):
@@ -54,6 +68,8 @@ def test_what_cannot_change_is_refused_and_harms_nothing(seqrl, refusal, fit):
     assert "optimizer (AdamW)" in refusal(f"{longer} --model.optimizer SGD")
     assert "frozen parameters" in refusal(f"{longer} --model.translator.freeze [encoder]")
     assert "picked by val/bleu" in refusal(f"{longer} --best.monitor val/chrf")
+    assert "validation data cannot change" in refusal(f"{longer} --data.val [test.en,test.de]")
+    assert "model.translator.name cannot change" in refusal(f"{longer} --model.translator.name run/model")
     assert "no optimizer state" in refusal(f"{longer} --ckpt_path best")
     assert "already ended" in seqrl(RESUME).err
     assert contents() == earlier
@@ -69,3 +85,56 @@ def test_a_checkpoint_can_go_on_in_a_new_folder(seqrl, refusal, fit):
     assert steps("train/loss", "fork") == [3, 4]
     assert model_holds(checkpoint("last", "fork"), "fork")
     assert contents() == earlier
+
+
+@pytest.mark.parametrize(
+    ("options", "stops"),
+    [
+        ("--trainer.val_check_interval 3", [("SIGTERM", 1), ("SIGINT", 2), ("SIGTERM", 4), ("SIGTERM", 7)]),
+        ("--trainer.max_steps -1 --trainer.max_epochs 2 --data.max_tokens 80", [("SIGTERM", 5), ("SIGTERM", 6)]),
+        (
+            "--trainer.accumulate_grad_batches 2 --model.objective.criterion.updates_per_rollout 2 "
+            "--trainer.val_check_interval 5 --model.translator.lora.rank 2",
+            [("SIGTERM", 0), ("SIGTERM", 2), ("SIGTERM", 4)],
+        ),
+    ],
+)
+def test_a_run_that_signals_stop_ends_as_one_that_went_through(seqrl, fit, options, stops):
+    line = f"{fit} {BUSY} {options} --ckpt_path auto"
+    seqrl(f"{line} --trainer.default_root_dir whole")
+    for name, step in stops:
+        with pytest.raises(SystemExit) as stop:
+            seqrl(f"{line} {signal(name, step)}")
+        assert stop.value.code == {"SIGINT": 130, "SIGTERM": 143}[name]
+        assert checkpoint("last")["global_step"] == step + 1
+    seqrl(line)
+    assert_same_run("run", "whole")
+
+
+def test_a_killed_run_ends_as_one_that_went_through(seqrl, fit):
+    line = f"{fit} {BUSY} --trainer.val_check_interval 3 --ckpt_path auto"
+    seqrl(f"{line} --trainer.default_root_dir whole")
+    for step, hook in [(1, "on_after_backward"), (3, "on_validation_end"), (7, "on_after_backward")]:
+        assert launch([f"{line} {signal('SIGKILL', step, hook)}"]) == [-9]
+        with Path("run/metrics.csv").open("a") as file:
+            file.write("0.0,1")  # a row that the kill cut
+    seqrl(line)
+    assert_same_run("run", "whole")
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_whole(seqrl, fit):
+    seqrl(fit)
+    earlier = contents("run/checkpoints")
+    assert launch([f"{RESUME} --trainer.max_steps 4"], largest_file=100_000) == [1]
+    assert "cannot write run/checkpoints/last.ckpt: File too large" in Path("stderr0").read_text()
+    assert contents("run/checkpoints") == earlier
+
+
+def test_a_smaller_batch_goes_on_with_the_next_example_and_a_rate_that_ends_at_0(seqrl, fit):
+    line = f"{fit} --data.train [all.en,all.de] --trainer.max_steps -1 --trainer.max_epochs 1 --keep_rollouts true"
+    with pytest.raises(SystemExit):
+        seqrl(f"{line} --data.batch_size 12 {signal('SIGTERM', 1)}")
+    assert "now has 9 batches, not 3" in seqrl(f"{line} --ckpt_path last").err
+    origins = [row["origin"] for row in read_log(Path("run/rollouts.jsonl"))]
+    assert len(origins) == len(set(origins)) == 36
+    assert logged("train/learning_rate")[2:] == [(step, pytest.approx(0.002 * (6 - step))) for step in (3, 4, 5)]

@@ -1,9 +1,12 @@
 """What a user might write, and name in a config."""
 
+import os
+import signal
+
 import torch
 from pytorch_lightning import Callback
 
-from seqrl.criteria import Criterion
+from seqrl.criteria import Criterion, SelfCritical
 from seqrl.records import Loss
 from seqrl.rewards import Reward
 from seqrl.search import Rule, ban
@@ -65,3 +68,39 @@ def characters(example, hypothesis):
 class PrintBatches(Callback):
     def on_train_batch_start(self, trainer, module, batch, index):
         print("batch", [example.id for example in batch.examples], "and", [e.id for e in batch.parallel.examples])
+
+
+def greedy_for_memory(example, hypothesis):
+    return torch.empty(2**50).sum()
+
+
+def letters(example, hypothesis):
+    """It tells almost any two outputs apart, so that every step has advantages."""
+    return sum(map(ord, hypothesis)) / 1000
+
+
+class Signal(Callback):
+    """Sends its own process a signal in a hook, once that many updates have been made."""
+
+    def __init__(self, name: str, step: int, hook: str = "on_after_backward", rank: int = 0):
+        def send(trainer, *_):
+            if (trainer.global_step, trainer.global_rank, trainer.state.fn) == (step, rank, "fit"):
+                os.kill(os.getpid(), getattr(signal, name))
+
+        setattr(self, hook, send)
+
+
+def letters_on_first_rank(example, hypothesis):
+    return letters(example, hypothesis) * (torch.distributed.get_rank() == 0)
+
+
+class InfiniteOnce(SelfCritical):
+    """On the second process, at its second step."""
+
+    calls = 0
+
+    def __call__(self, scores, rollout):
+        loss, self.calls = super().__call__(scores, rollout), self.calls + 1
+        return (
+            Loss(loss.total * torch.inf, loss.count) if (torch.distributed.get_rank(), self.calls) == (1, 2) else loss
+        )

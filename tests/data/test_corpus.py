@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import re
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seqrl.data
-from seqrl.data import read_corpus
+from seqrl.data import FileFormat, read_corpus
 from seqrl.errors import InputError
 from seqrl.records import Example
 
@@ -56,8 +57,8 @@ def as_jsonl(pairs):
     return lines(json.dumps({"source": source, "target": target}, ensure_ascii=False) for source, target in pairs)
 
 
-def read_pairs(*paths):
-    return [(example.source, example.references) for example in read_corpus(*paths)]
+def read_pairs(*paths, **options):
+    return [(example.source, example.references) for example in read_corpus(*paths, format=FileFormat(**options))]
 
 
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
@@ -136,18 +137,27 @@ def test_what_standard_writers_write_is_read_back_or_warned_about(tmp_path_facto
     ("name", "content", "message"),
     [
         ("a.txt", "", "a.txt is empty"),
+        ("a.tsv", "\n", "a.tsv is empty"),
         ("a.jsonl", "\ufeff\n \n", "a.jsonl is empty"),
-        ("a.tsv", '""\t""\n', "a.tsv:1: no 'source' column"),
+        ("a.tsv", "a\tb\tc\n", "a.tsv:1: no 'source' column; found ['a', 'b', 'c']. Name it in columns.source"),
         ("a.txt", b"\xef\xbb\xbfa\nb\n\xe4\n", "a.txt:3: byte 0xe4 is not valid UTF-8"),
         ("a.txt", "one\n".encode("utf-16"), "a.txt:1: byte 0xff is not valid UTF-8"),
         ("a.txt", "one\n".encode("utf-16-le"), "a.txt:1: a NUL byte"),
         ("a.txt", "one\rtwo\r", "a.txt: lines end in CR alone"),
         ("a.txt", "Source\tTarget\none\teins\n", "a.txt:1: this is a table's header"),
-        ("a.CSV", "source,target\n", "a.CSV: .CSV files are not supported"),
-        ("a.tsv.gz", b"\x1f\x8b", "a.tsv.gz: .gz files are not supported"),
+        ("a.XLSX", "PK", "a.XLSX: .xlsx files are not supported"),
+        ("a.tsv.gz", b"\x1f\x8b", "Cannot read a.tsv.gz"),
+        ("a.txt.gz", gzip.compress(b"one\n" * 9, mtime=0)[:-4], "Cannot read a.txt.gz"),
+        ("a.txt", lambda: "a\n" + "b" * 10_000_001, "a.txt:2: the line is longer than the limit of 10,000,000"),
+        ("a.parquet", "source\n", "Cannot read a.parquet"),
+        ("a.csv", "Yes, sir;Ja\n", "a.csv has no header, and its cells may be separated by ',' or ';'"),
+        ("a.csv", "source,target\nYes, sir,Ja\n", "a.csv:2: 3 comma-separated field(s), but the table has 2"),
+        ("a.tmx", "<tmx>\n<body>", "a.tmx:2: invalid XML"),
+        ("a.tmx", "<tmx/>", "a.tmx has no translation unit"),
+        ("a.jsonl", '{"translation": {"de": "a", "en": "b"}}', "a.jsonl:1: which of the languages de, en"),
         ("a.tsv", "source\ttarget\n", "a.tsv has a header but no rows"),
-        ("a.tsv", "en\tde\none\teins\n", "found ['en', 'de']"),
-        ("a.tsv", "source\ttarget\na\tb\nc\n", "a.tsv:3: 1 tab-separated field(s), but the header has 2"),
+        ("a.tsv", "en\tde\none\teins\n", "a.tsv:1: ['en', 'de'] may be a header or the first pair. Set columns"),
+        ("a.tsv", "source\ttarget\na\tb\nc\n", "a.tsv:3: 1 tab-separated field(s), but the table has 2"),
         ("a.tsv", 'source\ttarget\n"a\tb\nc\td\te\n', "a.tsv:3: 3 tab-separated field(s)"),
         ("a.tsv", 'source\ttarget\n"a ""b"""\tc\n"d" e\tf\n', "a.tsv:3: the table quotes cells as CSV does"),
         ("a.tsv", "source\tsource\na\tb\n", "more than one 'source' column"),
@@ -156,13 +166,13 @@ def test_what_standard_writers_write_is_read_back_or_warned_about(tmp_path_facto
         ("a.jsonl", '["a", "b"]\n', "a.jsonl:1: expected one object per line"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n', "a.jsonl:1: no 'source' field; found ['en', 'de']"),
         ("a.jsonl", '{"source": 5}\n', "a.jsonl:1: 'source' must be text, not 5"),
-        ("a.jsonl", '{"source": "a", "target": ["b", null]}\n', "a.jsonl:1: 'target' must be text, not None"),
+        ("a.jsonl", '{"source": "a", "target": ["b", 1]}\n', "a.jsonl:1: 'target' must be text, not 1"),
         ("a.jsonl", '{"source": "\\ud83d"}\n', "a.jsonl:1: 'source' holds half of a Unicode surrogate pair"),
     ],
 )
 def test_a_bad_file_is_named_in_one_line(write, name, content, message):
     with pytest.raises(InputError, match=re.escape(message)) as caught:
-        read_corpus(write(name, content))
+        read_corpus(write(name, content() if callable(content) else content))
     assert "\n" not in str(caught.value)
 
 
@@ -172,8 +182,8 @@ def test_a_bad_file_is_named_in_one_line(write, name, content, message):
         ("missing.de", "Cannot read missing.de"),
         ("folder", "Cannot read folder"),
         ("short.de", "a.en has 2 lines and short.de has 1"),
-        ("b.tsv", "b.tsv: give a .tsv table alone"),
-        ("a.de.gz", ".gz files are not supported"),
+        ("b.tsv", "b.tsv: give a table alone"),
+        ("a.de.xz", ".xz files are not supported"),
     ],
 )
 def test_a_bad_reference_file_is_named(write, target, message):

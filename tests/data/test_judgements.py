@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from seqrl.data import Columns, read_corpus, read_rankings, read_scores
+from seqrl.data import FileFormat, read_corpus, read_rankings, read_scores
 from seqrl.errors import InputError
 
-MLQE = Columns(source="original", hypothesis="translation", score="z_mean")
+MLQE = FileFormat({"source": "original", "hypothesis": "translation", "score": "z_mean"})
 
 
 @pytest.fixture
@@ -33,10 +33,15 @@ def test_scores_read_alike_however_they_were_saved(write, text):
     assert rows(read_scores(write(text))) == [('"Da," zise', "yes", -0.5), ("nu", "", 2.0)]
 
 
+def test_a_european_spreadsheets_csv_gives_the_same_scores(write):
+    text = 'Ratings, May\r\n\r\nSource;Hypothesis;Score\r\n"Da; da";yes, yes;-0,5\r\n;;\r\n'
+    assert rows(read_scores(write(text, "t.csv"))) == [("Da; da", "yes, yes", -0.5)]
+
+
 def test_named_columns_win_over_those_with_the_usual_names(write):
     path = write("original\ttranslation\tz_mean\tscore\tsource\nda\tyes\t0.5\t99\twiki\n")
     assert rows(read_scores(path, MLQE)) == [("da", "yes", 0.5)]
-    (example,) = read_corpus(path, columns={"source": "original", "target": "translation"})
+    (example,) = read_corpus(path, format=FileFormat({"source": "original", "target": "translation"}))
     assert (example.source, example.references) == ("da", ["yes"])
 
 

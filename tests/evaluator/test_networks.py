@@ -38,6 +38,11 @@ def test_the_masked_loss_and_its_gradients_equal_transformers(save_encoder, mode
     torch.testing.assert_close(*gradients)
 
 
+def test_freezing_the_embeddings_holds_for_a_tied_output_layer(save_encoder):
+    model = MaskedModel(EncoderOptions(save_encoder(hf.XLMRobertaForMaskedLM), freeze=["embeddings"])).model
+    assert not model.get_input_embeddings().weight.requires_grad
+
+
 def test_each_head_learns_from_its_own_judgements(save_encoder, tmp_path):
     network = EvaluatorNetwork(EncoderOptions(save_encoder(hf.BertModel)), ["score", "rank"]).eval()
     network.scale_to(JUDGEMENTS)
@@ -55,7 +60,7 @@ def test_each_head_learns_from_its_own_judgements(save_encoder, tmp_path):
         "score": ((highest.sigmoid() - 1) ** 2 + lowest.sigmoid() ** 2) / 2 / 0.25,
         "rank": ranking_loss(good.expand(2), torch.stack(bad)),
     }
-    torch.testing.assert_close(network.losses(JUDGEMENTS), expected)
+    torch.testing.assert_close({head: loss.mean for head, loss in network.losses(JUDGEMENTS).items()}, expected)
 
 
 @pytest.mark.filterwarnings("ignore:.*cut")

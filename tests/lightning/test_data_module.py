@@ -1,5 +1,10 @@
+import json
+import shlex
+from statistics import fmean
+
 import pytest
 
+from seqrl.data import Corpus, read_corpus
 from seqrl.errors import InputError
 from seqrl.lightning import TranslationData, TranslatorModule
 
@@ -34,3 +39,67 @@ def test_the_held_out_part_is_never_trained_on(table, module, val_size, expected
         for loader in (data.train_dataloader(), data.val_dataloader())
     )
     assert (len(val), len(train), len(train | val)) == (expected, 60 - expected, 60)
+
+
+def test_the_summary_names_duplicates_overlap_and_unknown_characters(table, module, caplog):
+    train = table([("a dog", "ein hund"), ("yes", "jä"), ("a  dog", "ein hund"), ("a dog", "hund"), ("l'ñ", "ää")])
+    val = table([("no", "nein"), ("yes ", "ja")], "val")
+    with caplog.at_level("INFO"):
+        TranslationData(train, val).load("fit", module)
+    assert f"5 usable examples, of which 1 repeat an earlier one, and are kept: {train}:4\n" in caplog.text
+    assert f"1 of 2 sources of data.val are in data.train too: {val}:3\n" in caplog.text
+    assert "3 character(s), in 5 places" in caplog.text
+    assert shlex.split(caplog.text.partition("add_tokens ")[2].splitlines()[0]) == ["""["ä", "'", "ñ"]"""]
+
+
+def test_examples_come_back_from_disk_as_they_were_read(tmp_path, module):
+    rows = [{"source": f"s {n}", "target": ["a", f"b{n}"], "tags": {"n": [n]}} for n in range(1203)]
+    (path := tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    data = TranslationData(str(path), val_size=0)
+    data.load("fit", module)
+    drawn = sorted((example for batch in data.train_dataloader() for example in batch.examples), key=lambda e: e.id)
+    assert drawn == read_corpus(path)
+
+
+def test_what_is_too_long_is_exactly_what_the_tokenizer_says(table, module):
+    pairs = [("a" * n, "b" * (30 - n)) for n in range(1, 30)] + [("\u2026" * 30, "b"), ("a" * 3000, "b")]
+    data = TranslationData(path := table(pairs), val_size=0)
+    data.load("fit", module)
+    examples = read_corpus(path)
+    fitting = [e for e, length in zip(examples, module.translator.lengths(examples), strict=True) if length <= 20]
+    assert list(data.examples["train"]) == fitting
+
+
+def test_no_batch_exceeds_max_tokens(table, module):
+    data = TranslationData(
+        table([("a" * (n % 17 + 1), "b" * (n % 7 + 1)) for n in range(200)]), val_size=0, max_tokens=90
+    )
+    data.load("fit", module)
+    batches = list(data.train_dataloader())
+    costs = [len(b) * max(b.source.tokens.size(1), 1 + b.target.tokens.size(1)) for b in batches]
+    assert max(costs) <= 90 < 1.2 * fmean(costs)
+    assert sorted(example.id for batch in batches for example in batch.examples) == list(range(200))
+
+
+def test_a_held_out_source_leaves_every_corpus(table, module):
+    german, french = (table([(f"word {n}", text) for n in range(40)], text) for text in ("wort", "mot"))
+    data = TranslationData([Corpus(german, "de"), Corpus(french, "fr")], val_size=2)
+    data.load("fit", module)
+    train, val = ({example.source for example in data.examples[split]} for split in ("train", "val"))
+    assert not train & val
+    assert len(data.examples["train"]) + len(data.examples["val"]) == 80
+    assert {example.corpus for example in data.examples["val"]} == {"de", "fr"}
+
+
+@pytest.mark.parametrize(
+    ("corpora", "message"),
+    [
+        ([Corpus("a", weight=1), Corpus("b")], "give all corpora a weight, or none"),
+        ([Corpus("a", weight=0)], "a weight above 0"),
+        ([Corpus("a", "x"), Corpus("b", "x")], "shares its name"),
+        ([Corpus("a", "../x")], "needs a name of letters"),
+    ],
+)
+def test_bad_corpora_are_refused(corpora, message):
+    with pytest.raises(InputError, match=message):
+        TranslationData(corpora)

@@ -1,9 +1,13 @@
+from itertools import pairwise
+
 import pytest
 import torch
 import transformers as hf
 from pytorch_lightning.callbacks import LambdaCallback
 from torch.nn.utils import parameters_to_vector
 
+from seqrl.criteria import SelfCritical
+from seqrl.errors import InputError
 from seqrl.lightning import BestModel, DecodingCallback, TranslatorModule
 from seqrl.models import HFTranslator
 from seqrl.objective import Objective
@@ -97,3 +101,36 @@ def test_overfit_batches_repeats_one_batch(tiny, trainer, data):
     watch = LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: seen.add(repr(batch.examples)))
     trainer(max_epochs=4, overfit_batches=1, callbacks=[watch]).fit(TranslatorModule(tiny(), objective(0)), data)
     assert len(seen) == 1
+
+
+@pytest.mark.parametrize("lambda_ratio", [0, 0.5])
+def test_accumulated_batches_give_the_update_of_one_large_batch(tiny, trainer, data, lambda_ratio):
+    def weights(batch_size, accumulated):
+        torch.manual_seed(0)
+        module = TranslatorModule(tiny(dropout=0), objective(lambda_ratio), lambda p: torch.optim.SGD(p, lr=1), 0)
+        data.batch_size = batch_size
+        trainer(max_steps=1, accumulate_grad_batches=accumulated, limit_val_batches=0).fit(module, data)
+        return parameters_to_vector(module.parameters())
+
+    whole = weights(4, 1)
+    torch.testing.assert_close(weights(3, 2), whole)
+    torch.testing.assert_close(weights(1, 8), whole)
+    assert not torch.allclose(weights(3, 1), whole, atol=1e-3)
+
+
+@pytest.mark.parametrize("broken", ["loss", "gradient"])
+def test_a_step_that_is_not_finite_is_skipped_and_counted_until_it_persists(tiny, trainer, data, broken):
+    class Broken(SelfCritical):
+        def __call__(self, scores, rollout):
+            loss = super().__call__(scores, rollout)
+            if module.global_step != 1:
+                loss.total = loss.total + (torch.inf if broken == "loss" else (0 * scores.log_probs.sum()).sqrt())
+            return loss
+
+    module, seen = TranslatorModule(tiny(), Objective(criterion=Broken(), max_decoding_len=3)), []
+    watch = LambdaCallback(on_train_batch_start=lambda *_: seen.append(parameters_to_vector(module.parameters())))
+    fitting = trainer(max_steps=50, limit_val_batches=0, callbacks=[watch])
+    with pytest.raises(InputError, match="not been finite for 20 steps"):
+        fitting.fit(module, data)
+    assert [torch.equal(*pair) for pair in pairwise(seen)] == [True, False] + [True] * 19
+    assert fitting.callback_metrics["train/skipped"] == 20

@@ -18,9 +18,11 @@ from seqrl.records import Batch, Sequences, Vocabulary
 
 
 class TunedEncoded(Encoded):
-    def __init__(self, model: nn.Module, batch: Batch, vocabulary: Vocabulary, dropout: bool) -> None:
+    def __init__(
+        self, model: nn.Module, batch: Batch, vocabulary: Vocabulary, dropout: bool, recompute: bool = False
+    ) -> None:
         self.batch, self.vocabulary = batch, vocabulary
-        self._network = network_of(model) if dropout else network_of(model).without_dropout()
+        self._network = network_of(model).for_pass(dropout, recompute and torch.is_grad_enabled())
         self._dtype = compute_dtype(self._network.head.weights[0])
         self._memory = self._encode(batch.source)
 

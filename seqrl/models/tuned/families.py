@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrl.adapters import adapter_of, is_plain_lora
 from seqrl.linear import Linears
 from seqrl.models.tuned.network import Block, Dropout, Network, Stack, Transform
 from seqrl.models.tuned.tables import share_table
@@ -107,19 +108,20 @@ def _fairseq_stack(stack: Any, look_up: Transform, norm_first: bool, position_ta
     )
 
 
-def _linears(*layers: nn.Module) -> Linears:
+def _linears(*layers: Any) -> Linears:
     # An adapter that starts at zero would pass the self-check, and then get no gradient.
-    plain = [layer for layer in layers if type(layer) is nn.Linear]
-    if len(plain) < len(layers):
-        raise Unsupported("it has adapted or quantised linear layers")
-    return Linears([layer.weight for layer in plain], [layer.bias for layer in plain])
+    if not all(type(layer) is nn.Linear or is_plain_lora(layer) for layer in layers):
+        raise Unsupported("it has quantised linear layers, or other adapters than LoRA without dropout")
+    adapters = {place: adapter_of(layer) for place, layer in enumerate(layers) if type(layer) is not nn.Linear}
+    active = {place: adapter for place, adapter in adapters.items() if adapter is not None}
+    return Linears([layer.weight for layer in layers], [layer.bias for layer in layers], active)
 
 
 def _tables(encoder: Any, decoder: Any, head: nn.Module) -> tuple[Transform, Transform, Tensor]:
     """Each stack's look-up of tokens, and the head's weight."""
     tables = (encoder.embed_tokens, decoder.embed_tokens)
-    if not all(isinstance(table, nn.Embedding) for table in tables):
-        raise Unsupported("it has an adapted embedding")
+    if not all(isinstance(table, nn.Embedding) for table in tables) or is_plain_lora(head):
+        raise Unsupported("it has an adapted embedding or head")
     return share_table(*tables, *_linears(head).weights)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from seqrl.linear import Linears, Project
 
@@ -57,6 +58,7 @@ class Stack:
     attention_scale: float
     position_bias: Callable[[int, int], Tensor] | None  # from the numbers of queries and keys to [1, H, queries, keys]
     dropout: Dropout
+    recompute: bool = False  # whether the backward pass computes each layer again, to save memory
 
     def __call__(self, tokens: Tensor, positions: Tensor, attend_self: Attend, attend_source: Attend | None) -> Tensor:
         """[N, width] for tokens [N]. Only the two attention functions know which rows belong together."""
@@ -64,10 +66,8 @@ class Stack:
         for layer in range(len(self.feed_forward)):
             if self.dropout.layer and torch.rand(()) < self.dropout.layer:
                 continue
-            rows = self._residual(rows, self.self_attention[layer], partial(attend_self, layer))
-            if attend_source is not None:
-                rows = self._residual(rows, self.cross_attention[layer], partial(attend_source, layer))
-            rows = self._residual(rows, self.feed_forward[layer], self._activate)
+            run = partial(self._layer, layer, attend_self, attend_source)
+            rows = checkpoint(run, rows, use_reentrant=False) if self.recompute else run(rows)
         return _drop(self.finish(rows), self.dropout.output)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
@@ -88,7 +88,14 @@ class Stack:
             cross_attention=[block.snapshot() for block in self.cross_attention],
             feed_forward=[block.snapshot() for block in self.feed_forward],
             dropout=replace(self.dropout, layer=0.0),
+            recompute=False,
         )
+
+    def _layer(self, layer: int, attend_self: Attend, attend_source: Attend | None, rows: Tensor) -> Tensor:
+        rows = self._residual(rows, self.self_attention[layer], partial(attend_self, layer))
+        if attend_source is not None:
+            rows = self._residual(rows, self.cross_attention[layer], partial(attend_source, layer))
+        return self._residual(rows, self.feed_forward[layer], self._activate)
 
     def _residual(self, rows: Tensor, block: Block, middle: Callable[..., Tensor]) -> Tensor:
         [change] = block.outer(middle(*block.inner(block.norm(rows) if self.norm_first else rows)))
@@ -109,8 +116,11 @@ class Network:
     memory: Sequence[Linears]  # for each decoder layer, from the encoder's output to keys and values
     head: Linears
 
-    def without_dropout(self) -> "Network":
-        encoder, decoder = replace(self.encoder, dropout=Dropout()), replace(self.decoder, dropout=Dropout())
+    def for_pass(self, dropout: bool, recompute: bool) -> "Network":
+        encoder, decoder = (
+            replace(stack, dropout=stack.dropout if dropout else Dropout(), recompute=recompute)
+            for stack in (self.encoder, self.decoder)
+        )
         return replace(self, encoder=encoder, decoder=decoder)
 
 

@@ -1,0 +1,61 @@
+"""Examples on disk, so that a corpus of any size takes little memory."""
+
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import TypeVar
+
+import pyarrow
+
+from seqrl.errors import InputError
+from seqrl.records import Example
+
+BLOCK = 500  # examples that are packed, and read, together
+TEXTS = ("source", "origin", "corpus", "source_prefix", "source_lang", "target_lang")
+SCHEMA = pyarrow.schema(
+    [
+        *((name, pyarrow.large_string()) for name in TEXTS),
+        ("references", pyarrow.list_(pyarrow.large_string())),
+        ("extra", pyarrow.large_binary()),  # pickled; only this process can reach the file
+    ]
+)
+
+Item = TypeVar("Item")
+
+
+def in_blocks(items: Iterable[Item], size: int = BLOCK) -> Iterator[list[Item]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
+class Store:
+    """An Arrow file in the temporary folder. It has no name there, so it is gone when the process ends in any way."""
+
+    def __init__(self, blocks: Iterable[Sequence[Example]]) -> None:
+        """Every block but the last has BLOCK examples."""
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        try:
+            with pyarrow.ipc.new_file(file, SCHEMA, options=options) as writer:
+                for block in blocks:
+                    columns = [[vars(example)[name] for example in block] for name in (*TEXTS, "references")]
+                    extras = [pickle.dumps(example.extra) if example.extra else None for example in block]
+                    writer.write(pyarrow.record_batch([*columns, extras], SCHEMA))
+        except OSError as error:
+            folder = tempfile.gettempdir()
+            raise InputError(f"cannot keep the corpus in {folder}: {error}. Set TMPDIR to another folder") from error
+        # Reading blocks, and not mapping the file, keeps the process's resident memory flat.
+        self._reader = pyarrow.ipc.open_file(file, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
+
+    def take(self, rows: Sequence[int]) -> list[Example]:
+        """The examples at these places, which become their ids."""
+        found = {}
+        for number, group in groupby(sorted(set(rows)), key=lambda row: row // BLOCK):
+            block = self._reader.get_batch(number)
+            for row in group:
+                [fields] = block.slice(row % BLOCK, 1).to_pylist()
+                found[row] = fields | {"extra": pickle.loads(fields["extra"]) if fields["extra"] else {}}
+        return [Example(**found[row], id=row) for row in rows]

@@ -1,0 +1,42 @@
+"""Low-rank adapters, which peft puts into a model."""
+
+import math
+from dataclasses import dataclass
+
+from transformers import PreTrainedModel
+
+from seqrl.errors import InputError, import_extra, require
+
+
+@dataclass(frozen=True)
+class LoRA:
+    """Train small adapters, and freeze the model.
+
+    Args:
+        rank: The adapters' rank. Without one, the whole model is trained.
+        alpha: An adapter's output is multiplied by alpha / rank. The default is twice the rank.
+        modules: The linear layers to adapt, by the end of their names, as in [q, v]. The default is all but the head.
+    """
+
+    rank: int | None = None
+    alpha: float | None = None
+    modules: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        require(self.rank is not None or (self.alpha is None and self.modules is None), "lora needs a rank")
+        require(self.rank is None or self.rank >= 1, f"lora.rank must be at least 1, not {self.rank}")
+        require(self.alpha is None or 0 < self.alpha < math.inf, f"lora.alpha must be above 0, not {self.alpha}")
+
+    def add_to(self, model: PreTrainedModel) -> None:
+        if self.rank is None:
+            return
+        peft = import_extra("peft", "lora", "lora")
+        for wanted in self.modules or []:
+            found = [module for name, module in model.named_modules() if f".{name}".endswith(f".{wanted}")]
+            is_inner = [type(m).__name__ == "Linear" and m is not model.get_output_embeddings() for m in found]
+            require(bool(found) and all(is_inner), f"lora.modules: {wanted!r} is no linear layer inside the model")
+        alpha, modules = self.alpha or 2 * self.rank, self.modules or "all-linear"
+        try:
+            peft.inject_adapter_in_model(peft.LoraConfig(r=self.rank, lora_alpha=alpha, target_modules=modules), model)
+        except ValueError as error:
+            raise InputError(f"lora: {error}") from error
