@@ -7,6 +7,7 @@ import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -49,8 +50,7 @@ class RunRecord:
     @classmethod
     def begin(cls, files: Iterable[str]) -> "RunRecord":
         data = {name: _sha256(Path(name)) for name in dict.fromkeys(files) if Path(name).is_file()}
-        installed = sorted((package.name.lower(), package.version) for package in distributions() if package.name)
-        return cls(data, {"python": platform.python_version(), **dict(installed)})
+        return cls(data, dict(_versions()))
 
     @classmethod
     def read(cls, root: Path) -> "RunRecord":
@@ -126,6 +126,12 @@ def _whole_lines(path: Path) -> Iterator[str]:
     """Those of a log that may not exist yet, without a last one that is being written, or that a kill has cut."""
     with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace", newline="\n") as file:
         yield from (line for line in file if line.endswith("\n"))
+
+
+@cache
+def _versions() -> list[tuple[str, str]]:
+    packages = (package.metadata for package in distributions())
+    return [("python", platform.python_version()), *sorted((p["Name"].lower(), p["Version"]) for p in packages if "Name" in p)]
 
 
 def _sha256(path: Path) -> str:

@@ -48,6 +48,9 @@ class TranslatorCLI(TrainingCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
         parser.add_class_arguments(DecodingCallback, "decoding", skip={"examples", "translator", "every_n_steps"})
+        for action in parser._actions:
+            if action.dest.startswith("data."):  # or a corpus would be taken for a YAML file that describes corpora
+                vars(action)["_enable_path"] = False
         parser.add_class_arguments(RewardAlarm, "alarm")
         parser.link_arguments("decoding.search", "model.search", apply_on="instantiate")
         parser.link_arguments("data.eval_batch_size", "decoding.batch_size")

@@ -60,6 +60,7 @@ class TrainingCLI(LightningCLI, ABC):
     def __init__(self, arguments: list[str] | None) -> None:
         for handler in logging.getLogger("seqrl").handlers:
             handler.addFilter(lambda _: vars(rank_zero_only)["rank"] == 0)
+        self._words = sys.argv[1:] if arguments is None else arguments
         strict = {"exit_on_error": False, "allow_abbrev": False}
         subcommands = {name: dict(strict) for name in self.subcommands()}
         super().__init__(
@@ -86,6 +87,11 @@ class TrainingCLI(LightningCLI, ABC):
         for name, (_, summary) in COMMANDS.items():
             parser._subcommands_action.add_subcommand(name, ArgumentParser(), help=summary)
 
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
+        """A command's options take a while to build, so those of the others are left out."""
+        is_idle = bool(self._words) and self._words[0] in self.subcommands().keys() - {subcommand}
+        return self.init_parser(**kwargs) if is_idle else super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         tasks = "What to train: translator, pretraining or evaluator. The other options follow it."
         parser.add_argument("--task", type=str, default=self.task, help=tasks)
@@ -100,7 +106,7 @@ class TrainingCLI(LightningCLI, ABC):
         return cast(Namespace, self.config[str(self.subcommand)])
 
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
-        for flag, value in flags(args if isinstance(args, list) else sys.argv[1:]):
+        for flag, value in flags(self._words):
             require(not value.startswith("#"), f"{flag}: {value!r} would be a comment. Quote it in a config file")
         try:
             super().parse_arguments(parser, args)
