@@ -14,7 +14,7 @@ from seqrl.errors import InputError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a place beside `path` to write a file or a folder to, which then takes its name."""
-    new, old = (path.with_name(f"{path.name}.{word}") for word in ("partial", "previous"))
+    new, old = (path.with_name(f".{path.name}.seqrl.{word}") for word in ("partial", "previous"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         remove(new)

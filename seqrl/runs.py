@@ -131,7 +131,10 @@ def _whole_lines(path: Path) -> Iterator[str]:
 @cache
 def _versions() -> list[tuple[str, str]]:
     packages = (package.metadata for package in distributions())
-    return [("python", platform.python_version()), *sorted((p["Name"].lower(), p["Version"]) for p in packages if "Name" in p)]
+    return [
+        ("python", platform.python_version()),
+        *sorted((p["Name"].lower(), p["Version"]) for p in packages if "Name" in p),
+    ]
 
 
 def _sha256(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Finds the checkpoint that `--ckpt_path` names, and refuses one that a command cannot use."""
 
+import json
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -47,12 +48,21 @@ def check_checkpoint(path: Path, module: nn.Module, model_option: str, for_train
     return identity
 
 
-def identify(module: nn.Module, name: str, validation: Iterable[Example]) -> dict[str, Any]:
-    """What a checkpoint would silently override, or make meaningless, if a resumed run changed it."""
-    starts = [parameter.detach().flatten()[:64].float() for parameter in module.parameters()]
-    texts = repr([(example.source, example.references) for example in validation])
-    weights = zlib.crc32(torch.cat(starts).cpu().numpy().tobytes())
-    return {"name": name, "weights": weights, "validation": zlib.crc32(texts.encode())}
+def identify(
+    module: nn.Module, start: Mapping[str, Any], validation: Iterable[Example], scoring: Any
+) -> dict[str, Any]:
+    """What a checkpoint would silently override, or make meaningless, if a resumed run changed it.
+
+    `start` has the starting model's options, and `scoring` those that decide a validation's scores.
+    """
+    firsts = [parameter.detach().flatten()[:64].float() for parameter in module.parameters()]
+    texts = json.dumps([scoring, *((e.source, e.references) for e in validation)], sort_keys=True, default=str)
+    return {
+        "name": start.get("name"),
+        "add_tokens": start.get("add_tokens") or [],
+        "weights": zlib.crc32(torch.cat(firsts).cpu().numpy().tobytes()),
+        "validation": zlib.crc32(texts.encode()),
+    }
 
 
 def check_identity(stored: Mapping[str, Any], now: Mapping[str, Any], model_option: str, same_folder: bool) -> None:
@@ -63,8 +73,9 @@ def check_identity(stored: Mapping[str, Any], now: Mapping[str, Any], model_opti
         f"{model_option} cannot change when a run is resumed, because the checkpoint's weights would replace those of "
         f"{now['name']}. The run began with {stored['name']}",
     )
+    require(stored["add_tokens"] == now["add_tokens"], "add_tokens cannot change when a run is resumed")
     require(
         stored["validation"] == now["validation"] or not same_folder,
-        "the validation data cannot change when a run is resumed, because its best model was picked on other "
-        "sentences. To go on in a new folder, give the checkpoint's path and another --trainer.default_root_dir",
+        "the validation data, its limit and decoding.search cannot change when a run is resumed, because they picked "
+        "its best model. To go on in a new folder, give the checkpoint's path and another --trainer.default_root_dir",
     )

@@ -78,7 +78,7 @@ class OpenRunFolder(Callback):
             evaluation.log_to(trainer)
 
     def _clear(self) -> None:
-        for name in (CHECKPOINTS, MODEL_FOLDER, *runs.RUN_FILES):
+        for name in (f"{CHECKPOINTS}/*", MODEL_FOLDER, *runs.RUN_FILES):  # that folder may be a link to another disk
             for path in self.root.glob(name):
                 remove(path)
 

@@ -90,7 +90,9 @@ class TrainingCLI(LightningCLI, ABC):
     def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
         """A command's options take a while to build, so those of the others are left out."""
         is_idle = bool(self._words) and self._words[0] in self.subcommands().keys() - {subcommand}
-        return self.init_parser(**kwargs) if is_idle else super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        return (
+            self.init_parser(**kwargs) if is_idle else super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         tasks = "What to train: translator, pretraining or evaluator. The other options follow it."
@@ -125,6 +127,7 @@ class TrainingCLI(LightningCLI, ABC):
             require(trainer[option] != 0, f"trainer.{option} cannot be 0")
         for option in ("accumulate_grad_batches", "gradient_clip_val"):
             require((trainer[option] or 0) >= 0, f"trainer.{option} cannot be negative")
+        require(name != "auto" or bool(trainer.default_root_dir), "ckpt_path auto needs trainer.default_root_dir")
         trainer.default_root_dir = trainer.default_root_dir or f"runs/{datetime.now():%Y%m%d-%H%M%S}"
         self.root = Path(trainer.default_root_dir).expanduser()
         self.checkpoint = None if name is None else find_checkpoint(str(name), self.root)
@@ -213,9 +216,11 @@ class TrainingCLI(LightningCLI, ABC):
             log.warning("Using the weights of %s. For those of %s, add --ckpt_path best.", self.model_option, self.root)
         self.datamodule.load(str(self.subcommand), self.model)
         if self.writes_run:
-            start = self.options[self.model_option.removesuffix(".name")]
-            name = start.get("init_args", start).get("name")
-            self.folder.identity = identify(self.model, str(name), self.datamodule.examples.get("val", ()))
+            start, limit = self.options[self.model_option.removesuffix(".name")], self.options.trainer.limit_val_batches
+            search = self.options.get("decoding.search", Namespace()).as_dict()
+            scoring = [search, limit and [limit, self.datamodule.eval_batch_size]]
+            validation = self.datamodule.examples.get("val", ())
+            self.folder.identity = identify(self.model, start.get("init_args", start).as_dict(), validation, scoring)
             check_identity(stored, self.folder.identity, self.model_option, same_folder=self.resuming)
 
     def _callbacks(self, given: Namespace) -> list[Callback]:

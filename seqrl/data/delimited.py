@@ -20,7 +20,7 @@ SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 HEADER_WITHIN = 50  # lines
 QUOTING_SHOWN_BY = 1000  # lines, from the first one with a cell that starts with a quotation mark
 QUOTED_WITH_ESCAPES = re.compile(r'"[^"]*(""[^"]*)+"')
-NAME = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
+NAME = re.compile(r"[^\W\d][\w-]*")
 
 Line = tuple[int, str]
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -52,7 +52,7 @@ def read_delimited(path: Path, format: FileFormat, required: Collection[str]) ->
     for number, cells in rows:
         if len(cells) != width and not _fits(cells, width):
             raise InputError(
-                f"{path}:{number}: {len(cells)} {SEPARATORS.get(layout.separator, layout.separator)}-separated "
+                f"{path}:{number}: {len(cells)} {SEPARATORS.get(layout.separator[0], layout.separator)}-separated "
                 f"field(s), but the table has {width}. If its cells are wrapped in quotation marks, set quoted."
             )
         yield number, [field for field in zip(layout.names, cells, strict=False) if field[0]]
@@ -67,7 +67,9 @@ def _with_header(
 ) -> Layout | None:
     """The first row with the most of the wanted names. What is above it is a title."""
     wanted = {plain(format.column(role)) for role in (*required, "target")}
-    rows = [Layout(n, sep, list(map(plain, _cells(line, sep)))) for n, line in head for sep in separators]
+    rows = [
+        Layout(n, sep, list(map(plain, _cells(line, sep)))) for n, line in head for sep in _in_use(line, separators)
+    ]
     layout = max(rows, key=lambda row: len(wanted.intersection(row.names)))
     found, above = wanted.intersection(layout.names), [line for n, line in head if n < layout.header_line]
     filled = [sum(map(bool, _cells(line, layout.separator))) for line in above]
@@ -79,6 +81,13 @@ def _with_header(
     if any(filled):
         log.info("%s: the header is on line %d, and what is above it is not read.", path, layout.header_line)
     return layout
+
+
+def _in_use(line: str, separators: Sequence[str]) -> Sequence[str]:
+    """What may separate a header's cells. A tab outranks the rest, and a space after each belongs to it."""
+    if "\t" in line and "\t" in separators:
+        return ["\t"]
+    return [sep + " " if 0 < line.count(sep) == line.count(sep + " ") else sep for sep in separators]
 
 
 def _without_header(
@@ -119,8 +128,16 @@ def _no_column(path: Path, number: int, names: Sequence[str], format: FileFormat
 def _cells(line: str, separator: str) -> list[str]:
     """One line's cells, before it is known what its quotation marks mean."""
     with suppress(csv.Error):
-        return next(csv.reader([line], delimiter=separator, strict=True))
-    return line.split(separator)
+        return next(_reader([line], separator))
+    return _bare_cells(line, separator)
+
+
+def _bare_cells(line: str, separator: str) -> list[str]:
+    return (line.replace(separator, separator[0]) if separator[1:] else line).split(separator[0])
+
+
+def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator[0], skipinitialspace=len(separator) > 1, strict=True)
 
 
 def _is_quoted(path: Path, lines: Iterable[Line], layout: Layout) -> bool:
@@ -132,14 +149,21 @@ def _is_quoted(path: Path, lines: Iterable[Line], layout: Layout) -> bool:
     literal = [cells for _, cells in _split(sample, layout.separator, path)]
     if sample[0][0] == layout.header_line or any(QUOTED_WITH_ESCAPES.fullmatch(c) for row in literal for c in row):
         return True
-    literal_fits, unquoted_fits = all(_fits(cells, len(layout.names)) for cells in literal), False
+    unquoted: list[list[str]] = []
     with suppress(InputError):
-        unquoted_fits = all(_fits(cells, len(layout.names)) for _, cells in _unquote(sample, layout.separator, path))
+        unquoted = [cells for _, cells in _unquote(sample, layout.separator, path)]
+    literal_fits, unquoted_fits = (
+        bool(rows) and all(_fits(cells, len(layout.names)) for cells in rows) for rows in (literal, unquoted)
+    )
     if literal_fits != unquoted_fits:
         return unquoted_fits
     if literal_fits and not is_csv:
         kept = f"{path}:{sample[0][0]}: the quotation marks around a cell are kept as text."
         warnings.warn(f"{kept} If a spreadsheet added them, set quoted to true; if not, to false.", stacklevel=1)
+    require(
+        not (literal_fits and is_csv) or len(literal) == len(unquoted),
+        f"{path}:{sample[0][0]}: from here, quotation marks may be text, or wrap a cell of several lines: set quoted.",
+    )
     return is_csv
 
 
@@ -148,7 +172,7 @@ def _fits(cells: Sequence[str], width: int) -> bool:
 
 
 def _split(lines: Iterable[Line], separator: str, _: Path) -> Iterator[Row]:
-    return ((number, line.split(separator)) for number, line in lines if line.replace(separator, "").strip())
+    return ((number, _bare_cells(line, separator)) for number, line in lines if line.replace(separator[0], "").strip())
 
 
 def _unquote(lines: Iterable[Line], separator: str, path: Path) -> Iterator[Row]:
@@ -160,7 +184,7 @@ def _unquote(lines: Iterable[Line], separator: str, path: Path) -> Iterator[Row]
             yield line + "\n"
 
     try:
-        for cells in csv.reader(texts(), delimiter=separator, strict=True):
+        for cells in _reader(texts(), separator):
             if "".join(cells).strip():
                 yield numbers[0], cells
             numbers.clear()

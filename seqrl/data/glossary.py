@@ -16,6 +16,7 @@ _UNSPACED = rf"{KANA_AND_HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # also Th
 # Accents and vowel signs, up to the scripts of India. They belong to a word, but are not `\w`.
 _SIGNS = "".join(sign for sign in map(chr, range(0x300, 0xE00)) if unicodedata.category(sign).startswith("M"))
 _WORD_OR_MARK = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_SIGNS}])+|\S")
+_NEEDS_HEADER = FileFormat({"source": "source"})
 CASE_RULES = {"": False, "insensitive": False, "sensitive": True}
 
 Words = tuple[str, ...]
@@ -34,7 +35,7 @@ class Glossary:
     def __init__(self, path: str | Path) -> None:
         self.terms: list[Term] = []
         first_lines: dict[tuple[Words, bool], int] = {}
-        for line, fields in read_delimited(Path(path), FileFormat(), ["source"]):
+        for line, fields in read_delimited(Path(path), _NEEDS_HEADER, ["source"]):
             self.terms.append(term := _term(fields, f"{path}:{line}"))
             for form in term.sources:
                 first = first_lines.setdefault(_key(_words(form), term.case_sensitive), line)

@@ -1,11 +1,14 @@
 """Rows that hold a text for each language, as in TMX and in Hugging Face's `translation` field."""
 
+import logging
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from seqrl.data.format import Fields, FileFormat, plain
 from seqrl.errors import require
+
+log = logging.getLogger(__name__)
 
 Pair = tuple[str | None, str | None]  # a source's and a target's language, where they are known
 
@@ -22,7 +25,10 @@ class LanguagePicker:
         """A row that lacks one of the two has an empty side."""
         if not self._codes and len(texts) > 1:
             self._codes = self._settle(texts, origin, declared_source)
-        found = [code if code in texts else _find(code, texts) for code in self._codes] or [next(iter(texts), ""), ""]
+        codes = self._codes or [str(name or hint or "") for name, hint in zip(self._named, self._hints, strict=True)]
+        found = [code if code in texts else _find(code, texts) for code in codes]
+        if not self._codes and not any(found):
+            found[0] = next(iter(texts), None)
         return [(role, texts.get(code or "", "")) for role, code in zip(("source", "target"), found, strict=True)]
 
     def _settle(self, codes: Collection[str], origin: str, declared_source: str | None) -> list[str]:
@@ -30,15 +36,18 @@ class LanguagePicker:
             _find(hint, codes) if name is None else str(name)
             for name, hint in zip(self._named, self._hints, strict=True)
         )
+        # A code of another style, such as deu_Latn, must not end in a guess at the direction.
+        is_matched = all(found or not hint for found, hint in zip((source, target), self._hints, strict=True))
         if source is None and (target is None or len(codes) > 2):
             source = _find(declared_source, codes)
         others = [code for code in codes if code not in (_find(source, codes), _find(target, codes))]
         if len(others) == 1 and len(codes) == 2:
             source, target = source or others[0], target or others[0]
         require(
-            source is not None and target is not None and len(others) < len(codes),
+            is_matched and source is not None and target is not None and len(others) < len(codes),
             f"{origin}: which of the languages {', '.join(codes)} are wanted? Set columns.source and columns.target.",
         )
+        log.info("%s: reading %s as the source and %s as the target.", origin, source, target)
         return [str(source), str(target)]
 
 

@@ -80,6 +80,10 @@ class TrainingSet(Sequence[Example]):
         require(all(self.sizes), "val_size: holding out that many leaves nothing to train on in one of the corpora.")
         return examples
 
+    def exclude(self, held_out: Sequence[Example]) -> None:
+        is_held = np.isin(self._keys[self._rows], list(map(source_key, held_out)))
+        self._leave_out(is_held, "whose source is held out for validation")
+
     def report_overlap(self, examples: Sequence[Example], option: str) -> None:
         keys = np.array([source_key(example) for example in examples])
         used = self._keys[self._rows]

@@ -15,6 +15,7 @@ from seqrl.lightning.best_model import BestModel
 from seqrl.lightning.ranks import gather
 from seqrl.objective import Outcome
 from seqrl.records import Batch, Example
+from seqrl.rewards.corpus import TITLES
 from seqrl.rewards.guards import CopiedSource, Repetition
 from seqrl.runs import ALARMS_FILE, json_line
 
@@ -36,7 +37,7 @@ class RewardAlarm(Callback):
     Args:
         enabled: Whether to watch.
         stop: End the run at an alarm, and keep the best model from before it.
-        window: The steps in each of the two stretches that are compared: the first, and the latest.
+        window: The batches in each of the two stretches that are compared: the first, and the latest.
         chrf: The points by which validation chrF may fall below its best.
         length_ratio: The factor by which the samples may get longer or shorter, relative to their sources.
         repetition: How much the share of samples that repeat themselves may grow.
@@ -67,6 +68,10 @@ class RewardAlarm(Callback):
         self._latest: list[Signals] = []
         self._validations: list[tuple[int, float]] = []  # steps and chrF
         self._samples: list[tuple[Example, str, float]] = []  # the latest, with their rewards
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.stop and self.alarms:  # a resumed run
+            self._stop(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Batch, _: int) -> None:
         if not self.enabled:
@@ -131,7 +136,7 @@ class RewardAlarm(Callback):
         if self._change("reward") <= 0 or any(alarm["signal"] == signal for alarm in self.alarms):
             return
         before, after = self._means("reward")
-        message = f"The reward rose from {before:.3f} to {after:.3f}, but {signal} {what}."
+        message = f"The reward rose from {before:.3f} to {after:.3f}, but {TITLES.get(signal, signal)} {what}."
         alarm: dict[str, Any] = {"step": trainer.global_step, "signal": signal, "message": message}
         if self._samples:
             measure = BY_SAMPLE.get(signal, lambda *_: 0.0)
@@ -143,11 +148,14 @@ class RewardAlarm(Callback):
         if trainer.is_global_zero:
             append_text(Path(trainer.default_root_dir, ALARMS_FILE), json_line(alarm))
         if self.stop:
-            log.warning("Stopping, because alarm.stop is set.")
-            trainer.should_stop = True
-            for callback in trainer.callbacks:  # type: ignore[attr-defined]
-                if isinstance(callback, BestModel):
-                    callback.is_closed = True  # its monitor may be the very reward that is being exploited
+            self._stop(trainer)
+
+    def _stop(self, trainer: Trainer) -> None:
+        log.warning("Stopping for the alarm of step %d, because alarm.stop is set.", self.alarms[0]["step"])
+        trainer.should_stop = True
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, BestModel):
+                callback.is_closed = True  # its monitor may be the very reward that is being exploited
 
 
 def _beyond_chance(first: Sequence[float], latest: Sequence[float]) -> float:

@@ -49,7 +49,7 @@ class TrainingModule(LightningModule, ABC):
         super().__init__()
         self._optimization, self._position = optimization, Position()
         self._measures: list[Any] = []
-        self._skipped = {"in_all": 0, "in_a_row": 0}
+        self.skipped = {"in_all": 0, "in_a_row": 0}  # updates
         self._losses: list[Tensor] = []  # of this update, over all processes
 
     @abstractmethod
@@ -121,7 +121,7 @@ class TrainingModule(LightningModule, ABC):
         if not (norm + sum(losses)).isfinite():
             self._skip(optimizer)
             return
-        self._skipped["in_a_row"] = 0
+        self.skipped["in_a_row"] = 0
         if gradient_clip_val and gradient_clip_algorithm == "value":
             clip_grad_value_(parameters, gradient_clip_val)
         elif gradient_clip_val:
@@ -134,7 +134,7 @@ class TrainingModule(LightningModule, ABC):
             del results[key]
 
     def on_train_batch_end(self, *_: Any) -> None:
-        self.log("train/skipped", float(self._skipped["in_all"]), batch_size=1)
+        self.log("train/skipped", float(self.skipped["in_all"]), batch_size=1)
 
     def validation_step(self, batch: Any) -> None:
         with if_memory_runs_out("lower data.eval_batch_size"):
@@ -150,13 +150,13 @@ class TrainingModule(LightningModule, ABC):
         self._report("test")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint |= {FORMAT_KEY: FORMAT_VERSION, "export": self._description, "skipped": self._skipped["in_all"]}
+        checkpoint |= {FORMAT_KEY: FORMAT_VERSION, "export": self._description, "skipped": self.skipped["in_all"]}
         self._optimization.add_to(checkpoint, self)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "the checkpoint")
         if self._trainer is not None and self.trainer.state.fn == "fit":
-            self._skipped["in_all"] = checkpoint["skipped"]
+            self.skipped["in_all"] = checkpoint["skipped"]
             self._optimization.take_from(checkpoint)
 
     @cached_property
@@ -173,11 +173,11 @@ class TrainingModule(LightningModule, ABC):
 
     def _skip(self, optimizer: Optimizer) -> None:
         optimizer.zero_grad(set_to_none=True)  # an optimizer leaves a weight without a gradient alone
-        self._skipped = {name: count + 1 for name, count in self._skipped.items()}
-        if self._skipped["in_a_row"] == 1:
+        self.skipped = {name: count + 1 for name, count in self.skipped.items()}
+        if self.skipped["in_a_row"] == 1:
             log.warning("Skipping step %d: its loss or gradient is not finite.", self.global_step + 1)
         require(
-            self._skipped["in_a_row"] < MOST_SKIPS_IN_A_ROW,
+            self.skipped["in_a_row"] < MOST_SKIPS_IN_A_ROW,
             f"the loss or gradient has not been finite for {MOST_SKIPS_IN_A_ROW} steps. Lower model.optimizer.lr, "
             "or use bf16 in place of fp16",
         )

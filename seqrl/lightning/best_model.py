@@ -53,6 +53,12 @@ class BestModel(Callback):
             self.save(trainer)
             return
         self._waited += 1
+        self._stop_if_out_of_patience(trainer)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop_if_out_of_patience(trainer)  # a resumed run may be
+
+    def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
         if self.patience is not None and self._waited >= self.patience:
             log.info("Stopping early: %s has not improved since step %d.", self.monitor, self.step)
             trainer.should_stop = True

@@ -93,7 +93,10 @@ class TranslationData(Corpora[Example]):
     def _hold_out(self) -> Sequence[Example]:
         if self.val_size is None and not self._train[0].references:
             return []
-        return self._train.hold_out(list(map(self._size_to_hold_out, self._train.sizes)), seed=0)
+        held = self._train.hold_out(list(map(self._size_to_hold_out, self._train.sizes)), seed=0)
+        if self._parallel and held:
+            self._parallel.exclude(held)
+        return held
 
     def _loader(self, split: str) -> Iterable[Any]:
         collate = self._module.translator.collate

@@ -12,6 +12,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from seqrl.errors import require
 from seqrl.lightning.ranks import gather
+from seqrl.runs import CONFIG_FILE
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class LastCheckpoint(Callback):
         self._signal = 0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._saved_step = trainer.global_step
+        self._first_step = self._saved_step = trainer.global_step
         self._saved_at, self._is_owed = time.monotonic(), False
         if threading.current_thread() is threading.main_thread():
             self._handlers = {number: signal.signal(number, self._note) for number in SIGNALS}
@@ -45,16 +46,16 @@ class LastCheckpoint(Callback):
         if batch_idx % trainer.accumulate_grad_batches == 0:
             is_round = self._every_n_steps is not None and trainer.global_step % self._every_n_steps == 0
             is_late = time.monotonic() - self._saved_at > self._interval
-            self._save_if(trainer, batch_idx == 0 or self._is_owed or is_round or is_late)
+            self._save_if(trainer, (batch_idx == 0 or self._is_owed or is_round or is_late) and _is_healthy(module))
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._is_owed = True
             if not trainer.fit_loop._should_accumulate():
-                self._save_if(trainer, True)
+                self._save_if(trainer, _is_healthy(module))
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._saved_step = -1  # its validation may have been made since
+        self._saved_step = self._first_step  # to save again, as a validation may have been made since
         self._save_if(trainer, True)
         self._restore_handlers()
         if self._signal:  # it came during the save
@@ -74,7 +75,8 @@ class LastCheckpoint(Callback):
         if (any(dues) or any(signals)) and step != self._saved_step and step > 0:
             self.save(trainer)
         if number := max(signals):
-            advice = "To go on, run the same command with --ckpt_path last." if step else "Nothing was trained."
+            config = Path(trainer.default_root_dir, CONFIG_FILE)
+            advice = f"To go on: seqrl fit --config {config} --ckpt_path last" if step and config.exists() else ""
             log.warning("Stopped by %s after step %d. %s", signal.Signals(number).name, step, advice)
             raise SystemExit(128 + number)
 
@@ -86,3 +88,8 @@ class LastCheckpoint(Callback):
     def _restore_handlers(self) -> None:
         while self._handlers:
             signal.signal(*self._handlers.popitem())
+
+
+def _is_healthy(module: LightningModule) -> bool:
+    """A run that is diverging keeps its earlier checkpoint."""
+    return not getattr(module, "skipped", {}).get("in_a_row")

@@ -114,8 +114,10 @@ class TranslatorModule(TrainingModule):
         }
 
     def measure(self, batch: Batch) -> tuple[float, float] | None:
-        if batch.target is None:
+        if not (examples := [example for example in batch.examples if example.references]):
             return None
+        if batch.target is None:
+            batch = self.translator.collate(examples).to(self.device)
         loss = self.objective.cross_entropy(self.translator, batch)
         return float(loss.total), float(loss.count)
 

@@ -34,6 +34,8 @@ def draw_curves(lines: Sequence[Line]) -> list[Curve]:
     """A metric that is always 0 is left out."""
     logged = sorted({name for rows, _, _ in lines for row in rows for name, value in row.items() if value})
     names = dict.fromkeys(name for start in SHOWN for name in logged if name.startswith(start))
+    if len(parts := [name for name in names if name.startswith("train/reward/")]) == 1:
+        del names["train/sample_reward" if "train/sample_reward" in names else parts[0]]  # it would be the same curve
     style: Any = {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "seqrl", "font.family": "sans-serif"}
     with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
         return [Curve(name, _draw(name, lines)) for name in names]

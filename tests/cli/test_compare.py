@@ -120,7 +120,7 @@ def test_a_resumed_run_keeps_its_baseline_schedule_and_starting_model(seqrl, fit
     objective = "criterion MovingAverage", "kl_weight 0.1", "schedule.ramp_steps 4"
     fit += f" {VOWELS} " + " ".join(f"--model.objective.{option}" for option in objective)
     seqrl(fit)
-    average = checkpoint("last")["criterion"]["average"]
+    average = checkpoint("last")["ranks"][0]["criterion"]["average"]
     assert not any("start" in name for name in checkpoint("last")["state_dict"])
     seqrl(f"{fit} --trainer.max_steps 3 --ckpt_path last")
     reward, advantage, kl, ratio = (

@@ -44,10 +44,15 @@ def test_two_processes_give_the_gradient_of_one_on_the_joined_batch(seqrl, fit, 
 
 def test_validation_counts_each_sentence_once_on_any_number_of_processes(seqrl, fit, tiny_folder):
     common = f"{fit} --model.translator.name {tiny_folder('marian')} --data.eval_batch_size 4 --trainer.max_steps 1"
+    search = {"allowed_outputs": [f"{a} b c d e {b}" for a in "fgh" for b in "ijk"], "max_len_b": 20}
+    search |= {"sampling": True, "temperature": 3.0, "seed": 1}  # so that the sentences' outputs differ
+    Path("words.yaml").write_text(json.dumps({"decoding": {"search": search}}))
+    common += " --config words.yaml"
     Path("odd.en").write_text("".join(Path("all.en").read_text().splitlines(keepends=True)[:7]))
     seqrl(f"{common.replace('fit', 'predict', 1)} --data.predict odd.en --output odd.out")
     outputs = Path("odd.out").read_text().splitlines()
-    references = [text[: 4 + place] + "x" for place, text in enumerate(outputs)]
+    assert len(set(outputs)) > 2
+    references = [text[: 4 + place] + " x" for place, text in enumerate(outputs)]
     Path("odd.de").write_text("".join(f"{text}\n" for text in references))
     common += " --data.val [odd.en,odd.de]"
     seqrl(f"{common} --trainer.default_root_dir run1")

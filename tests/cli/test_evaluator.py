@@ -7,6 +7,7 @@ from statistics import correlation, fmean
 import pytest
 from transformers import BertForMaskedLM, BertForSequenceClassification
 
+from seqrl.data import read_corpus
 from seqrl.records import Example
 from seqrl.rewards import CrossEncoder
 from tests.cli.runs import logged
@@ -63,6 +64,8 @@ def test_pretrain_then_fit_then_score(seqrl, encoder, fit_evaluator):
     step, pearson = max(logged("val/pearson"), key=lambda row: row[1])
     assert pearson == pytest.approx(correlation(scores, human), abs=1e-4)
     assert pearson > 0.9
+    # Printing rounds the scores, which makes ties.
+    scores = CrossEncoder("run").totals(read_corpus("src"), [[text] for _, text in PAIRS])[:, 0].tolist()
     assert dict(logged("val/spearman"))[step] == pytest.approx(correlation(ranks(scores), ranks(human)), abs=1e-3)
     assert dict(logged("val/kendall"))[step] == pytest.approx(kendall(scores, human), abs=1e-3)
     assert f"{pearson:.3f}" in seqrl("validate --config run/config.yaml --ckpt_path best").out

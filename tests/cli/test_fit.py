@@ -99,6 +99,7 @@ def test_patience_stops_the_run(seqrl, fit):
     out, err = seqrl(f"{fit} {options}")
     assert "Stopping early: val/scripted has not improved since step 3." in err
     assert "step 3 of 5" in out
+    assert "step 3 of 5" in seqrl(f"{fit} {options} --ckpt_path auto").out  # as when a job is requeued
 
 
 @pytest.mark.parametrize("option", ["--data.val null", "--trainer.limit_val_batches 0"])

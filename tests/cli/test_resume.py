@@ -68,7 +68,8 @@ def test_what_cannot_change_is_refused_and_harms_nothing(seqrl, refusal, fit):
     assert "optimizer (AdamW)" in refusal(f"{longer} --model.optimizer SGD")
     assert "frozen parameters" in refusal(f"{longer} --model.translator.freeze [encoder]")
     assert "picked by val/bleu" in refusal(f"{longer} --best.monitor val/chrf")
-    assert "validation data cannot change" in refusal(f"{longer} --data.val [test.en,test.de]")
+    assert "validation data" in refusal(f"{longer} --data.val [test.en,test.de]")
+    assert "decoding.search cannot change" in refusal(f"{longer} --decoding.search.beam_size 2")
     assert "model.translator.name cannot change" in refusal(f"{longer} --model.translator.name run/model")
     assert "no optimizer state" in refusal(f"{longer} --ckpt_path best")
     assert "already ended" in seqrl(RESUME).err

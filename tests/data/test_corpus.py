@@ -153,6 +153,8 @@ def test_what_standard_writers_write_is_read_back_or_warned_about(tmp_path_facto
         ("a.csv", "Yes, sir;Ja\n", "a.csv has no header, and its cells may be separated by ',' or ';'"),
         ("a.csv", "source,target\nYes, sir,Ja\n", "a.csv:2: 3 comma-separated field(s), but the table has 2"),
         ("a.tmx", "<tmx>\n<body>", "a.tmx:2: invalid XML"),
+        ("a.csv", 'source;target\n"I came.;Ich kam.\nI saw.";Ich sah.\n', "a.csv:2: from here, quotation marks"),
+        ("a.tsv", "Quelle\tÜbersetzung\na\tb\n", "may be a header or the first pair"),
         ("a.tmx", "<tmx/>", "a.tmx has no translation unit"),
         ("a.jsonl", '{"translation": {"de": "a", "en": "b"}}', "a.jsonl:1: which of the languages de, en"),
         ("a.tsv", "source\ttarget\n", "a.tsv has a header but no rows"),

@@ -85,6 +85,7 @@ def test_any_text_is_read_back_from_every_format(tmp_path_factory, kind, data, p
         ("a.tsv", "Yes, sir; now.\tJa, Herr; jetzt.\nSize\tGröße\n", {}),
         ("a.csv", '"Yes, sir; now.";"Ja, Herr; jetzt."\nSize;Größe\n', {}),
         ("a.csv", "Yes, sir; now.|Ja, Herr; jetzt.\nSize|Größe\n", {}),
+        ("a.csv", 'source, target\n"Yes, sir; now.", "Ja, Herr; jetzt."\nSize, Größe\n', {}),
         ("a.tsv", "7\tJa, Herr; jetzt.\tYes, sir; now.\n8\tGröße\tSize\n", {"columns": {"source": 3, "target": 2}}),
         ("a.tsv", 'source\ttarget\n"Yes, sir; now."\tJa, Herr; jetzt.\nSize\tGröße\n', {"quoted": True}),
         ("a.csv", "source~target\nYes, sir; now.~Ja, Herr; jetzt.\nSize~Größe\n", {"separator": "~"}),
@@ -103,7 +104,7 @@ def test_bare_quotation_marks_in_a_csv_are_text(write):
 
 
 def test_a_word_of_the_corpus_is_no_header(write):
-    assert len(read_pairs(write("a.tsv", "the river\tder Fluss\nsource\tQuelle\nsea\tMeer\n"))) == 3
+    assert len(read_pairs(write("a.tsv", "the river\tder Fluss\nsource\tQuelle\nA, source, target, b\tc\n"))) == 3
 
 
 def test_a_long_cell_is_read_whole(write):
@@ -127,6 +128,13 @@ def test_the_translators_languages_pick_from_several(write):
     assert (example.source, example.references) == ("Ja", ["Oui"])
     with pytest.raises(InputError, match=r"a.tmx:2: which of the languages en, de, fr .* columns.target"):
         read_corpus(path)
+
+
+def test_a_language_that_the_file_lacks_is_not_replaced_by_a_guess(write):
+    path = write("a.tmx", as_tmx({"de": "Nein"}, {"en": "Yes", "de": "Ja"}))
+    with pytest.raises(InputError, match="which of the languages en, de"):
+        list(Corpus(path).stream(FileFormat(), ("deu_Latn", "eng_Latn")))
+    assert read_pairs(path, columns=EN_DE) == [("", ["Nein"]), ("Yes", ["Ja"])]
 
 
 def test_tmx_reads_no_other_file(write):

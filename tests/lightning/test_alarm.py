@@ -75,6 +75,8 @@ def test_it_needs_both_a_rising_reward_and_a_signal_that_moves_far(play, options
 
 
 def test_it_can_stop_the_run_and_close_the_choice_of_the_best_model(play):
-    trainer = play(RewardAlarm(stop=True), SOURCE)
-    assert trainer.should_stop
-    assert trainer.callbacks[0].is_closed
+    trainer = play(alarm := RewardAlarm(stop=True), SOURCE)
+    later, resumed = SimpleNamespace(should_stop=False, callbacks=[BestModel()]), RewardAlarm(stop=True)
+    resumed.load_state_dict(alarm.state_dict())
+    resumed.on_train_start(later, None)
+    assert all(one.should_stop and one.callbacks[0].is_closed for one in (trainer, later))

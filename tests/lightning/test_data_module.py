@@ -103,3 +103,11 @@ def test_a_held_out_source_leaves_every_corpus(table, module):
 def test_bad_corpora_are_refused(corpora, message):
     with pytest.raises(InputError, match=message):
         TranslationData(corpora)
+
+
+def test_what_is_held_out_leaves_the_parallel_corpus_too(table, module):
+    path = table([(f"word {n}", "wort") for n in range(20)])
+    data = TranslationData(path, parallel=path, val_size=5)
+    data.load("fit", module)
+    drawn = {example.source for batch in data.train_dataloader() for example in batch.parallel.examples}
+    assert drawn == {example.source for example in data.examples["train"]}

@@ -1,4 +1,5 @@
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 
 from seqrl.criteria import SelfCritical
 from seqrl.errors import InputError
-from seqrl.lightning import BestModel, DecodingCallback, TranslatorModule
+from seqrl.lightning import BestModel, DecodingCallback, LastCheckpoint, TranslationData, TranslatorModule
 from seqrl.models import HFTranslator
 from seqrl.objective import Objective
 from seqrl.rewards import EmbeddingSimilarity, Function
@@ -129,8 +130,16 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted_until_it_persists(tiny
 
     module, seen = TranslatorModule(tiny(), Objective(criterion=Broken(), max_decoding_len=3)), []
     watch = LambdaCallback(on_train_batch_start=lambda *_: seen.append(parameters_to_vector(module.parameters())))
-    fitting = trainer(max_steps=50, limit_val_batches=0, callbacks=[watch])
+    fitting = trainer(max_steps=50, limit_val_batches=0, callbacks=[watch, LastCheckpoint()])
     with pytest.raises(InputError, match="not been finite for 20 steps"):
         fitting.fit(module, data)
     assert [torch.equal(*pair) for pair in pairwise(seen)] == [True, False] + [True] * 19
     assert fitting.callback_metrics["train/skipped"] == 20
+    assert torch.load(Path(fitting.default_root_dir, "checkpoints/last.ckpt"))["global_step"] == 2
+
+
+def test_a_blank_validation_line_changes_no_loss(tiny, trainer, table):
+    pairs, module = [("a dog", "ein hund"), ("yes", "ja")], TranslatorModule(tiny())
+    paths = table(pairs, "clean"), table([*pairs, ("no", "")], "gappy")
+    clean, gappy = (trainer().validate(module, TranslationData(val=path), verbose=False) for path in paths)
+    assert clean == gappy != [{}]

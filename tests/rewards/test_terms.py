@@ -49,7 +49,7 @@ def test_the_metric_counts_terms_and_not_sentences():
     examples = [Example("A bike, a map and a fee."), Example("Your pass."), Example("Hello.")]
     outputs = [Translation(text, finished=True) for text in ("Ein Rad.", "Dein Abo.", "Hallo.")]
     callback = DecodingCallback(metrics=[TermAccuracy(GLOSSARY, weight=3)])
-    assert callback._score(examples, outputs, "val", 0).metrics["term_accuracy"] == 2 / 4
+    assert callback._score(examples, outputs)[0]["term_accuracy"] == 2 / 4
 
 
 def test_the_samples_references_follow_its_glossary():
