@@ -8,7 +8,7 @@ from typing import Any
 
 from seqrl.data.format import Columns, Fields, FileFormat, plain, suffix_of
 from seqrl.data.languages import Pair
-from seqrl.data.lines import SURROGATE, stream_lines
+from seqrl.data.lines import is_text, stream_lines
 from seqrl.data.tables import TABLE_SUFFIXES, Table, is_table, name_of, read_table
 from seqrl.errors import InputError, require
 from seqrl.records import Example
@@ -156,6 +156,6 @@ def to_text(value: object, name: str, origin: str) -> str:
     if not isinstance(value, str):
         require(value is None, f"{origin}: {name!r} must be text, not {value!r:.50}.")
         return ""
-    if not value.isascii() and SURROGATE.search(value):  # tokenizers crash on one
+    if not (value.isascii() or is_text(value)):  # tokenizers crash on one
         raise InputError(f"{origin}: {name!r} holds half of a Unicode surrogate pair, which is not a character.")
     return value if value.strip() else ""

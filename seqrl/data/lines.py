@@ -49,13 +49,22 @@ def decode_lines(file: IO[bytes], name: str, encoding: str = "utf-8") -> Iterato
                 require(is_split, f"{name}: lines end in CR alone. Save the file with LF or CRLF.")
                 line = line.removeprefix("\ufeff")
             line = line.rstrip("\r\n")
-            if len(line) > LONGEST_LINE or "\0" in line or (not line.isascii() and SURROGATE.search(line)):
+            if len(line) > LONGEST_LINE or "\0" in line or not (line.isascii() or is_text(line)):
                 raise InputError(f"{name}:{number}: {_fault(line, encoding)}")
             yield line
     except UnicodeError as error:
         raise InputError(f"{name}:{number + 1}: the text is not {encoding} ({error}). Set encoding.") from None
     finally:
         text.detach()  # or it would close standard input
+
+
+def is_text(text: str) -> bool:
+    """Whether it has no surrogate. This is quicker than a search."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def _fault(line: str, encoding: str) -> str:

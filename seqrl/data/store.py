@@ -1,10 +1,13 @@
 """Examples on disk, so that a corpus of any size takes little memory."""
 
+import gc
 import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby, islice
+from operator import attrgetter
 from typing import TypeVar
 
 import pyarrow
@@ -39,9 +42,9 @@ class Store:
         weakref.finalize(self, file.close)
         options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         try:
-            with pyarrow.ipc.new_file(file, SCHEMA, options=options) as writer:
+            with _without_collector(), pyarrow.ipc.new_file(file, SCHEMA, options=options) as writer:
                 for block in blocks:
-                    columns = [[vars(example)[name] for example in block] for name in (*TEXTS, "references")]
+                    columns = [list(map(attrgetter(name), block)) for name in (*TEXTS, "references")]
                     extras = [pickle.dumps(example.extra) if example.extra else None for example in block]
                     writer.write(pyarrow.record_batch([*columns, extras], SCHEMA))
         except OSError as error:
@@ -59,3 +62,15 @@ class Store:
                 [fields] = block.slice(row % BLOCK, 1).to_pylist()
                 found[row] = fields | {"extra": pickle.loads(fields["extra"]) if fields["extra"] else {}}
         return [Example(**found[row], id=row) for row in rows]
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, and the search for those would take a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

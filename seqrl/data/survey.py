@@ -3,9 +3,10 @@
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqrl.data.split import source_key
 from seqrl.records import Example
@@ -28,16 +29,15 @@ class Survey:
             keys = list(map(source_key, block))
             self.source_keys.extend(keys)
             self.pair_keys.extend(map(hash, zip(keys, targets, strict=True)))
-            self.sizes.extend(map(max, _sizes(sources), _sizes(targets)))
             self.has_references.extend(map(bool, targets))
             counts = np.bincount(np.frombuffer("".join(sources + targets).encode("utf-32-le"), dtype=np.uint32))
             self.characters[: len(counts)] += counts
+            # Many tokenizers normalise a text first, and a few characters then grow.
+            grows = not is_normalized("NFKC", " ".join(map(chr, np.flatnonzero(counts).tolist())))
+            self.sizes.frombytes(np.maximum(_sizes(sources, grows), _sizes(targets, grows)).tobytes())
             yield block
 
 
-def _sizes(texts: Iterable[str]) -> list[int]:
-    # Many tokenizers normalise a text first, which can make it longer.
-    return [
-        len(text) if text.isascii() else max(len(text.encode()), len(normalize("NFKC", text).encode()))
-        for text in texts
-    ]
+def _sizes(texts: Sequence[str], grows: bool) -> NDArray[np.intc]:
+    sizes = np.fromiter(map(len, map(str.encode, texts)), np.intc)
+    return np.maximum(sizes, _sizes([normalize("NFKC", text) for text in texts], False)) if grows else sizes

@@ -19,7 +19,8 @@ from seqrl.records import Example
 
 log = logging.getLogger(__name__)
 
-SAMPLE_SIZE = 50_000  # examples of each corpus that are checked, and that are tokenised for batches by token count
+# A corpus is checked, and tokenised for batches by token count, whole or else by a sample.
+LARGEST_WHOLE, SAMPLE_SIZE = 50_000, 5_000
 MOST_BYTES_PER_TOKEN = 100  # a text that would need more is too long, and is not tokenised
 SHOWN_CHARACTERS = 30
 
@@ -157,4 +158,4 @@ def first_origins(examples: Sequence[Example]) -> str:
 
 
 def _spaced(rows: Numbers) -> Numbers:
-    return rows[:: -(-len(rows) // SAMPLE_SIZE)]
+    return rows if len(rows) <= LARGEST_WHOLE else rows[:: len(rows) // SAMPLE_SIZE]
