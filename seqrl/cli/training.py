@@ -217,7 +217,7 @@ class TrainingCLI(LightningCLI, ABC):
         self.datamodule.load(str(self.subcommand), self.model)
         if self.writes_run:
             start, limit = self.options[self.model_option.removesuffix(".name")], self.options.trainer.limit_val_batches
-            search = self.options.get("decoding.search", Namespace()).as_dict()
+            search = self.options.as_dict().get("decoding", {}).get("search")
             scoring = [search, limit and [limit, self.datamodule.eval_batch_size]]
             validation = self.datamodule.examples.get("val", ())
             self.folder.identity = identify(self.model, start.get("init_args", start).as_dict(), validation, scoring)
