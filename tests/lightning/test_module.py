@@ -140,6 +140,9 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted_until_it_persists(tiny
 
 def test_a_blank_validation_line_changes_no_loss(tiny, trainer, table):
     pairs, module = [("a dog", "ein hund"), ("yes", "ja")], TranslatorModule(tiny())
-    paths = table(pairs, "clean"), table([*pairs, ("no", "")], "gappy")
-    clean, gappy = (trainer().validate(module, TranslationData(val=path), verbose=False) for path in paths)
-    assert clean == gappy != [{}]
+
+    def loss(path):
+        (validating := trainer()).validate(module, TranslationData(val=path), verbose=False)
+        return validating.callback_metrics["val/ce_loss"]
+
+    assert loss(table(pairs, "clean")) == loss(table([*pairs, ("no", "")], "gappy"))
