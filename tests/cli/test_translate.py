@@ -57,7 +57,18 @@ def test_a_window_is_written_before_the_next_is_read(seqrl, command, monkeypatch
                 assert Path("out/de.txt").read_text().count("\n") == count - count % 2
             yield b"a dog\n"
 
-    monkeypatch.setattr(sys, "stdin", type("Pipe", (io.StringIO,), {"buffer": lines()})())
+    class Pipe(io.RawIOBase):
+        """Gives a line at each read."""
+
+        waiting = lines()
+
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            return io.BytesIO(next(self.waiting, b"")).readinto(buffer)
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe())))
     assert seqrl(f"{command} --input - --buffer_size 2 --output out/de.txt").out == ""
     assert Path("out/de.txt").read_text().count("\n") == 6
 
