@@ -66,7 +66,7 @@ class Store:
 
 @contextmanager
 def _without_collector() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, and the search for those would take a tenth of the time."""
+    """Reading makes millions of objects and no cycles, so searching for those is wasted."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
