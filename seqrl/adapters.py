@@ -21,11 +21,16 @@ class Adapter:
             return weight.addmm(self.up.to(weight.dtype), self.down.to(weight.dtype), alpha=self.scale)
 
 
+def is_plain_linear(layer: nn.Module) -> bool:
+    """torch's own, or seqrl's faster one. Other subclasses may be quantised."""
+    return type(layer) is nn.Linear or type(layer).__module__ == "seqrl.linear"
+
+
 def is_plain_lora(layer: Any) -> bool:
     """One adapter on an ordinary linear layer, with no dropout, bias or variant such as DoRA."""
     if (type(layer).__module__, type(layer).__name__) != ("peft.tuners.lora.layer", "Linear"):
         return False
-    if type(layer.base_layer) is not nn.Linear or layer.merged or layer.lora_variant:
+    if not is_plain_linear(layer.base_layer) or layer.merged or layer.lora_variant:
         return False
     if list(layer.lora_A) != ["default"] or layer.active_adapters != ["default"]:
         return False

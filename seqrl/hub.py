@@ -7,7 +7,14 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    AutoConfig,
+    AutoProcessor,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.utils import logging
 
 from seqrl.errors import InputError, require
@@ -36,13 +43,15 @@ def loading(what: str, name: str) -> Iterator[None]:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Hide the progress bars that transformers draws for reading and writing weights."""
-    was_enabled = logging.is_progress_bar_enabled()
+def quietly(warnings: bool = True) -> Iterator[None]:
+    """Hide the progress bars that transformers draws for reading and writing weights and, on request, its warnings."""
+    was_enabled, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
     logging.disable_progress_bar()
+    logging.set_verbosity(verbosity if warnings else logging.ERROR)
     try:
         yield
     finally:
+        logging.set_verbosity(verbosity)
         if was_enabled:
             logging.enable_progress_bar()
 
@@ -67,24 +76,25 @@ def load_tokenizer(name: str, trust_remote_code: bool = False) -> PreTrainedToke
     return tokenizer
 
 
+def load_processor(name: str, trust_remote_code: bool = False) -> Any:
+    """A speech model's tokenizer and feature extractor."""
+    with loading("processor", name):
+        return AutoProcessor.from_pretrained(name, trust_remote_code=trust_remote_code)
+
+
 def load_weights(
     name: str, auto_class: Any, trust_remote_code: bool = False, config: PreTrainedConfig | None = None
 ) -> tuple[PreTrainedModel, list[str]]:
     """A model in fp32, and the names of the weights that its checkpoint lacks, which are random."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # hides transformers' table of missing and unused weights
-    try:
-        with loading("model", name), quietly():
-            model, report = auto_class.from_pretrained(
-                name,
-                config=config,
-                dtype=torch.float32,
-                trust_remote_code=trust_remote_code,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-            )
-    finally:
-        logging.set_verbosity(verbosity)
+    with loading("model", name), quietly(warnings=False):  # without its table of missing and unused weights
+        model, report = auto_class.from_pretrained(
+            name,
+            config=config,
+            dtype=torch.float32,
+            trust_remote_code=trust_remote_code,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
     return model, sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
 
 

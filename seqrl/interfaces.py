@@ -1,7 +1,7 @@
 """What search and the objective need from a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from seqrl.documents import Lookback
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Example, Sequences, Vocabulary
+from seqrl.records import Batch, Example, Vocabulary
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Encoded(ABC):
     batch: Batch
     vocabulary: Vocabulary
     gives_scores: bool = False  # whether its logits are final, so that a beam search must not normalise them
+    head_starts: Tensor | None = None  # [B, k] the scores of k rows with which each source starts, in place of one
 
     @abstractmethod
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
@@ -70,6 +72,17 @@ class Translator(nn.Module, ABC):
     source_lang: str | None = None
     target_lang: str | None = None
     max_length: int  # the most tokens of a source or a target
+    hears: bool = False  # whether a source is an audio file
+    lookback: Lookback | None = None  # what it is told of the sentences before
+
+    @property
+    def reads_outputs(self) -> bool:
+        return self.lookback is not None and self.lookback.side == "outputs"
+
+    @property
+    def layout(self) -> Mapping[str, object]:
+        """How it reads an example, by option. Translators with one layout can share a batch."""
+        return {}
 
     @property
     def device(self) -> torch.device:
@@ -86,6 +99,14 @@ class Translator(nn.Module, ABC):
     @abstractmethod
     def vocabulary(self) -> Vocabulary: ...
 
+    def read(self, examples: Iterable[Example]) -> Iterator[Example]:
+        """A corpus, in order, with what each example needs of its surroundings. One that is unusable is refused."""
+        return iter(examples) if self.lookback is None else self.lookback.attach(examples)
+
+    def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
+        """Only examples with equal keys may share a batch. None if any may."""
+        return None
+
     @abstractmethod
     def collate(self, examples: Sequence[Example]) -> Batch:
         """Tokenise examples into a batch on the CPU. An example that the model cannot take is refused."""
@@ -101,10 +122,6 @@ class Translator(nn.Module, ABC):
     @abstractmethod
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
         """Read the sources. `dropout` holds for all that follows from the result, whatever the module's mode is."""
-
-    @abstractmethod
-    def detokenize(self, outputs: Sequences) -> list[list[str]]:
-        """The text of outputs [B, K, T]."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:

@@ -36,8 +36,8 @@ class Linears:
         dtype, sizes = compute_dtype(self.weights[0]), [len(weight) for weight in self.weights]
         merged = [self.adapters[n].merged_into(w) if n in self.adapters else w for n, w in enumerate(self.weights)]
         weight = _joined(merged).to(dtype)
-        biases = [bias for bias in self.biases if bias is not None]
-        bias = _joined(biases).to(dtype) if biases else None
+        biases = [w.new_zeros(len(w)) if b is None else b for w, b in zip(self.weights, self.biases, strict=True)]
+        bias = _joined(biases).to(dtype) if any(b is not None for b in self.biases) else None
         multiply: Callable[[Tensor, Tensor, Tensor | None], Tensor] = F.linear
         if weight.is_cpu and _has_onednn(dtype):
             multiply, weight = _onednn, torch.ops.mkldnn._reorder_linear_weight(weight)

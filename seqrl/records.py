@@ -19,7 +19,7 @@ from seqrl.errors import InputError
 class Example:
     """One source with its references, as the user wrote them."""
 
-    source: str
+    source: str  # text or, for a speech model, an audio file
     references: list[str] = field(default_factory=list)
     extra: Mapping[str, Any] = field(default_factory=dict)  # the corpus's other columns
     id: int = 0  # position in its corpus, from 0
@@ -28,6 +28,8 @@ class Example:
     target_lang: str | None = None
     source_prefix: str | None = None  # in place of the translator's
     corpus: str = ""  # its corpus's name, if there are several
+    document: str = ""  # its document's id
+    context: list[str] | None = None  # the sources or outputs before it, oldest first; `Translator.read` fills it in
     # What a search does for this example alone.
     prefix: str | Sequence[int] = ""  # text or token ids that the output begins with
     constraints: Sequence[str | Sequence[str]] = ()  # phrases that it contains; a list holds one's alternative forms
@@ -76,6 +78,29 @@ class Sequences:
 
 
 @dataclass
+class WaitK:
+    """Step t, from 0, sees the first t + k of a source's own tokens, and all that stands before them."""
+
+    k: int
+    starts: Tensor  # [B] where each source's own tokens begin
+    lengths: Tensor  # [B] how many there are, without the special ones after them
+
+    def first_steps(self, width: int) -> Tensor:
+        """[B, S] the step from which each token is visible."""
+        places = torch.arange(width, device=self.starts.device) - self.starts[:, None]
+        return (places - self.k + 1).clamp(min=0)
+
+    def lags(self, written: Tensor) -> Tensor:
+        """[B, K] the average lagging in tokens (Ma et al. 2019) of outputs with `written` [B, K] tokens."""
+        source, written = self.lengths[:, None], written.clamp(min=1)
+        counted = torch.minimum(written, (source - self.k + 1).clamp(min=1))  # up to the first step that sees all
+        return source.clamp(max=self.k) + (counted - 1) / 2 * (1 - source / written)
+
+    def to(self, device: torch.device | str) -> "WaitK":
+        return WaitK(self.k, self.starts.to(device), self.lengths.to(device))
+
+
+@dataclass
 class Batch:
     """Examples and their token ids."""
 
@@ -85,20 +110,24 @@ class Batch:
     target: Sequences | None  # [B, T] each first reference with its EOS; None unless every example has one
     places: list[int] | None = None  # where the examples stood among the caller's, if the batch is a part of those
     parallel: "Batch | None" = None  # other examples, which cross-entropy takes in place of these
+    audio: list[Tensor] | None = None  # each one's features. `source` then has a filler for each frame with sound
+    wait_k: WaitK | None = None
+    room: Tensor | None = None  # [B] the most tokens of an output, if the input takes up some of the positions
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def to(self, device: torch.device | str) -> "Batch":
-        target = None if self.target is None else self.target.to(device)
-        parallel = None if self.parallel is None else self.parallel.to(device)
-        source, prompt = self.source.to(device), self.prompt.to(device)
-        return replace(self, source=source, prompt=prompt, target=target, parallel=parallel)
+        moved = {name: part.to(device) for name, part in vars(self).items() if hasattr(part, "to")}
+        return replace(self, **moved, audio=self.audio and [features.to(device) for features in self.audio])
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What search and scoring must know about a translator's output."""
+    """What search and scoring must know about a translator's output.
+
+    With `tags`, logits have a column for each after those of the tokens, and one id stands for a token and its tag.
+    """
 
     size: int
     pad: int
@@ -108,6 +137,35 @@ class Vocabulary:
     unk: int | None = None
     max_length: int | None = None  # the most tokens that the decoder has positions for, after the prompt
     write: Callable[[list[list[int]]], list[str]] | None = None  # the inverse of `tokenize`, if it can change a text
+    banned: tuple[int, ...] = ()  # tokens that the model must never write, besides the padding
+    banned_first: tuple[int, ...] = ()  # and those that it must not begin with
+    tags: tuple[str, ...] = ()
+
+    def tagged(self, tokens: Tensor, tags: Tensor) -> Tensor:
+        return tokens + self.size * (tags + 1)
+
+    def untagged(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """The tokens, and their tags or -1."""
+        return ids % self.size, ids // self.size - 1
+
+    def split(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The logits [N, V] of the tokens, and those of any tags. Each may be overwritten."""
+        if not self.tags:
+            return logits, None
+        return logits[:, : self.size].clone(), logits[:, self.size :].clone()
+
+    def detokenize(self, outputs: Sequences) -> list[list[str]]:
+        """The text of outputs [B, K, T]."""
+        tokens = self.untagged(outputs.tokens)[0].flatten(0, 1).tolist()
+        texts = self._written([ids[:n] for ids, n in zip(tokens, outputs.lengths.flatten().tolist(), strict=True)])
+        count = outputs.lengths.size(1)
+        return [[text.strip() for text in texts[start : start + count]] for start in range(0, len(texts), count)]
+
+    def texts_of_tokens(self) -> list[str]:
+        """What each token adds in the middle of a text, where a tokenizer trims no space."""
+        anchor = self.tokenize(["a"])[0][-1]
+        one, two, *texts = self._written([[anchor], [anchor] * 2, *([anchor, n, anchor] for n in range(self.size))])
+        return [text[len(one) : len(text) - len(two) + len(one)] for text in texts]
 
     def check(self, option: str, tokens: Sequence[int]) -> None:
         for token in tokens:
@@ -123,6 +181,11 @@ class Vocabulary:
             if written != text and _letters(written) != _letters(text):
                 raise InputError(f"{what}: the model cannot write {text!r}, which its tokenizer turns into {written!r}")
         return rows
+
+    def _written(self, rows: list[list[int]]) -> list[str]:
+        if self.write is not None:
+            return self.write(rows)
+        return ["".join(self.spell([token for token in row if token not in (self.pad, self.eos)])) for row in rows]
 
 
 def _letters(text: str) -> str:
@@ -156,6 +219,7 @@ class Hypotheses(Sequences):
     log_probs: Tensor  # [B, K, T] each token's score in the search, 0 on padding
     scores: Tensor  # [B, K] what the hypotheses were ranked by; -inf where the search found fewer than K
     finished: Tensor  # [B, K] false where the length limit came before an EOS
+    origins: Tensor  # [B, K] which of its source's `Encoded.head_starts` each grew from, or 0
 
     @property
     def valid(self) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
-from seqrl.search import Translation
+from seqrl.search.translate import Translation, as_examples
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _expected_utilities(reward: Reward, references: list[Example], texts: list[s
 
 def _corpus(examples: Sequence[Example | str], candidates: Sequence[Sequence[Translation]]) -> list[Example]:
     require(len(examples) == len(candidates) and all(candidates), "give a list of candidates for each example")
-    return [Example(item, id=place) if isinstance(item, str) else item for place, item in enumerate(examples)]
+    return as_examples(examples)
 
 
 def _ordered(candidates: Sequence[Translation], utilities: list[float]) -> list[Ranked]:

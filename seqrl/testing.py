@@ -47,7 +47,8 @@ def gradient_error(criterion: Criterion, samples: int | None = None, seed: int =
 
     def rollout_of(drawn: Tensor) -> Rollout:
         tokens, lengths, drawn_log_probs = outputs.tokens[drawn], outputs.lengths[drawn], log_probs.detach()[drawn]
-        found = Hypotheses(tokens, lengths, drawn_log_probs, drawn_log_probs.sum(-1), (tokens == EOS).any(-1))
+        ended = (tokens == EOS).any(-1)
+        found = Hypotheses(tokens, lengths, drawn_log_probs, drawn_log_probs.sum(-1), ended, 0 * lengths)
         return Rollout(found, rewards[drawn], rewards[[greedy]] if criterion.needs_greedy else None)
 
     every = torch.tensor(list(product(range(len(OUTPUTS)), repeat=samples)))[:, None]  # [rollouts, 1, K]

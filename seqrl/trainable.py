@@ -24,7 +24,7 @@ def configure(config: PreTrainedConfig, values: dict[str, Any], dropout: float |
         for key, rate in part.to_dict().items():
             if key in ("dropout", "dropout_rate", "hidden_dropout_prob"):
                 setattr(part, key, dropout)
-            elif ("dropout" in key or "layerdrop" in key) and isinstance(rate, float):
+            elif any(word in key for word in ("dropout", "layerdrop", "pdrop")) and isinstance(rate, float):
                 setattr(part, key, min(rate, dropout))
 
 

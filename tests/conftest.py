@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -7,6 +8,7 @@ from transformers import BertConfig, BertTokenizer
 from seqrl.models import AutoTranslator
 from seqrl.records import Example
 from tests.tiny import FAMILIES, LANGUAGES, save_tiny
+from tests.tiny_others import OTHERS, SETTINGS, save_other, speak
 
 PAIRS = [
     ("the cat sat on the mat", "die katze sass da"),
@@ -25,13 +27,17 @@ def _seed():
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """From a family to the folder of its tiny model. Tests share the folder, and must not change it."""
-    return cache(lambda family="t5": save_tiny(family, tmp_path_factory.mktemp(family)))
+    return cache(
+        lambda family="t5": (save_other if family in OTHERS else save_tiny)(family, tmp_path_factory.mktemp(family))
+    )
 
 
 @pytest.fixture(scope="session")
 def tiny(tiny_folder):
     """From a family and any options to a fresh translator."""
-    return lambda family="t5", **options: AutoTranslator(tiny_folder(family), **LANGUAGES.get(family, {}) | options)
+    return lambda family="t5", **options: AutoTranslator(
+        tiny_folder(family), **(LANGUAGES | SETTINGS).get(family, {}) | options
+    )
 
 
 @pytest.fixture(params=FAMILIES)
@@ -42,6 +48,13 @@ def family(request):
 @pytest.fixture
 def examples():
     return [Example(source, [target], id=number) for number, (source, target) in enumerate(PAIRS)]
+
+
+@pytest.fixture
+def spoken(examples, tmp_path):
+    """The examples, with sound files as their sources."""
+    paths = speak([example.source for example in examples], tmp_path)
+    return [replace(example, source=path) for example, path in zip(examples, paths, strict=True)]
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -7,8 +7,11 @@ from torch.nn import functional as F
 def logits(model, batch, source, output):
     """[len(output), V] the logits from which each token of `output` is predicted."""
     tokens, prompt = batch.source.tokens[source, : batch.source.lengths[source]], batch.prompt[source].tolist()
-    inputs = torch.tensor([[*prompt, *output[:-1]]], device=tokens.device)
-    return model(input_ids=tokens[None], decoder_input_ids=inputs).logits[0, len(prompt) - 1 :].float()
+    if not model.config.is_encoder_decoder:
+        return model(tokens.new_tensor([[*tokens.tolist(), *output[:-1]]])).logits[0, len(tokens) - 1 :].float()
+    inputs = tokens.new_tensor([[*prompt, *output[:-1]]])
+    heard = {"input_ids": tokens[None]} if batch.audio is None else {"input_features": batch.audio[source][None]}
+    return model(**heard, decoder_input_ids=inputs).logits[0, len(prompt) - 1 :].float()
 
 
 def log_prob(model, batch, source, output, pad, eos, temperature=1.0, min_len=0):

@@ -77,32 +77,36 @@ def _tokenizer(family, folder):
     if family in T5_FAMILIES:
         return hf.T5Tokenizer(_scored(["<pad>", "</s>", "<unk>", *PIECES]), extra_ids=0)
     if family == "bart":
-        return hf.BartTokenizer(_numbered([*FAIRSEQ_SPECIALS, "Ġ", *ascii_lowercase, "<mask>"]), [])
+        return hf.BartTokenizer(numbered([*FAIRSEQ_SPECIALS, "Ġ", *ascii_lowercase, "<mask>"]), [])
     if family == "mbart":
         return hf.MBartTokenizer(_scored([*FAIRSEQ_SPECIALS, *PIECES, *tokenization_mbart.FAIRSEQ_LANGUAGE_CODES]))
     if family == "mbart50":
         return hf.MBart50Tokenizer(_scored(["<unk>", "<s>", "</s>", *PIECES]))
     if family == "nllb":
         codes = [code for code in tokenization_nllb.FAIRSEQ_LANGUAGE_CODES if code[:3] in ("eng", "deu", "fra")]
-        return hf.NllbTokenizer(_numbered([*FAIRSEQ_SPECIALS, *PIECES]), [], extra_special_tokens=codes)
+        return hf.NllbTokenizer(numbered([*FAIRSEQ_SPECIALS, *PIECES]), [], extra_special_tokens=codes)
     model, vocabulary = folder / "letters.spm", folder / "letters.json"
-    model.write_bytes(_sentencepiece_model())
+    model.write_bytes(sentencepiece_model())
     if family == "marian":
-        vocabulary.write_text(json.dumps(_numbered(["</s>", "<unk>", *PIECES, "<pad>"])))
+        vocabulary.write_text(json.dumps(numbered(["</s>", "<unk>", *PIECES, "<pad>"])))
         return hf.MarianTokenizer(str(model), str(model), str(vocabulary))
-    vocabulary.write_text(json.dumps(_numbered([*FAIRSEQ_SPECIALS, *PIECES])))
+    vocabulary.write_text(json.dumps(numbered([*FAIRSEQ_SPECIALS, *PIECES])))
     codes = [f"__{code}__" for code in tokenization_m2m_100.FAIRSEQ_LANGUAGE_CODES["wmt21"]]
     return hf.M2M100Tokenizer(str(vocabulary), str(model), language_codes="wmt21", additional_special_tokens=codes)
 
 
-def _sentencepiece_model():
+def sentencepiece_model(symbols=()):
     written = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter([" ".join(ascii_lowercase)]),
         model_writer=written,
         model_type="char",
-        vocab_size=len(PIECES) + 3,
+        vocab_size=len(PIECES) + len(symbols) + 3,
+        user_defined_symbols=list(symbols),
         minloglevel=2,
+        **{"unk_id": 3 + len(symbols), "bos_id": 0, "pad_id": 1, "eos_id": 2, "hard_vocab_limit": False}
+        if symbols
+        else {},
     )
     return written.getvalue()
 
@@ -111,5 +115,5 @@ def _scored(tokens):
     return [(token, -1.0) for token in tokens]
 
 
-def _numbered(tokens):
+def numbered(tokens):
     return {token: number for number, token in enumerate(tokens)}

@@ -20,6 +20,7 @@ IRRELEVANT_WARNINGS = (
     "Experiment logs directory .* exists and is not empty",  # the run folder is checked before
     "Checkpoint directory .* exists and is not empty",
     "The dirpath has changed",
+    "Total length of `list` across ranks is zero",  # a run without validation
     r"\s*(By default only one JsonargparseDeprecationWarning|``instantiate_classes`` was deprecated)",  # Lightning's
     "LightningCLI's args parameter",
     "Recommended: pip install sacremoses",  # Marian's tokenizer loads it, but tokenises without it

@@ -54,6 +54,7 @@ class TranslatorCLI(TrainingCLI):
         parser.add_class_arguments(RewardAlarm, "alarm")
         parser.link_arguments("decoding.search", "model.search", apply_on="instantiate")
         parser.link_arguments("data.eval_batch_size", "decoding.batch_size")
+        parser.add_argument("--wait_k", type=int | None, help="Short for --model.translator.wait_k.")
         parser.add_argument("--output", type=str | None, help="Where predict writes; by default in the run's folder.")
         parser.add_argument("--keep_rollouts", type=bool, default=False, help="Let fit write every sample to a file.")
         keep_as = "A name under which validate or test keeps its outputs in the run's folder, for compare --split."
@@ -88,6 +89,10 @@ class TranslatorCLI(TrainingCLI):
 
     def before_instantiate_classes(self) -> None:
         super().before_instantiate_classes()
+        if self.options.wait_k is not None:
+            translator = self.options.model.translator.init_args
+            require("wait_k" in translator, "wait_k: give it to each of the translators in model.translator")
+            translator.wait_k, self.options.wait_k = self.options.wait_k, None
         if (name := self.options.keep_as) is not None:
             require(self.subcommand in ("validate", "test"), "keep_as is for validate and test")
             require(bool(re.fullmatch(r"[\w.-]+", name)), f"keep_as takes letters, digits, . _ and -, not {name!r}")

@@ -4,25 +4,26 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, islice, tee
 from pathlib import Path
+from statistics import fmean
 
-import torch
 from jsonargparse import Namespace
 from tqdm import tqdm
 
-from seqrl.cli import output, sentences
+from seqrl.cli import models, output, sentences
 from seqrl.cli.translate_options import parse
 from seqrl.data import FileFormat, Glossary
-from seqrl.data.lines import read_lines
+from seqrl.data.corpus import check_supported, with_documents
+from seqrl.data.lines import opened, read_lines
 from seqrl.data.stream import stream_examples
-from seqrl.errors import InputError, if_memory_runs_out
-from seqrl.interfaces import Translator
-from seqrl.models import AutoTranslator, Ensemble, Fusion
+from seqrl.data.tables import HUB
+from seqrl.documents import History
+from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.records import Example
 from seqrl.reranking import mbr, rerank
-from seqrl.rewards.frozen import choose_device
-from seqrl.search import Searcher, SearchOptions, Translation, translate_nbest
+from seqrl.search import Searcher, SearchOptions, Translation, TwoPhase, translate_nbest
 from seqrl.search.rules.allowed import AllowedTokensFn
 
 log = logging.getLogger(__name__)
@@ -34,15 +35,16 @@ def run(arguments: list[str]) -> None:
     options = parse(arguments)
     source, target = (None if name == "-" else Path(name) for name in (options.input, options.output))
     if target is not None:
-        configs = map(str, options.config or [])
-        output.check_output(
-            target, filter(None, [options.input, options.glossary, options.allowed_outputs_file, *configs])
-        )
+        inputs = [options.input, options.documents, options.glossary, options.allowed_outputs_file]
+        output.check_output(target, filter(None, [*inputs, *map(str, options.config or [])]))
     typed = source is None and sys.stdin.isatty()
-    lines = stream_examples(source, FileFormat().with_options(vars(options)))
-    if source is not None:  # a missing file should not wait for the model to load
-        lines = chain(list(islice(lines, 1)), lines)
-    pipeline = Pipeline(options)
+    if source is not None and not options.input.startswith(HUB):  # a missing file should not wait for the model to load
+        check_supported(source)
+        with opened(source):
+            pass
+    pipeline, format = Pipeline(options), FileFormat().with_options(vars(options))
+    lines = stream_examples(source, format.for_audio() if pipeline.reader.hears else format)
+    lines = pipeline.read(with_documents(lines, options.documents, format.encoding))
     render = output.as_json if options.format == "jsonl" else output.as_text
 
     with tqdm(desc="Translating", unit=" sentences", file=sys.stderr, leave=False, disable=typed) as bar:
@@ -54,6 +56,8 @@ def run(arguments: list[str]) -> None:
                 yield [render(line, found) for line, found in zip(window, results, strict=True)]
 
         output.write(blocks(), target)
+    if pipeline.lags:
+        log.info("Average lagging: %.2f tokens.", fmean(pipeline.lags))
 
 
 class Pipeline:
@@ -63,10 +67,34 @@ class Pipeline:
         self.options = options
         self.glossary = None if options.glossary is None else Glossary(options.glossary)
         self.searcher = _searcher(options)
-        self.translator = _translator(options)
+        self.translator = self.reader = models.build(options, options.device, options.dtype)
+        self.search: Callable[..., list[list[Translation]]] = partial(translate_nbest, self.translator, self.searcher)
+        if options.first.model is not None:
+            self.reader = models.build(options.first, options.device, options.dtype)
+            self.search = TwoPhase(self.reader, options.first.search.build(), self.translator, self.searcher)
+        reader = self.reader
+        self.lags: list[float] = []
+        self._history = History(reader.lookback.size if reader.lookback else 0)  # of outputs, across the windows
+        require(options.documents is None or reader.lookback is not None, "documents needs a model with context")
+        is_plain = not (reader.hears or reader.lookback or reader.layout.keys() & {"wait_k", "tags"})
+        require(
+            not options.split_sentences or (is_plain and reader is self.translator),
+            "split_sentences cannot be combined with speech, context, wait_k, tags or two phases",
+        )
+
+    def read(self, lines: Iterator[Example]) -> Iterator[Example]:
+        """References are for scoring only, so they need no tags, and are no context."""
+        if self.searcher.score_reference:
+            return self.reader.read(lines)
+        originals, copies = tee(lines)
+        found = self.reader.read(replace(line, references=[]) for line in copies)
+        return (replace(line, references=own.references) for line, own in zip(found, originals, strict=True))
 
     def __call__(self, lines: list[Example], advance: Callable[[int], object]) -> list[NBest]:
-        lines = self.translator.with_languages(lines)
+        if self.reader is self.translator:
+            lines = self.translator.with_languages(lines)
+        if self.reader.reads_outputs and not self.searcher.score_reference:
+            lines[0] = replace(lines[0], context=self._history.before(lines[0]))
         parts = [sentences.split(line) if self.options.split_sentences else [line] for line in lines]
         found = iter(self._translate(list(chain.from_iterable(parts)), advance))
         results = []
@@ -74,6 +102,8 @@ class Pipeline:
             nbest = next(found) if count == 1 else [sentences.join([each[0] for each in islice(found, count)])]
             if not nbest[0].finished:
                 log.warning("the translation of %s was cut at the length limit", line.describe())
+            self._history.add(line, [nbest[0].transcript or nbest[0].text])
+            self.lags += [] if nbest[0].lag is None else [nbest[0].lag]
             results.append(nbest[: self.options.search.nbest])
         return results
 
@@ -81,8 +111,10 @@ class Pipeline:
         if self.glossary is not None:
             examples = [self.glossary.constrain(example) for example in examples]
         self._check_lengths(examples)
+        if self.reader is self.translator:
+            self.searcher.check(examples)
         with if_memory_runs_out("lower --batch_size or --search.beam_size"):
-            candidates = translate_nbest(self.translator, self.searcher, examples, self.options.batch_size, advance)
+            candidates = self.search(examples, self.options.batch_size, advance)
         if self.options.mbr is not None:
             return list(mbr(self.options.mbr, examples, candidates))
         if self.options.rerank is not None:
@@ -92,10 +124,10 @@ class Pipeline:
     def _check_lengths(self, examples: list[Example]) -> None:
         """Names the first source that is too long, before any time is spent on the others."""
         sources = [replace(example, references=[]) for example in examples]
-        for example, length in zip(sources, self.translator.lengths(sources), strict=True):
-            if length > self.translator.max_length:
+        for example, length in zip(sources, self.reader.lengths(sources), strict=True):
+            if length > self.reader.max_length:
                 try:
-                    self.translator.collate([example])  # its message has the numbers
+                    self.reader.collate([example])  # its message has the numbers
                 except InputError as error:
                     advice = "" if self.options.split_sentences else ". Try --split_sentences"
                     raise InputError(f"{error}{advice}") from None
@@ -117,15 +149,3 @@ def _searcher(options: Namespace) -> Searcher:
     if options.mbr is None and options.rerank is None:
         return searcher
     return replace(searcher, nbest=searcher.strategy.groups * searcher.strategy.width)
-
-
-def _translator(options: Namespace) -> Translator:
-    device = choose_device(options.device, "the device")
-    settings = ("source_prefix", "source_lang", "target_lang", "max_length", "trust_remote_code")
-    members: list[Translator] = [
-        AutoTranslator(name, **{setting: options[setting] for setting in settings}) for name in options.model
-    ]
-    translator = members[0] if len(members) == 1 else Ensemble(members, options.model_weights, options.log_linear)
-    if options.lm is not None:
-        translator = Fusion(translator, options.lm, 1.0 if options.lm_weight is None else options.lm_weight)
-    return translator.to(device, getattr(torch, options.dtype)).eval()

@@ -1,10 +1,10 @@
 """The options of `translate`, and those that cannot combine."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from jsonargparse import ActionYesNo, ArgumentParser, Namespace
+from jsonargparse import ArgumentParser, Namespace
 
-from seqrl.cli import commands
+from seqrl.cli import commands, models
 from seqrl.data import FileFormat
 from seqrl.errors import require
 from seqrl.rewards import Reward
@@ -15,34 +15,23 @@ def parse(arguments: list[str]) -> Namespace:
     """The options, with `search` and any reward built."""
     parser = _parser()
     options: Namespace = parser.instantiate(commands.parse(parser, arguments))
-    options.model = [options.model] if isinstance(options.model, str) else options.model
     _check(options)
     return options
 
 
 def _parser() -> ArgumentParser:
     parser = commands.new_parser("translate")
-    switch: dict[str, Any] = {"action": ActionYesNo, "nargs": "?", "default": False}
-
-    add = parser.add_argument_group("Models").add_argument
-    add("--model", type=str | list[str], required=True, help="A hub name, model folder or run folder, or a list.")
-    add("--source_prefix", type=str, help="Text put before each source. A trained model remembers its own.")
-    add("--source_lang", type=str | None, help="The source's language code, which multilingual models need.")
-    add("--target_lang", type=str | None, help="The target's language code.")
-    add("--max_length", type=int | None, help="Tokens of a source or output. By default the model's limit, or 1024.")
-    add("--trust_remote_code", **switch, help="Run Python code that comes with the model.")
-    add("--model_weights", type=list[float] | None, help="A weight for each model of an ensemble.")
-    add("--log_linear", **switch, help="Mix an ensemble's log-probabilities, and not its probabilities.")
-    add("--lm", type=str | None, help="A causal language model with the same vocabulary, whose scores are added.")
-    add("--lm_weight", type=float | None, help="The language model's weight. By default 1.")
+    models.add_arguments(parser, "Models")
+    add = parser.add_argument_group("Hardware").add_argument
     add("--device", type=str | None, help="By default CUDA, if it is available.")
     add("--dtype", type=Literal["float32", "bfloat16"], default="float32", help="The models' precision.")
 
     add = parser.add_argument_group("Input and output").add_argument
     add("--input", type=str, default="-", help="Plain text or a table. - is standard input.")
     add("--output", type=str, default="-", help="- is standard output.")
+    add("--documents", type=str | None, help="A file with the id of each line's document, for a model with context.")
     add("--format", type=Literal["text", "jsonl"], default="text", help="jsonl adds n-best lists and scores.")
-    add("--split_sentences", **switch, help="Translate a line's sentences apart, and join the results.")
+    add("--split_sentences", **models.SWITCH, help="Translate a line's sentences apart, and join the results.")
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")
 
@@ -54,17 +43,22 @@ def _parser() -> ArgumentParser:
     add("--mbr", type=Reward | None, help="Take the candidate that this reward finds closest to the others.")
     add("--rerank", type=Reward | None, help="Take the candidate with the highest reward.")
     parser.add_class_arguments(SearchOptions, "search")
+
+    models.add_arguments(parser, "Two-phase search: models whose transcripts the others translate", "first.")
+    parser.add_class_arguments(SearchOptions, "first.search")
     return parser
 
 
 def _check(options: Namespace) -> None:
     search: SearchOptions = options.search
-    require(bool(options.model), "model: give at least one")
+    models.check(options)
+    if options.first.model is not None:
+        models.check(options.first, "first.")
+    else:
+        given = [name for name, value in options.first.items() if value not in (None, False, SearchOptions())]
+        require(not given, f"first.{''.join(given[:1])} needs first.model")
     for name in ("batch_size", "buffer_size"):
         require(options[name] >= 1, f"{name} must be at least 1, not {options[name]}")
-    for name in ("model_weights", "log_linear"):
-        require(len(options.model) > 1 or not options[name], f"{name} needs several models, as in --model '[A, B]'")
-    require(options.lm is not None or options.lm_weight is None, "lm_weight needs lm")
     require(options.mbr is None or options.rerank is None, "mbr cannot be combined with rerank")
     require(
         options.allowed_outputs_file is None or search.allowed_outputs is None,

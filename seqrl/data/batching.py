@@ -39,6 +39,7 @@ class Batching:
         lengths: Each example's. With them, a batch holds examples of about one length.
         max_tokens: The most of a batch's examples times its longest one's length. A longer example is alone.
         weights: Each corpus's share of an epoch, relative to the others'. By default each example comes once.
+        groups: Each example's. With them, a batch holds examples of one group.
     """
 
     sizes: Sequence[int]
@@ -46,15 +47,22 @@ class Batching:
     lengths: Numbers | None = None
     max_tokens: int | None = None
     weights: Sequence[float] | None = None
+    groups: Numbers | None = None
 
     def epoch(self, seed: int, number: int) -> Epoch:
         random = np.random.default_rng([seed, number])
         order = self._examples(seed, number)
         random.shuffle(order)
-        if self.lengths is None:
+        if self.lengths is None and self.groups is None:
             return Epoch(order, self._cut(order))
-        order = order[np.argsort(-self.lengths[order], kind="stable")]
-        return Epoch(order, random.permutation(self._cut(order)))
+        if self.lengths is not None:
+            order = order[np.argsort(-self.lengths[order], kind="stable")]
+        starts = [0]
+        if self.groups is not None:
+            order = order[np.argsort(self.groups[order], kind="stable")]
+            starts += (np.flatnonzero(np.diff(self.groups[order])) + 1).tolist()
+        parts = zip(starts, np.split(order, starts[1:]), strict=True)
+        return Epoch(order, random.permutation(np.concatenate([start + self._cut(part) for start, part in parts])))
 
     def _examples(self, seed: int, epoch: int) -> Numbers:
         total = sum(self.sizes)

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from seqrl.data.format import Columns, Fields, FileFormat, plain, suffix_of
+from seqrl.data.format import CORPUS_ROLES, Columns, Fields, FileFormat, plain, suffix_of
 from seqrl.data.languages import Pair
 from seqrl.data.lines import is_text, stream_lines
 from seqrl.data.tables import TABLE_SUFFIXES, Table, is_table, name_of, read_table
@@ -15,6 +15,7 @@ from seqrl.records import Example
 
 # These must not pass for plain text.
 UNSUPPORTED = {".json", ".xml", ".xliff", ".xlf", ".xlsx", ".xls", ".ods", ".arrow", ".zip", ".bz2", ".xz", ".zst"}
+LABELS = {"document", "source_lang", "target_lang"}  # columns that are fields of an example too
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Corpus:
         source_prefix: Text put before each source.
         source_lang: The source's language code.
         target_lang: The target's language code.
+        documents: A file with the id of each example's document, one on each line.
         columns: A table's column for each role.
         encoding: That of its text files.
         separator: What stands between a table's cells.
@@ -40,18 +42,35 @@ class Corpus:
     source_prefix: str | None = None
     source_lang: str | None = None
     target_lang: str | None = None
+    documents: str | None = None
     columns: Columns | None = None
     encoding: str | None = None
     separator: str | None = None
     quoted: bool | None = None
 
-    def stream(self, format: FileFormat, languages: Pair = (None, None)) -> Iterator[Example]:
+    def stream(self, format: FileFormat, languages: Pair = (None, None), audio: bool = False) -> Iterator[Example]:
         source, *references = self.files if isinstance(self.files, list) else [self.files]
         languages = self.source_lang or languages[0], self.target_lang or languages[1]
-        for example in stream_corpus(source, references, format.with_options(vars(self)), languages):
+        format = format.with_options(vars(self))
+        examples = stream_corpus(source, references, format.for_audio() if audio else format, languages)
+        for example in with_documents(examples, self.documents, format.encoding):
             example.corpus, example.source_prefix = self.name or "", self.source_prefix
-            example.source_lang, example.target_lang = languages
+            example.source_lang = example.source_lang or languages[0]
+            example.target_lang = example.target_lang or languages[1]
             yield example
+
+
+def with_documents(examples: Iterator[Example], path: str | None, encoding: str) -> Iterator[Example]:
+    """The examples with the document ids in a file, if there is one."""
+
+    def joined(path: str) -> Iterator[Example]:
+        for number, (example, line) in enumerate(zip_longest(examples, stream_lines(Path(path), encoding)), start=1):
+            require(example is not None, f"{path}:{number}: there are more document ids than examples.")
+            require(line is not None, f"{path} ends before {example.origin}, which has no document id.")
+            example.document = line.strip()
+            yield example
+
+    return examples if path is None else joined(path)
 
 
 def read_corpus(
@@ -78,7 +97,7 @@ def stream_corpus(
             "A list of files is plain text: sources, then references.",
         )
     if is_table(path):
-        return _from_table(path, format.only("source", "target"), languages)
+        return _from_table(path, format.only(*CORPUS_ROLES), languages)
     return _from_aligned([Path(name_of(file)) for file in (path, *targets)], format.encoding)
 
 
@@ -148,7 +167,13 @@ def to_example(fields: Fields, index: int, origin: str) -> Example:
     if source is None:
         found = [name for name, _ in fields]
         raise InputError(f"{origin}: no 'source' field; found {found!r:.150}. Name it in columns.source.")
-    return Example(source, references, extra, index, origin)
+    example = Example(source, references, extra, index, origin)
+    for name, value in extra.items():
+        if (role := plain(name)) in LABELS and value is not None and str(value).strip():
+            setattr(example, role, str(value).strip())
+        elif role == "tags":
+            example.extra = extra | {role: value}
+    return example
 
 
 def to_text(value: object, name: str, origin: str) -> str:

@@ -10,7 +10,8 @@ from seqrl.errors import InputError, require
 
 Fields = list[tuple[str, Any]]  # a row's names and values; not a dict, because a name may repeat
 Columns = dict[str, str | int]
-ROLES = ("source", "target", "hypothesis", "score", "better", "worse")
+CORPUS_ROLES = ("source", "target", "document", "source_lang", "target_lang", "tags")
+ROLES = (*CORPUS_ROLES, "hypothesis", "score", "better", "worse")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ class FileFormat:
     def only(self, *roles: str) -> "FileFormat":
         """The format of a file that has no other roles."""
         return replace(self, columns={role: name for role, name in (self.columns or {}).items() if role in roles})
+
+    def for_audio(self) -> "FileFormat":
+        """A manifest's sources are in its `audio` column, unless another is named."""
+        return self if self.is_numbered else replace(self, columns={"source": "audio"} | (self.columns or {}))
 
     def with_options(self, options: Mapping[str, Any]) -> "FileFormat":
         """This format, but for those of its fields that `options` set."""

@@ -16,11 +16,12 @@ from seqrl.errors import InputError
 from seqrl.records import Example
 
 BLOCK = 500  # examples that are packed, and read, together
-TEXTS = ("source", "origin", "corpus", "source_prefix", "source_lang", "target_lang")
+TEXTS = ("source", "origin", "corpus", "source_prefix", "source_lang", "target_lang", "document")
+LISTS = ("references", "context")
 SCHEMA = pyarrow.schema(
     [
         *((name, pyarrow.large_string()) for name in TEXTS),
-        ("references", pyarrow.list_(pyarrow.large_string())),
+        *((name, pyarrow.list_(pyarrow.large_string())) for name in LISTS),
         ("extra", pyarrow.large_binary()),  # pickled; only this process can reach the file
     ]
 )
@@ -44,7 +45,7 @@ class Store:
         try:
             with _without_collector(), pyarrow.ipc.new_file(file, SCHEMA, options=options) as writer:
                 for block in blocks:
-                    columns = [list(map(attrgetter(name), block)) for name in (*TEXTS, "references")]
+                    columns = [list(map(attrgetter(name), block)) for name in (*TEXTS, *LISTS)]
                     extras = [pickle.dumps(example.extra) if example.extra else None for example in block]
                     writer.write(pyarrow.record_batch([*columns, extras], SCHEMA))
         except OSError as error:

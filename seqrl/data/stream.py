@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seqrl.data.corpus import check_not_a_header, check_supported, stream_corpus, to_example, to_text
-from seqrl.data.format import FileFormat, suffix_of
+from seqrl.data.format import CORPUS_ROLES, FileFormat, suffix_of
 from seqrl.data.lines import decode_lines, stream_lines
 from seqrl.data.tables import RecordReader, is_table, parse_json_line
 from seqrl.errors import require
@@ -29,7 +29,7 @@ def stream_examples(path: Path | None, format: FileFormat = FileFormat()) -> Ite
     lines = (
         decode_lines(sys.stdin.buffer, name, format.encoding) if path is None else stream_lines(path, format.encoding)
     )
-    fields_of = RecordReader(format.only("source", "target"))
+    fields_of = RecordReader(format.only(*CORPUS_ROLES))
     for index, line in enumerate(lines):
         origin = f"{name}:{index + 1}"
         if index == 0:

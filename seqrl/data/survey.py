@@ -2,20 +2,24 @@
 
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from unicodedata import is_normalized, normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqrl.data.split import source_key
+from seqrl.interfaces import Translator
 from seqrl.records import Example
 
 
 class Survey:
     """A few numbers for each example, and a count of each character."""
 
-    def __init__(self) -> None:
+    def __init__(self, translator: Translator) -> None:
+        self._translator = translator
+        self.groups = array("i")  # the number of each one's batch key, if the translator has such keys
+        self._numbers: dict[Hashable, int] = {}
         self.source_keys, self.pair_keys = array("q"), array("q")
         self.sizes = array("i")  # of the longer side, in bytes; no tokenizer makes more tokens than that of a text
         self.has_references = array("b")
@@ -24,11 +28,13 @@ class Survey:
     def watch(self, blocks: Iterable[Sequence[Example]]) -> Iterator[Sequence[Example]]:
         """Passes the blocks on."""
         for block in blocks:
-            sources = [example.source for example in block]
+            sources = ["" if self._translator.hears else example.source for example in block]
             targets = [example.references[0] if example.references else "" for example in block]
             keys = list(map(source_key, block))
             self.source_keys.extend(keys)
             self.pair_keys.extend(map(hash, zip(keys, targets, strict=True)))
+            batch_keys = self._translator.batch_keys(block) or ()
+            self.groups.extend(self._numbers.setdefault(key, len(self._numbers)) for key in batch_keys)
             self.has_references.extend(map(bool, targets))
             counts = np.bincount(np.frombuffer("".join(sources + targets).encode("utf-32-le"), dtype=np.uint32))
             self.characters[: len(counts)] += counts

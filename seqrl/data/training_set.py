@@ -31,9 +31,10 @@ class TrainingSet(Sequence[Example]):
     def __init__(self, corpora: Iterable[Iterable[Example]], translator: Translator, option: str) -> None:
         self._translator, self._option = translator, option
         self._ends: list[int] = []  # of each corpus in the store
-        survey = Survey()
+        survey = Survey(translator)
         self._store = Store(survey.watch(in_blocks(self._joined(corpora))))
         self._keys, self._sizes = np.asarray(survey.source_keys), np.asarray(survey.sizes)
+        self._groups = np.asarray(survey.groups)
         self._rows: Numbers = np.arange(len(self._keys))  # the store's rows that are in use
         has_references = np.asarray(survey.has_references, dtype=bool)
         is_parallel = [np.full(len(rows), has_references[rows].any()) for rows in self._by_corpus()]
@@ -58,6 +59,11 @@ class TrainingSet(Sequence[Example]):
         """The examples of each corpus."""
         return [len(rows) for rows in self._by_corpus()]
 
+    @property
+    def groups(self) -> Numbers | None:
+        """Only examples with equal numbers may share a batch. None if any may."""
+        return self._groups[self._rows] if len(self._groups) else None
+
     def sample(self) -> list[Example]:
         """Evenly spaced examples of each corpus; of a small one, all."""
         return self._store.take(np.concatenate([_spaced(rows) for rows in self._by_corpus()]).tolist())
@@ -68,7 +74,7 @@ class TrainingSet(Sequence[Example]):
         for rows in self._by_corpus():
             sample, frame = _spaced(rows), self._frame(rows)
             exact = self._count_tokens(sample)
-            rate = max(0, (exact - frame).sum()) / self._sizes[sample].sum()
+            rate = max(0, (exact - frame).sum()) / max(1, self._sizes[sample].sum())
             parts.append(frame + np.ceil(rate * self._sizes[rows]).astype(np.int64))
             parts[-1][np.searchsorted(rows, sample)] = exact
         return np.concatenate(parts)
@@ -105,18 +111,18 @@ class TrainingSet(Sequence[Example]):
     def _frame(self, rows: Numbers) -> int:
         """The tokens that a corpus's prefix and the special tokens add to a text."""
         [first] = self._store.take([int(rows[0])])
-        return self._translator.lengths([replace(first, source="", references=[])])[0]
+        return self._translator.lengths([replace(first, source="", references=[], context=[])])[0]
 
     def _count_tokens(self, rows: Numbers) -> Numbers:
         parts = (self._translator.lengths(self._store.take(part)) for part in in_blocks(rows.tolist()))
         return np.fromiter(chain.from_iterable(parts), np.int64)
 
     def _too_long(self) -> Mask:
-        """Only what might be too long is tokenised. A tokenizer may mark the start of a text with one more token."""
+        """Only what might be too long is tokenised. A decoder-only model has one limit for both sides together."""
         limit, verdicts = self._translator.max_length, []
         for rows in self._by_corpus():
             too_long = self._sizes[rows] > MOST_BYTES_PER_TOKEN * limit
-            unsure = ~too_long & (self._sizes[rows] + self._frame(rows) + 1 > limit)
+            unsure = ~too_long & (self._sizes[rows] + self._frame(rows) + 1 >= limit // 2)
             too_long[unsure] = self._count_tokens(rows[unsure]) > limit
             verdicts.append(too_long)
         return np.concatenate(verdicts)

@@ -105,7 +105,7 @@ def _strings(option: Any) -> Iterator[str]:
     if isinstance(option, str):
         yield option
     elif isinstance(option, Corpus):
-        yield from _strings(option.files)
+        yield from _strings([option.files, option.documents])
     elif isinstance(option, list) or is_dataclass(option):
         for part in option if isinstance(option, list) else vars(option).values():
             yield from _strings(part)

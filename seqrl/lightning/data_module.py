@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, cast
 
 from seqrl.data import Corpus, FileFormat
@@ -18,10 +18,12 @@ from seqrl.errors import InputError, require
 from seqrl.lightning.corpora import Corpora
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.module import TranslatorModule
-from seqrl.records import Batch, Example
+from seqrl.records import Batch, Example, by_corpus
+from seqrl.search import Searcher
 
 Sources = str | list[str] | list[Corpus] | None
 DEFAULT_BATCH_SIZE = 16
+NAME = re.compile(r"[\w.-]+")  # of a corpus
 
 
 class TranslationData(Corpora[Example]):
@@ -84,6 +86,11 @@ class TranslationData(Corpora[Example]):
         if self.files["parallel"]:
             self._parallel = TrainingSet(self._streams("parallel"), translator, "data.parallel")
             require(bool(self._parallel[0].references), "data.parallel has no references")
+            require(self._parallel.groups is None, "data.parallel cannot be combined with this translator")
+        require(
+            not translator.reads_outputs or bool(self._train[0].references),
+            "context: in training, references stand in for the earlier outputs, and data.train has none",
+        )
         self._module.objective.check(self._train.sample(), self._parallel.sample() if self._parallel else ())
         for other in filter(self.examples.__contains__, ("val", "test")):
             for training in filter(None, (self._train, self._parallel)):
@@ -91,21 +98,25 @@ class TranslationData(Corpora[Example]):
         return self._train
 
     def _hold_out(self) -> Sequence[Example]:
-        if self.val_size is None and not self._train[0].references:
+        has_context = self._module.translator.lookback is not None
+        require(
+            not (has_context and self.val_size), "val_size would split documents, which context needs: give data.val"
+        )
+        if has_context or (self.val_size is None and not self._train[0].references):
             return []
         held = self._train.hold_out(list(map(self._size_to_hold_out, self._train.sizes)), seed=0)
         if self._parallel and held:
             self._parallel.exclude(held)
-        return held
+        return _named_by_pair(held)
 
     def _loader(self, split: str) -> Iterable[Any]:
-        collate = self._module.translator.collate
         if split != "train":
-            return EvaluationBatches(self.examples[split], self.eval_batch_size, collate, self.trainer)
+            return self._evaluation_batches(split)
+        collate = self._module.translator.collate
         train, parallel = self._train, self._parallel
         weights = [corpus.weight for corpus in self.files["train"] if corpus.weight is not None] or None
         lengths = None if self.max_tokens is None else train.lengths()
-        batching = Batching(train.sizes, self.batch_size, lengths, self.max_tokens, weights)
+        batching = Batching(train.sizes, self.batch_size, lengths, self.max_tokens, weights, train.groups)
 
         @lru_cache(maxsize=1)
         def partners(epoch: int) -> Numbers:
@@ -119,22 +130,55 @@ class TranslationData(Corpora[Example]):
         repeats = self._module.objective.criterion.updates_per_rollout
         return TrainingBatches(batching, batch, self.seed, self.trainer, repeats)
 
+    def _evaluation_batches(self, split: str) -> Iterable[Any]:
+        translator, examples, size = self._module.translator, self.examples[split], self.eval_batch_size
+        if split == "predict":  # in order, and whole if a sentence waits for the output before it
+            return EvaluationBatches(examples, len(examples) if translator.reads_outputs else size, list, self.trainer)
+        groups: dict[object, list[Example]] = {}
+        for example, key in zip(examples, translator.batch_keys(examples) or repeat(None), strict=False):
+            groups.setdefault(key, []).append(example)
+        parts = [part for group in groups.values() for part in in_blocks(group, size)]
+        return EvaluationBatches(parts, 1, lambda one: translator.collate(one[0]), self.trainer)
+
     def _streams(self, split: str) -> list[Iterator[Example]]:
         translator, corpora = self._module.translator, cast(list[Corpus], self.files[split])
-        streams = [corpus.stream(self.format, (translator.source_lang, translator.target_lang)) for corpus in corpora]
-        return [chain([next(stream)], stream) for stream in streams]  # a missing file should not wait for the others
+        languages = translator.source_lang, translator.target_lang
+        streams = [corpus.stream(self.format, languages, translator.hears) for corpus in corpora]
+        streams = [chain([next(stream)], stream) for stream in streams]  # a missing file should not wait for the others
+        if split == "predict":
+            streams = [(replace(example, references=[]) for example in stream) for stream in streams]
+        searcher = self._module.objective.searcher if split == "train" else self._module.searcher
+        return [_checked(translator.read(stream), searcher) for stream in streams]
 
     def _whole(self, split: str) -> list[Example]:
         """A score must cover its whole corpus, so nothing is left out here."""
         examples = [example for stream in self._streams(split) for example in stream]
         for place, example in enumerate(examples):
-            example.id, example.references = place, [] if split == "predict" else example.references
+            example.id = place
         translator = self._module.translator
         for block in in_blocks(examples):
             for example, length in zip(block, translator.lengths(block), strict=True):
                 if length > translator.max_length:
                     raise InputError(f"{example.describe()} is longer than the translator's max_length")
-        return examples
+        return examples if split == "predict" else _named_by_pair(examples)
+
+
+def _checked(examples: Iterable[Example], searcher: Searcher) -> Iterator[Example]:
+    for block in in_blocks(examples):
+        searcher.check(block)
+        yield from block
+
+
+def _named_by_pair(examples: list[Example]) -> list[Example]:
+    """A corpus of several language pairs is scored as one corpus for each."""
+    for places in by_corpus(examples).values():
+        own = [examples[place] for place in places]
+        if len({(example.source_lang, example.target_lang) for example in own if example.source}) > 1:
+            for example in own:
+                pair = "-".join(filter(None, (example.source_lang, example.target_lang))) or "other"
+                require(bool(NAME.fullmatch(pair)), f"{example.describe()}: {pair!r} are no language codes")
+                example.corpus = f"{example.corpus}.{pair}" if example.corpus else pair
+    return examples
 
 
 def _corpora(sources: Any, split: str) -> list[Corpus]:
@@ -147,7 +191,7 @@ def _corpora(sources: Any, split: str) -> list[Corpus]:
     for corpus, name in zip(corpora, names, strict=True):
         where = f"data.{split}: the corpus {name!r}"
         require(bool(corpus.files), f"{where} has no files")
-        require(bool(re.fullmatch(r"[\w.-]+", name)), f"{where} needs a name of letters, digits, . _ and -")
+        require(bool(NAME.fullmatch(name)), f"{where} needs a name of letters, digits, . _ and -")
         require(names.count(name) == 1, f"{where} shares its name with another")
         require(corpus.weight is None or split == "train", f"{where} has a weight, which only data.train takes")
         require(corpus.weight is None or 0 < corpus.weight < math.inf, f"{where} needs a weight above 0")

@@ -23,7 +23,8 @@ from seqrl.rewards import Reward, corpus_scores
 from seqrl.rewards.corpus import CorpusScore
 from seqrl.rewards.sacre import looks_unsegmented
 from seqrl.search import SearchOptions, translate
-from seqrl.search.translate import Translation, batches_by_length
+from seqrl.search.batches import independent_parts
+from seqrl.search.translate import Translation
 
 BUILT_IN_METRICS = ("bleu", "chrf", "truncated")
 MEMORY_ADVICE = "lower data.eval_batch_size (the callback's batch_size) or decoding.search.beam_size"
@@ -84,11 +85,12 @@ class DecodingCallback(Callback):
             corpus_scores(own, [""] * len(own))  # the language's tokenizer may not be installed
         for metric in self.metrics:
             metric.check(examples)
+        self.search.build().check(examples)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._translator = self.translator or _find_translator(pl_module)
         if self.examples is not None:
-            self.check(self._translator.with_languages(self.examples))
+            self.check(list(self._translator.read(self._translator.with_languages(self.examples))))
         elif not hasattr(_data_module(trainer), "examples"):
             raise InputError("DecodingCallback needs examples, such as read_corpus('val.en', 'val.de')")
 
@@ -114,7 +116,9 @@ class DecodingCallback(Callback):
             self._decode("test", trainer, pl_module)
 
     def _decode(self, split: str, trainer: Trainer, module: LightningModule) -> None:
-        examples = self._translator.with_languages(self.examples or _corpus(trainer, split))
+        examples = list(
+            self._translator.read(self._translator.with_languages(self.examples or _corpus(trainer, split)))
+        )
         with trainer.precision_plugin.forward_context(), if_memory_runs_out(MEMORY_ADVICE):
             outputs = self._translate(examples, split, trainer)
         # One process scores, so that all act on the very same numbers.
@@ -130,7 +134,7 @@ class DecodingCallback(Callback):
 
     def _translate(self, examples: Sequence[Example], split: str, trainer: Trainer) -> list[Translation]:
         """The processes share out the batches that one would make, so their number changes no output."""
-        batches = enumerate(batches_by_length(examples, self.batch_size))
+        batches = enumerate(independent_parts(self._translator, examples, self.batch_size))
         owners = {place: number % trainer.world_size for number, places in batches for place in places}
         is_own = [owners.get(place, 0) == trainer.global_rank for place in range(len(examples))]
         own = [example if mine else Example("") for example, mine in zip(examples, is_own, strict=True)]
@@ -155,6 +159,8 @@ class DecodingCallback(Callback):
         metrics |= {key: score.score for key, score in each.items()}
         metrics |= {metric.name: metric.corpus_score(examples, texts) for metric in self.metrics}
         metrics["truncated"] = fmean(not output.finished for output in outputs)
+        if lags := [output.lag for output in outputs if output.lag is not None]:
+            metrics["lag"] = fmean(lags)
         return metrics, {key: score.signature for key, score in each.items()}
 
 
@@ -177,9 +183,9 @@ def _find_translator(module: LightningModule) -> Translator:
             return part
     # A second model could be a teacher or a frozen copy, so the callback does not guess.
     models = [part for part in module.modules() if isinstance(part, PreTrainedModel) and part.can_generate()]
-    models = [model for model in models if model.config.is_encoder_decoder]
+    models = [model for model in models if model.config.is_encoder_decoder] or models
     holder, advice = type(module).__name__, "pass DecodingCallback(translator=HFTranslator(model, tokenizer))"
-    require(len(models) == 1, f"{holder} holds {len(models)} Hugging Face encoder-decoders: {advice}")
+    require(len(models) == 1, f"{holder} holds {len(models)} Hugging Face models that generate: {advice}")
     for value in vars(module).values():
         if isinstance(value, PreTrainedTokenizerBase):
             return HFTranslator(models[0], value)

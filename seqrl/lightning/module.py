@@ -19,7 +19,7 @@ from seqrl.lightning.evaluation import Evaluation
 from seqrl.lightning.optimization import Optimization
 from seqrl.lightning.ranks import gather
 from seqrl.objective import Objective
-from seqrl.records import Batch, Hypotheses, Rollout
+from seqrl.records import Batch, Example, Hypotheses, Rollout
 from seqrl.search import SearchOptions, translate
 
 log = logging.getLogger(__name__)
@@ -125,6 +125,7 @@ class TranslatorModule(TrainingModule):
         total, count = map(sum, zip(*measures, strict=True))
         Evaluation(split, self.global_step, {"ce_loss": total / count}).report(self)
 
-    def predict_step(self, batch: Batch) -> list[str]:
-        examples = batch.examples if len(batch) else []
-        return [output.text for output in translate(self.translator, self.searcher, examples, max(1, len(batch)))]
+    def predict_step(self, batch: Batch | list[Example]) -> list[str]:
+        examples = batch.examples if isinstance(batch, Batch) else batch
+        size = getattr(getattr(self._trainer, "datamodule", None), "eval_batch_size", max(1, len(batch)))
+        return [output.text for output in translate(self.translator, self.searcher, examples, size)]

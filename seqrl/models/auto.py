@@ -6,19 +6,21 @@ from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForSeq2SeqLM, PreTrainedConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from seqrl.adapters import is_plain_lora
-from seqrl.errors import require
-from seqrl.hub import load_config, load_tokenizer, loading, model_folder, quietly
+from seqrl.documents import Side
+from seqrl.hub import SAVED_SETTINGS, load_config, load_processor, load_tokenizer, loading, model_folder, quietly
+from seqrl.linear import speed_up_linears
 from seqrl.models.characters import add_characters
+from seqrl.models.codecs import codec_for
 from seqrl.models.lora import LoRA
 from seqrl.models.translator import HFTranslator
 from seqrl.trainable import check_vocabulary, configure, freeze_modules
 
 
 class AutoTranslator(HFTranslator):
-    """Any model that `AutoModelForSeq2SeqLM` loads, in fp32 and in training mode.
+    """A text encoder-decoder, a causal language model, Whisper or Speech2Text, in fp32 and in training mode.
 
     Args:
         name: A hub name, a model folder or a run's folder; with `random_weights`, also a config.json.
@@ -36,6 +38,13 @@ class AutoTranslator(HFTranslator):
         gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
         lora: Train low-rank adapters only.
         add_tokens: Characters to add to the tokenizer and the model, such as [Ä, ñ]. `fit` lists those that it lacks.
+        language_prefixes: Such text for each target language, as in {de: "to German: ", fr: "to French: "}.
+        prompt: For a decoder-only model, a template in which {source} stands for the source.
+        chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
+        wait_k: Step t, from 0, sees only the first t + wait_k tokens of the source.
+        context: Condition each sentence on the sources or the outputs before it in its document.
+        context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
+        tags: The names of tags, of which a second head then gives one with each token.
     """
 
     def __init__(
@@ -55,23 +64,36 @@ class AutoTranslator(HFTranslator):
         gradient_checkpointing: bool = False,
         lora: LoRA = LoRA(),
         add_tokens: list[str] | None = None,
+        language_prefixes: dict[str, str] | None = None,
+        prompt: str | None = None,
+        chat: bool | None = None,
+        wait_k: int | None = None,
+        context: Side | None = None,
+        context_size: int | None = None,
+        tags: list[str] | None = None,
     ) -> None:
         name = model_folder(name)
         model_config = load_config(name, trust_remote_code)
-        require(
-            model_config.is_encoder_decoder, f"{name!r} is a {model_config.model_type} model, not an encoder-decoder"
-        )
+        codec = codec_for(model_config, name)
         configure(model_config, config or {}, dropout)
         beside_model = str(Path(name).parent) if Path(name).is_file() else name
-        loaded_tokenizer = load_tokenizer(tokenizer or beside_model, trust_remote_code)
-        model = _load(name, model_config, random_weights, trust_remote_code)
+        processor = (load_processor if codec.hears else load_tokenizer)(tokenizer or beside_model, trust_remote_code)
+        loaded_tokenizer = processor.tokenizer if codec.hears else processor
+        model = _load(codec.auto_class, name, model_config, random_weights, trust_remote_code)
+        if codec.hears and random_weights:  # Whisper lists its languages there
+            with loading("generation config", beside_model):
+                model.generation_config = GenerationConfig.from_pretrained(beside_model)
         check_vocabulary(model, loaded_tokenizer, name)
         add_characters(model, loaded_tokenizer, add_tokens or [])
         lora.add_to(model)
         for table in (model.get_input_embeddings(), model.get_output_embeddings()) if add_tokens else ():
             table.weight.requires_grad_()  # adapters could not tell the new tokens apart
-        languages = source_lang, target_lang
-        super().__init__(model, loaded_tokenizer, source_prefix, *languages, max_length, tuned, gradient_checkpointing)
+        if not model_config.is_encoder_decoder:
+            speed_up_linears(model)
+        super().__init__(
+            *(model, processor, source_prefix, source_lang, target_lang, max_length, tuned, gradient_checkpointing),
+            *(language_prefixes, prompt, chat, wait_k, context, context_size, tags),
+        )
         freeze_modules(model, freeze or [])
         if model_config.model_type == "marian":
             freeze_modules(model, ["embed_positions"])  # they load as trainable, but are not saved
@@ -86,16 +108,15 @@ class AutoTranslator(HFTranslator):
         return copy
 
 
-def _load(name: str, config: PreTrainedConfig, random_weights: bool, trust_remote_code: bool) -> PreTrainedModel:
-    model: PreTrainedModel
-    with loading("model", name), quietly():
+def _load(
+    auto_class: Any, name: str, config: PreTrainedConfig, random_weights: bool, trust_remote_code: bool
+) -> PreTrainedModel:
+    options = {"dtype": torch.float32, "trust_remote_code": trust_remote_code}
+    # transformers would report the tags' layers as unused.
+    with loading("model", name), quietly(warnings=not getattr(config, SAVED_SETTINGS, {}).get("tags")):
         if random_weights:
-            model = AutoModelForSeq2SeqLM.from_config(config, dtype=torch.float32, trust_remote_code=trust_remote_code)
-        else:
-            model = AutoModelForSeq2SeqLM.from_pretrained(
-                name, config=config, dtype=torch.float32, trust_remote_code=trust_remote_code
-            )
-    return model
+            return cast(PreTrainedModel, auto_class.from_config(config, **options))
+        return cast(PreTrainedModel, auto_class.from_pretrained(name, config=config, **options))
 
 
 def _pin_embedding(model: PreTrainedModel, token: int) -> None:

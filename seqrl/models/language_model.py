@@ -11,7 +11,8 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 from seqrl.errors import require
 from seqrl.hub import load_config, load_tokenizer, loading, quietly
 from seqrl.interfaces import Encoded, Step, Stepper
-from seqrl.models.generic import caches_of, forced_logits, in_mode
+from seqrl.models.generic import CachedStepper, Caches, forced_logits
+from seqrl.models.running import in_mode
 from seqrl.prefixes import Chunk, Prefixes
 from seqrl.records import Batch, Vocabulary
 
@@ -50,7 +51,11 @@ class _Reading(Encoded):
         self.batch, self.vocabulary, self._model = batch, model.vocabulary, model
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
-        return _Stepper(self._model)
+        def step(_: Tensor, tokens: Tensor, done: int, caches: Caches) -> Any:
+            tokens = tokens if done else torch.full_like(tokens, self._model.start)
+            return self._model(tokens, {"use_cache": True, **caches})
+
+        return _Normalized(CachedStepper(step, self.batch))
 
     def force(self, prefixes: Prefixes, temperatures: Tensor | None = None) -> Callable[[Chunk], Tensor]:
         if limit := self._model.max_length:
@@ -64,15 +69,9 @@ class _Reading(Encoded):
         return lambda chunk: logits_of(chunk).float().log_softmax(-1)
 
 
-class _Stepper(Stepper):
-    def __init__(self, model: LanguageModel) -> None:
-        self._model = model
-        self._caches: dict[str, Any] = {}
+class _Normalized(Stepper):
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
 
     def advance(self, tokens: Tensor, parents: Tensor) -> Step:
-        for cache in self._caches.values():
-            cache.reorder_cache(parents)
-        tokens = tokens if self._caches else torch.full_like(tokens, self._model.start)
-        output = self._model(tokens[:, None], {"use_cache": True, **self._caches})
-        self._caches = caches_of(output)
-        return Step(output.logits[:, -1].float().log_softmax(-1))
+        return Step(self._stepper.advance(tokens, parents).logits.float().log_softmax(-1))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from seqrl.errors import InputError, import_extra, require
 
@@ -31,6 +32,8 @@ class LoRA:
         if self.rank is None:
             return
         peft = import_extra("peft", "lora", "lora")
+        is_transposed = any(isinstance(module, Conv1D) for module in model.modules())
+        require(not is_transposed, "lora cannot be merged into this model, whose linear layers are GPT-2's Conv1D")
         for wanted in self.modules or []:
             found = [module for name, module in model.named_modules() if f".{name}".endswith(f".{wanted}")]
             is_inner = [type(m).__name__ == "Linear" and m is not model.get_output_embeddings() for m in found]

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -12,7 +12,7 @@ from seqrl.errors import require
 from seqrl.interfaces import Encoded, Step, Stepper, Translator
 from seqrl.models.language_model import LanguageModel
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Example, Sequences, Vocabulary
+from seqrl.records import Batch, Example, Vocabulary
 
 Mix = Callable[[Sequence[Tensor]], Tensor]
 """From each model's log-probabilities [N, V] to scores [N, V]."""
@@ -26,17 +26,29 @@ class Mixture(Translator):
         self.members = nn.ModuleList(translators)
         self.source_lang, self.target_lang = translators[0].source_lang, translators[0].target_lang
         self.max_length = min(translator.max_length for translator in translators)
+        self.hears, self.lookback = translators[0].hears, translators[0].lookback
         self._translators = list(translators)
+        require(not any(one.vocabulary.tags for one in translators), "a model with tags takes no ensemble or fusion")
 
     @property
     def vocabulary(self) -> Vocabulary:
         return min((member.vocabulary for member in self._translators), key=lambda v: v.max_length or math.inf)
 
+    @property
+    def layout(self) -> Mapping[str, object]:
+        return self._reader.layout
+
+    def read(self, examples: Iterable[Example]) -> Iterator[Example]:
+        return self._reader.read(examples)
+
+    def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
+        return self._reader.batch_keys(examples)
+
     def collate(self, examples: Sequence[Example]) -> Batch:
-        return min(self._translators, key=lambda member: member.max_length).collate(examples)
+        return self._reader.collate(self.with_languages(examples))
 
     def lengths(self, examples: Sequence[Example]) -> list[int]:
-        return self._translators[0].lengths(examples)
+        return self._reader.lengths(examples)
 
     def unknown(self, characters: Sequence[str]) -> list[str]:
         return self._translators[0].unknown(characters)
@@ -44,8 +56,9 @@ class Mixture(Translator):
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
         return _MixedEncoded(self._parts(batch, dropout), self._mix, self.vocabulary)
 
-    def detokenize(self, outputs: Sequences) -> list[list[str]]:
-        return self._translators[0].detokenize(outputs)
+    @property
+    def _reader(self) -> Translator:
+        return min(self._translators, key=lambda member: member.max_length)
 
     def _parts(self, batch: Batch, dropout: bool) -> list[Encoded]:
         return [member.encode(batch, dropout) for member in self._translators]
@@ -62,7 +75,7 @@ class Ensemble(Mixture):
     """The weighted mean of several translators' probabilities.
 
     Args:
-        translators: Models with one vocabulary, source prefix and language pair.
+        translators: Models with one vocabulary, which read their input in the same way.
         model_weights: One for each. The default weighs them equally.
         log_linear: Add up weight · log-probability instead, without normalising.
     """
@@ -76,13 +89,11 @@ class Ensemble(Mixture):
         require(len(weights) == len(translators), f"model_weights has {len(weights)} for {len(translators)} models")
         require(all(0 < weight < math.inf for weight in weights), f"model_weights must be above 0, not {weights}")
         self.model_weights, self.log_linear = weights, log_linear
-        first, *others = (member.collate([Example("a")]) for member in translators)
-        for number, (member, probe) in enumerate(zip(translators[1:], others, strict=True), start=2):
+        first = translators[0].layout
+        for number, member in enumerate(translators[1:], start=2):
             self._require_same_tokens(member.vocabulary, f"model {number}")
-            require(
-                torch.equal(probe.source.tokens, first.source.tokens) and torch.equal(probe.prompt, first.prompt),
-                f"the source prefix, languages or start tokens of model {number} differ from those of the first model",
-            )
+            differing = [name for name in {**first, **member.layout} if first.get(name) != member.layout.get(name)]
+            require(not differing, f"model {number} and the first model differ in: {', '.join(differing)}")
 
     def save(self, folder: Path) -> None:
         """Write the models into the subfolders 1, 2 and so on."""

@@ -1,29 +1,34 @@
 """Picks the fastest implementation that computes what the model's own forward pass does."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from seqrl.errors import require
+from seqrl.errors import InputError
+from seqrl.interfaces import Encoded
 from seqrl.linear import compute_dtype
-from seqrl.models.codec import Codec
-from seqrl.models.generic import GenericEncoded, in_mode
+from seqrl.models.codecs import Codec
+from seqrl.models.running import in_mode
 from seqrl.models.tuned import TunedEncoded, Unsupported
 from seqrl.prefixes import Prefixes
-from seqrl.records import Batch, Example, Sequences
+from seqrl.records import Batch, Sequences, Vocabulary, WaitK
 
 log = logging.getLogger(__name__)
 
-Implementation = type[TunedEncoded] | type[GenericEncoded]
+Implementation = Callable[[PreTrainedModel, Batch, Vocabulary, bool, bool], Encoded]
+"""The two switches are for dropout, and for computing layers again in the backward pass."""
 
 
 class Implementations:
     """Checks once for each device and precision, and again when the model changes modules, as for adapters."""
 
     def __init__(self, codec: Codec, tuned: bool) -> None:
-        self._codec, self._tuned = codec, tuned
+        self._codec = codec
+        self._candidates = [one for one in codec.implementations if tuned or one is not TunedEncoded]
         self._chosen: dict[tuple[object, ...], Implementation] = {}
         self._reported: set[str] = set()
 
@@ -34,47 +39,63 @@ class Implementations:
         return self._chosen[state]
 
     def _check(self, model: PreTrainedModel) -> Implementation:
-        name = model.name_or_path or type(model).__name__
-        if self._tuned and (slow_because := mismatch(model, TunedEncoded, self._codec)) is None:
-            return TunedEncoded
-        problem = mismatch(model, GenericEncoded, self._codec)
-        require(problem is None, f"seqrl cannot serve the model {name!r}: {problem}")
-        if self._tuned and slow_because and slow_because not in self._reported:
-            self._reported.add(slow_because)
-            log.warning("Running %r through its own forward pass, which is slower: %s.", name, slow_because)
-        return GenericEncoded
+        name, slow_because = model.name_or_path or type(model).__name__, None
+        for implementation in self._candidates:
+            if (problem := mismatch(model, implementation, self._codec)) is None:
+                if slow_because and slow_because not in self._reported:
+                    self._reported.add(slow_because)
+                    log.warning("Running %r through its own forward pass, which is slower: %s.", name, slow_because)
+                return implementation
+            slow_because = problem
+        raise InputError(f"seqrl cannot serve the model {name!r}: {slow_because}")
 
 
 @torch.no_grad()
 def mismatch(model: PreTrainedModel, implementation: Implementation, codec: Codec) -> str | None:
-    """Why stepping or teacher forcing differs from the forward pass on a small padded batch, or None."""
-    prompt, vocabulary = codec.prompt, codec.vocabulary
+    """Why stepping or teacher forcing on a small padded batch differs from each source's forward pass, or None."""
+    vocabulary = codec.vocabulary
     a, b, c = [token for token in range(vocabulary.size)[:8] if token != vocabulary.pad][-3:]
-    source = Sequences.pad([[a, b, c, vocabulary.eos], [c, vocabulary.eos]], vocabulary.eos)
-    batch = Batch([Example("")] * 2, source, torch.tensor([prompt] * 2), None).to(model.device)
+    batch = codec.probe([a, b, c]).to(model.device)
+    batch.audio = batch.audio and [features.to(model.dtype) for features in batch.audio]
     targets = Sequences(torch.tensor([[[b, a]], [[c, b]]]), torch.tensor([[2], [2]])).to(model.device)
-    prefixes = Prefixes.of(targets)
-    inputs = prefixes.decoder_inputs(batch.prompt)[:, 0]  # [B, P + 1]
-    rows = torch.arange(2, device=model.device)
+
+    def both_ways(batch: Batch) -> dict[str, Tensor]:
+        """[B, 2, V] each"""
+        encoded, rows = implementation(model, batch, vocabulary, False, False), torch.arange(2, device=model.device)
+        stepper, inputs = encoded.start(1), (batch.prompt[:, -1], targets.tokens[:, 0, 0])
+        stepped = torch.stack([stepper.advance(tokens, rows).logits.clone() for tokens in inputs], dim=1)
+        return {
+            "stepping": stepped,
+            "teacher forcing": encoded.force(Prefixes.of(targets))(slice(None)).view_as(stepped),
+        }
+
     try:
         with in_mode(model, training=False):
-            output = model(batch.source.tokens, attention_mask=batch.source.mask.long(), decoder_input_ids=inputs)
-        encoded = implementation(model, batch, vocabulary, dropout=False)
-        stepper = encoded.start(1)
-        stepped = torch.stack([stepper.advance(tokens, rows).logits.clone() for tokens in inputs[:, -2:].T], dim=1)
-        forced = encoded.force(prefixes)(slice(None)).view_as(stepped)
+            passes = (model(**codec.forward_arguments(batch, n, targets.tokens[n, 0, :1])) for n in range(2))
+            expected = torch.stack([output.logits[0, -2:] for output in passes])
+        found = both_ways(batch)
+        reads_ahead = codec.settings.wait_k is not None and _reads_ahead(both_ways, batch)
     except Unsupported as error:
         return str(error)
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
     finally:
         torch.clear_autocast_cache()  # see `Searcher.__call__`
-    if not output.logits.isfinite().all():
+    if not expected.isfinite().all():
         return "its forward pass gives NaN or infinity; if the precision is fp16, use bf16"
-    for name, logits in (("stepping", stepped), ("teacher forcing", forced)):
-        if not _close(logits, output.logits[:, -2:]):
+    for name, logits in found.items():
+        if not _close(logits, expected):
             return f"{name} differs from its forward pass"
-    return None
+    return "under wait_k it sees source tokens that have not been read" if reads_ahead else None
+
+
+def _reads_ahead(both_ways: Callable[[Batch], dict[str, Tensor]], batch: Batch) -> bool:
+    """Whether two steps of wait-1 change with the third source token."""
+    lengths = batch.source.lengths
+    batch, changed = replace(batch, wait_k=WaitK(1, 0 * lengths, lengths - 1)), batch.source.tokens.clone()
+    changed[:, 2] = changed[:, 0]
+    before, after = both_ways(batch), both_ways(replace(batch, source=Sequences(changed, lengths)))
+    return not all(torch.allclose(before[name], after[name], atol=1e-5) for name in before)
 
 
 def _close(logits: Tensor, expected: Tensor) -> bool:

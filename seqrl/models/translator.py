@@ -1,34 +1,43 @@
 """A translator around a Hugging Face model and tokenizer that are already loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from seqrl.errors import require
+from seqrl.documents import Side
 from seqrl.exporting import config_to_save, save_model
-from seqrl.hub import SAVED_SETTINGS
+from seqrl.hub import SAVED_SETTINGS, loading
 from seqrl.interfaces import Encoded, Translator
 from seqrl.models.characters import unknown_characters
-from seqrl.models.codec import Codec
+from seqrl.models.codecs import codec_for
 from seqrl.models.selfcheck import Implementations
-from seqrl.records import Batch, Example, Sequences, Vocabulary
+from seqrl.models.settings import Settings
+from seqrl.models.tags import TAG_LAYERS, TaggedEncoded, TagLayers
+from seqrl.records import Batch, Example, Vocabulary
 
 
 class HFTranslator(Translator):
-    """Wraps an encoder-decoder model, and changes neither it nor its tokenizer.
+    """Wraps a model, and changes neither it nor its tokenizer, except that `tags` adds two layers.
 
-    Of the model's stored generation settings it takes only the tokens that start the decoder.
+    Of the model's stored generation settings it takes only the tokens that start the decoder, and Whisper's bans.
 
     Args:
-        model: Any model that `AutoModelForSeq2SeqLM` loads.
-        tokenizer: Its tokenizer.
+        model: A text encoder-decoder, a causal language model, Whisper or Speech2Text.
+        tokenizer: Its tokenizer or, for speech, its processor.
         source_prefix: Text put before each source, such as "translate English to German: ".
         source_lang: The source's language code, which multilingual models need.
         target_lang: The target's language code. It also picks BLEU's tokenizer, for any model.
         max_length: The most tokens of a source or target. The default is the model's limit, or 1024 if it has none.
         tuned: Use seqrl's fast implementation of the architecture. False calls the model's own forward pass.
         gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
+        language_prefixes: Such text for each target language, as in {de: "to German: ", fr: "to French: "}.
+        prompt: For a decoder-only model, a template in which {source} stands for the source.
+        chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
+        wait_k: Step t, from 0, sees only the first t + wait_k tokens of the source.
+        context: Condition each sentence on the sources or the outputs before it in its document.
+        context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
+        tags: The names of tags, of which a second head then gives one with each token.
     """
 
     def __init__(
@@ -41,22 +50,43 @@ class HFTranslator(Translator):
         max_length: int | None = None,
         tuned: bool = True,
         gradient_checkpointing: bool = False,
+        language_prefixes: dict[str, str] | None = None,
+        prompt: str | None = None,
+        chat: bool | None = None,
+        wait_k: int | None = None,
+        context: Side | None = None,
+        context_size: int | None = None,
+        tags: list[str] | None = None,
     ) -> None:
         super().__init__()
-        require(model.config.is_encoder_decoder, f"{type(model).__name__} is not an encoder-decoder model")
         saved = getattr(model.config, SAVED_SETTINGS, {})
-        self.model = model
-        self.source_lang = source_lang or saved.get("source_lang")
-        self.target_lang = target_lang or saved.get("target_lang")
-        prefix = saved.get("source_prefix", "") if source_prefix is None else source_prefix
-        self.codec = Codec(model, tokenizer, prefix, self.source_lang, self.target_lang, max_length)
-        self.max_length, self.gradient_checkpointing = self.codec.max_length, gradient_checkpointing
-        self._implementations = Implementations(self.codec, tuned)
+        given = source_prefix, language_prefixes, source_lang, target_lang, prompt, chat, wait_k, context, context_size
+        settings = Settings(*given, tags).over(saved)
+        self.model, self.source_lang, self.target_lang = model, settings.source_lang, settings.target_lang
+        self.codec = codec_for(model.config, type(model).__name__)(model, tokenizer, settings, max_length)
+        self.max_length, self.hears, self.lookback = self.codec.max_length, self.codec.hears, self.codec.lookback
+        self.gradient_checkpointing = gradient_checkpointing
+        if settings.tags and not hasattr(model, TAG_LAYERS):
+            model.add_module(TAG_LAYERS, layers := TagLayers(model, len(settings.tags)))
+            if saved.get("tags"):
+                with loading("tags of the model", name := str(model.name_or_path)):
+                    layers.load_saved(name)
+        self._implementations = Implementations(self.codec, tuned and not settings.tags)  # tags work through hooks
         self._implementations.choose(model)  # refuses a model that cannot be served
 
     @property
     def vocabulary(self) -> Vocabulary:
         return self.codec.vocabulary
+
+    @property
+    def layout(self) -> Mapping[str, object]:
+        return self.codec.layout
+
+    def read(self, examples: Iterable[Example]) -> Iterator[Example]:
+        return self.codec.read(examples)
+
+    def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
+        return self.codec.batch_keys(examples)
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         return self.codec.collate(self.with_languages(examples))
@@ -69,10 +99,8 @@ class HFTranslator(Translator):
 
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
         implementation = self._implementations.choose(self.model)
-        return implementation(self.model, batch, self.codec.vocabulary, dropout, self.gradient_checkpointing)
-
-    def detokenize(self, outputs: Sequences) -> list[list[str]]:
-        return self.codec.detokenize(outputs)
+        encoded = implementation(self.model, batch, self.codec.vocabulary, dropout, self.gradient_checkpointing)
+        return TaggedEncoded(encoded, self.model) if self.vocabulary.tags else encoded
 
     def save(self, folder: Path) -> None:
         """Write a plain Hugging Face folder, whose `generate` decodes as seqrl's greedy search does."""
@@ -80,9 +108,7 @@ class HFTranslator(Translator):
         self.save_settings(folder)
 
     def save_settings(self, folder: Path) -> None:
-        self.codec.tokenizer.save_pretrained(folder)
-        self.codec.generation_config().save_pretrained(folder)
+        self.codec.save(folder)
         config = config_to_save(self.model)
-        settings = {"source_lang": self.source_lang, "target_lang": self.target_lang}
-        config.update({SAVED_SETTINGS: {"source_prefix": self.codec.source_prefix, **settings}})
+        config.update({SAVED_SETTINGS: self.codec.settings.given()})
         config.save_pretrained(folder)

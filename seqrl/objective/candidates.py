@@ -64,4 +64,5 @@ def after_reference(references: Sequences, outputs: Hypotheses, pad: int) -> Hyp
         log_probs=F.pad(widened(outputs.log_probs, 0), (0, 0, 1, 0)),
         scores=F.pad(outputs.scores, (1, 0)),
         finished=F.pad(outputs.finished, (1, 0), value=True),
+        origins=F.pad(outputs.origins, (1, 0)),
     )

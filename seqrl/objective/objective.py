@@ -166,7 +166,7 @@ class Objective:
             assert batch.target is not None
             outputs = after_reference(batch.target, outputs, encoded.vocabulary.pad)
         with self.stopwatch.timing("rewards"):
-            texts = translator.detokenize(self.searcher.visible(outputs))
+            texts = self.searcher.texts(encoded.vocabulary, outputs)
             rewards = self.reward(batch.examples, texts)
         total = rewards.total.to(outputs.tokens.device)
         samples, greedy_rewards = (slice(-1), total[:, -1]) if self.criterion.needs_greedy else (slice(None), None)

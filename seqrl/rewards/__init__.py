@@ -5,6 +5,7 @@ from seqrl.rewards.comet import COMET
 from seqrl.rewards.corpus import CorpusScore, corpus_scores
 from seqrl.rewards.cross_encoder import CrossEncoder
 from seqrl.rewards.embedding import EmbeddingSimilarity
+from seqrl.rewards.error_rates import CER, WER
 from seqrl.rewards.function import Function
 from seqrl.rewards.guarded import Guarded
 from seqrl.rewards.guards import CopiedSource, Guard, LengthRatio, Numbers, Placeholders, Repetition, Tags
@@ -17,8 +18,10 @@ from seqrl.rewards.weighted_sum import WeightedSum
 
 __all__ = [
     "BLEU",
+    "CER",
     "COMET",
     "TER",
+    "WER",
     "ChrF",
     "ChrFPlusPlus",
     "CopiedSource",

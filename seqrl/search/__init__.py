@@ -4,8 +4,10 @@ from seqrl.search.beams import Beams, Choice
 from seqrl.search.options import SearchOptions
 from seqrl.search.rules import Rule, ban
 from seqrl.search.searcher import Searcher
+from seqrl.search.simultaneous import translate_stream
 from seqrl.search.strategies import Beam, Greedy, Sampling, Strategy
 from seqrl.search.translate import Translation, translate, translate_nbest
+from seqrl.search.two_phase import TwoPhase
 
 __all__ = [
     "Beam",
@@ -18,7 +20,9 @@ __all__ = [
     "Searcher",
     "Strategy",
     "Translation",
+    "TwoPhase",
     "ban",
     "translate",
     "translate_nbest",
+    "translate_stream",
 ]

@@ -33,16 +33,18 @@ class Beams:
     log_probs: Tensor  # [G, W, t] each token's score
     totals: Tensor  # [G, W] their sum; -inf for a row that has ended
     parents: Tensor  # [G, W] the stepper's row that each row continues
+    origins: Tensor  # [G, W] the start that each row grew from
 
     @classmethod
-    def start(cls, keys: Tensor, groups: int, width: int) -> "Beams":
-        """`groups` for each source, each with one live and empty row."""
+    def start(cls, keys: Tensor, groups: int, width: int, head_starts: Tensor | None = None) -> "Beams":
+        """`groups` for each source, each with one live and empty row, or with one for each of `head_starts` [B, k]."""
         group = torch.arange(len(keys), device=keys.device)
-        source = group // groups
+        source, starts = group // groups, 1 if head_starts is None else head_starts.size(1)
         totals = keys.new_full((len(keys), width), -torch.inf, dtype=torch.float32)
-        totals[:, 0] = 0
+        totals[:, :starts] = 0 if head_starts is None else head_starts[source]
         tokens, log_probs = group.new_zeros(*totals.shape, 0), totals.new_zeros(*totals.shape, 0)
-        return cls(source, group % groups, keys, tokens, log_probs, totals, source[:, None].expand_as(totals))
+        origins = torch.arange(width, device=keys.device).clamp(max=starts - 1).expand_as(totals)
+        return cls(source, group % groups, keys, tokens, log_probs, totals, source[:, None] * starts + origins, origins)
 
     @property
     def step(self) -> int:
@@ -55,7 +57,9 @@ class Beams:
 
     def last_tokens(self, prompt: Tensor) -> Tensor:
         """[G * W] what the stepper reads next."""
-        return self.tokens[..., -1].flatten() if self.step else prompt[self.parents.flatten(), -1]
+        return (
+            self.tokens[..., -1].flatten() if self.step else prompt[self.source, -1:].expand_as(self.totals).flatten()
+        )
 
     def context(self, encoded: Encoded, coverage: Tensor | None = None) -> Context:
         source = self.source[:, None].expand_as(self.totals).flatten()
@@ -75,7 +79,7 @@ class Beams:
     def take(self, rows: Tensor) -> "Beams":
         """The rows [G, n] of each group."""
         at = torch.arange(len(rows), device=rows.device)[:, None], rows
-        taken = self.tokens[at], self.log_probs[at], self.totals[at], self.parents[at]
+        taken = self.tokens[at], self.log_probs[at], self.totals[at], self.parents[at], self.origins[at]
         return Beams(self.source, self.slot, self.key, *taken)
 
     def end(self, ended: Tensor) -> None:

@@ -19,6 +19,7 @@ NEEDS = {
     "ngram_repetition_penalty": "no_repeat_ngram_size",
     "repetition_penalty_slope": "repetition_penalty",
     "repetition_penalty_window_length": "repetition_penalty",
+    "order_constr": "tree_constraints",
 }
 _LENGTHS = ("max_len_a", "max_len_b", "min_len_a", "min_len", "exclude_prefix_max_len", "eos_factor")
 EXCLUDES = {
@@ -61,6 +62,8 @@ class SearchOptions:
         prefix_tokens: Token ids that every output begins with. An example can have its own prefix instead.
         exclude_prefix_max_len: At most this many tokens follow the prefix, EOS included.
         constraints: Whether an example's phrases must come in the order given.
+        tree_constraints: The output's brackets reproduce the source's tree, as in [inform [city Bern ] ].
+        order_constr: The children of a JOIN node also keep their order.
         allowed_outputs: The output is one of these strings.
         prefix_allowed_tokens_fn: A function (batch_id, input_ids) that gives the token ids that may come next.
         prefix_allowed_tokens_factory: A function from a batch's examples to a `prefix_allowed_tokens_fn` for them.
@@ -109,6 +112,8 @@ class SearchOptions:
     prefix_tokens: list[int] | None = None
     exclude_prefix_max_len: int | None = None
     constraints: Literal["unordered", "ordered"] = "unordered"
+    tree_constraints: bool = False
+    order_constr: bool = False
     allowed_outputs: list[str] | None = None
     prefix_allowed_tokens_fn: AllowedTokensFn | None = None
     prefix_allowed_tokens_factory: Callable[[list[Example]], AllowedTokensFn] | None = None
@@ -207,6 +212,8 @@ class SearchOptions:
         elif self.min_len or self.min_len_a:
             rules.append(built_in.MinLength(self.min_len, self.min_len_a))
         rules.append(built_in.Prefix(self.prefix_tokens or (), self.exclude_prefix_max_len))
+        if self.tree_constraints:
+            rules.append(built_in.TreeConstraints(self.order_constr))
         if self.allowed_outputs is not None:
             rules.append(built_in.AllowedOutputs(self.allowed_outputs))
         if self.prefix_allowed_tokens_fn or self.prefix_allowed_tokens_factory:

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from seqrl.errors import InputError
 from seqrl.interfaces import Encoded, Stepper
-from seqrl.records import Context, Example
+from seqrl.records import Context, Example, Hypotheses
 from seqrl.search.rules import ban
 from seqrl.search.steppers import Covering, Uncached
+from seqrl.search.tagging import Tagging
 
 if TYPE_CHECKING:
     from seqrl.search.searcher import Searcher
@@ -26,7 +27,9 @@ class Plan:
             encoded.vocabulary = replace(encoded.vocabulary, eos=searcher.eos)
         encoded.vocabulary.check("symbols_to_strip_from_output", searcher.symbols_to_strip_from_output)
         batch = encoded.batch
-        self.encoded, self._use_cache = encoded, searcher.use_cache
+        self.encoded, self._use_cache, self._is_paused = encoded, searcher.use_cache, searcher.max_steps is not None
+        self._tagging: Tagging | None = None
+        self._banned = batch.prompt.new_tensor(encoded.vocabulary.banned)
         self.strategy, self.rules = copy(searcher.strategy), [copy(rule) for rule in searcher.rules]
         for example in batch.examples:
             self._check(example)
@@ -37,21 +40,31 @@ class Plan:
         for rule in self.rules:
             rule.prepare(encoded, self.limits)
         self.limits.clamp_(1, encoded.vocabulary.max_length)
+        if batch.room is not None:
+            self.limits.clamp_(max=batch.room)
+        if self._is_paused:
+            self.limits.clamp_(max=searcher.max_steps)
         temperatures = [example.temperature or searcher.temperature for example in batch.examples]
         self.temperatures = None if set(temperatures) == {1} else self.limits.float().new_tensor(temperatures)
 
-    def start(self) -> Stepper:
+    def start(self, keys: Tensor) -> Stepper:
         rows = self.strategy.groups * self.strategy.width
         if any(rule.needs_coverage for rule in self.rules):
-            return Covering(self.encoded.start(rows, self.temperatures, attention=True))
-        if self._use_cache:
-            return self.encoded.start(rows, self.temperatures)
-        return Uncached(self.encoded, rows, self.temperatures)
+            stepper: Stepper = Covering(self.encoded.start(rows, self.temperatures, attention=True))
+        elif self._use_cache:
+            stepper = self.encoded.start(rows, self.temperatures)
+        else:
+            stepper = Uncached(self.encoded, rows, self.temperatures)
+        if self.encoded.vocabulary.tags:
+            stepper = self._tagging = Tagging(stepper, self.encoded, self.strategy, keys, int(self.limits.max()))
+        return stepper
+
+    def finish(self, found: Hypotheses) -> Hypotheses:
+        return found if self._tagging is None else self._tagging.added_to(found)
 
     def next_token_scores(self, scores: Tensor, context: Context) -> Tensor:
         """From tempered logits [N, V], which it overwrites, to the scores [N, V] that the strategy chooses by."""
-        if context.vocabulary.pad != context.vocabulary.eos:
-            ban(scores[:, context.vocabulary.pad])  # before the softmax: Marian gives it real probability
+        self._ban_what_the_model_must_not_write(scores, context)
         needs_log_probs = not self.strategy.renormalizes or any(rule.needs_log_probs for rule in self.rules)
         if needs_log_probs and not self.encoded.gives_scores:
             scores = _log_softmax(scores)
@@ -62,8 +75,20 @@ class Plan:
         return self.strategy.restrict(scores, context)
 
     def accepts_cut(self, context: Context) -> Tensor:
+        if self._is_paused:
+            return torch.ones_like(context.alive)
         verdicts = [rule.accepts_cut(context) for rule in self.rules]
         return torch.stack([self.strategy.accepts_cut(context), *verdicts]).all(0)
+
+    def _ban_what_the_model_must_not_write(self, logits: Tensor, context: Context) -> None:
+        """Before the softmax, because Marian gives its padding real probability."""
+        vocabulary = context.vocabulary
+        if vocabulary.pad != vocabulary.eos:
+            ban(logits[:, vocabulary.pad])
+        if vocabulary.banned:
+            logits.detach().index_fill_(1, self._banned, -torch.inf)
+        for token in vocabulary.banned_first:
+            ban(logits[:, token], context.outputs.lengths == 0)
 
     def _check(self, example: Example) -> None:
         if example.constraints and not self.strategy.takes_constraints:

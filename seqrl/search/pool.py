@@ -26,6 +26,7 @@ class Pool:
             log_probs=lengths.new_zeros(*shape, longest, dtype=torch.float32),
             scores=torch.full_like(lengths, -torch.inf, dtype=torch.float32),
             finished=torch.zeros_like(lengths, dtype=torch.bool),
+            origins=torch.zeros_like(lengths),
         )
         # For errors: each group's best row when it last ran, padded with -1, and whether it ever scored NaN.
         self._latest = lengths.new_full((*shape[:2], longest), -1)
@@ -90,6 +91,7 @@ class Pool:
             log_probs=F.pad(rows.log_probs, room),
             scores=torch.where(ending, rows.totals / rows.step**self._len_penalty, -torch.inf),
             finished=ending & (rows.tokens[..., -1] == self._vocabulary.eos),
+            origins=rows.origins,
         )
 
 

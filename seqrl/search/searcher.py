@@ -10,7 +10,7 @@ from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.interfaces import Encoded
-from seqrl.records import Batch, Hypotheses, Sequences, TokenScores
+from seqrl.records import Batch, Example, Hypotheses, Sequences, TokenScores, Vocabulary
 from seqrl.scoring import score_tokens
 from seqrl.search.beams import Beams
 from seqrl.search.draws import stream_keys
@@ -39,6 +39,7 @@ class Searcher:
     seed: int | None = None
     eos: int | None = None
     use_cache: bool = True
+    max_steps: int | None = None  # where a stream pauses: outputs are cut there, whatever the rules say
     # What `translate` does around the search.
     nbest: int = 1
     retain_dropout: bool = False
@@ -68,8 +69,8 @@ class Searcher:
 
     def _search(self, plan: Plan, keys: Tensor) -> Hypotheses:
         encoded, strategy, limits = plan.encoded, plan.strategy, plan.limits
-        stepper, pool = plan.start(), Pool(plan, self.len_penalty, self.stop_early)
-        beams = Beams.start(keys, strategy.groups, strategy.width)
+        stepper, pool = plan.start(keys), Pool(plan, self.len_penalty, self.stop_early)
+        beams = Beams.start(keys, strategy.groups, strategy.width, encoded.head_starts)
 
         for length in range(1, int(limits.max()) + 1):
             step = stepper.advance(beams.last_tokens(encoded.batch.prompt), beams.parents.flatten())
@@ -86,20 +87,28 @@ class Searcher:
                 beams = beams.without_ended_groups()
                 if len(beams.source) == 0:
                     break
-        return pool.results()
+        return plan.finish(pool.results())
+
+    def check(self, examples: Sequence[Example]) -> None:
+        """Refuse examples that a rule cannot take, before long work starts."""
+        for rule in self.rules:
+            rule.check(examples)
 
     def rescore(
         self, encoded: Encoded, outputs: Sequences, entropy: bool = False, start: Encoded | None = None
     ) -> TokenScores:
         """`score_tokens` of outputs [B, K, T], with gradient, under this search's temperature and rules."""
         plan = Plan(self, encoded)
-        return score_tokens(plan.encoded, outputs, plan.next_token_scores, plan.temperatures, entropy, start)
+        for_tokens, for_tags = plan.next_token_scores, plan.strategy.restrict
+        return score_tokens(plan.encoded, outputs, for_tokens, plan.temperatures, entropy, start, for_tags)
 
-    def visible(self, outputs: Sequences) -> Sequences:
-        """Outputs without `symbols_to_strip_from_output` and this search's own `eos`, for turning into text."""
+    def texts(self, vocabulary: Vocabulary, outputs: Sequences) -> list[list[str]]:
+        """The text of outputs [B, K, T], without `symbols_to_strip_from_output` and this search's own `eos`."""
         hidden = [*self.symbols_to_strip_from_output, *([] if self.eos is None else [self.eos])]
-        kept = outputs.mask & ~torch.isin(outputs.tokens, outputs.tokens.new_tensor(hidden))
-        return Sequences(outputs.tokens.gather(-1, (~kept).byte().argsort(dim=-1, stable=True)), kept.sum(-1))
+        tokens = vocabulary.untagged(outputs.tokens)[0]
+        kept = outputs.mask & ~torch.isin(tokens, tokens.new_tensor(hidden))
+        first = (~kept).byte().argsort(dim=-1, stable=True)
+        return vocabulary.detokenize(Sequences(tokens.gather(-1, first), kept.sum(-1)))
 
     def _keys(self, batch: Batch, seed: int | None) -> Tensor:
         seed = self.seed if seed is None else seed

@@ -20,7 +20,7 @@ REWARDS = [[0.4, 0.1, 0.1, 0.9, 0.4], [0.2, 0.7, 0.7, 0.5, 1.0], [0.5] * 5]
 def setting():
     padded = Sequences.pad([output for row in OUTPUTS for output in row], 0)
     old, start, new = (-2 * torch.rand(3, 5, 3, dtype=torch.float64) for _ in range(3))
-    samples = Hypotheses(padded.tokens.view(3, 5, 3), padded.lengths.view(3, 5), old, None, None)
+    samples = Hypotheses(padded.tokens.view(3, 5, 3), padded.lengths.view(3, 5), old, None, None, None)
     return Rollout(samples, torch.tensor(REWARDS, dtype=torch.float64)), new.requires_grad_(), start
 
 

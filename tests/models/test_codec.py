@@ -15,7 +15,7 @@ TEXT = "der bär señor ää ä"
 
 def written_back(translator):
     target = translator.collate([Example("a", [TEXT])]).target
-    return translator.detokenize(Sequences(target.tokens[:, None], target.lengths[:, None]))[0][0]
+    return translator.vocabulary.detokenize(Sequences(target.tokens[:, None], target.lengths[:, None]))[0][0]
 
 
 @pytest.mark.parametrize("name", ["t5", "t5-gated", "mbart", "mbart50", "nllb"])

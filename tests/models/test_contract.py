@@ -14,9 +14,8 @@ from seqrl.models.tuned import TunedEncoded, encoded, stepper
 from seqrl.models.tuned.fixed_stepper import FixedStepper
 from seqrl.search import SearchOptions
 from tests import naive
+from tests.models.walking import walk
 from tests.scripted import all_outputs, fits, outputs_of
-
-ROWS_PER_SOURCE = 4
 
 
 @pytest.fixture(params=["generic", "tuned", "fixed-shapes", "without-onednn"])
@@ -34,26 +33,6 @@ def load(request, tiny, device, monkeypatch):
         return translator, batch
 
     return load
-
-
-def walk(translator, batch, generator):
-    """Repeat, permute and drop rows at random, and compare the last steps with the forward pass."""
-    steps, as_tensor = translator.encode(batch).start(ROWS_PER_SOURCE), batch.prompt.new_tensor
-    rows = [(source, []) for source in range(len(batch))]
-    for length in range(7):
-        offered = [place for place in range(len(rows)) for _ in range(generator.choice([0, 1, 1, 2, 3]))] or [0]
-        generator.shuffle(offered)
-        taken, parents = Counter(), []
-        for place in offered:
-            taken[rows[place][0]] += 1
-            parents += [place] * (taken[rows[place][0]] <= ROWS_PER_SOURCE)
-        tokens = [generator.choice([5, 6]) if length else int(batch.prompt[0, -1]) for _ in parents]
-        rows = [(rows[p][0], [*rows[p][1], token] if length else []) for p, token in zip(parents, tokens, strict=True)]
-        found = steps.advance(as_tensor(tokens), as_tensor(parents)).logits
-        if length in (0, 3, 6):
-            expected = [naive.logits(translator.model, batch, source, [*output, 0])[-1] for source, output in rows]
-            torch.testing.assert_close(found, torch.stack(expected), rtol=1e-4, atol=1e-4)
-        found.fill_(torch.nan)  # the caller may overwrite them
 
 
 def test_stepping_equals_the_forward_pass_also_after_an_update(load, family, examples):

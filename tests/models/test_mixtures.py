@@ -79,7 +79,7 @@ def test_every_member_of_a_fused_ensemble_trains_and_the_language_model_does_not
 def test_models_that_differ_are_refused(tiny, members, lm):
     with pytest.raises(InputError, match="vocabulary of model 2 differs"):
         Ensemble([members[0], tiny("marian")])  # of the same size
-    with pytest.raises(InputError, match=r"source prefix.* of model 2"):
+    with pytest.raises(InputError, match=r"model 2 .* differ in: source_prefix"):
         Ensemble([members[0], tiny(source_prefix="say ")])
     with pytest.raises(InputError, match=r"vocabulary of .* differs"):
         Fusion(tiny("marian"), lm)

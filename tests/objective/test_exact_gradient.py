@@ -18,12 +18,6 @@ PAD, EOS, LIMIT, TEMPERATURE = 0, 1, 3, 0.7
 OUTPUTS = all_outputs(LIMIT, tokens=(2, 3))
 
 
-class Spelling(HFTranslator):
-    def detokenize(self, outputs):
-        rows = zip(outputs.tokens.tolist(), outputs.lengths.tolist(), strict=True)
-        return [[str(tuple(ids[:n])) for ids, n in zip(*row, strict=True)] for row in rows]
-
-
 class FlippedSign(SelfCritical):
     def __call__(self, scores, rollout):
         loss = super().__call__(scores, rollout)
@@ -42,12 +36,13 @@ def reward_of(output):
 def setting(criterion, tuned=True, min_len=0, rl_k=2, listed=None):
     config = T5Config(vocab_size=4, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2, decoder_start_token_id=PAD)
     tokenizer = T5Tokenizer([(token, -1.0) for token in ("<pad>", "</s>", "<unk>", "▁")], extra_ids=0)
-    translator = Spelling(T5ForConditionalGeneration(config).eval(), tokenizer, tuned=tuned)
+    translator = HFTranslator(T5ForConditionalGeneration(config).eval(), tokenizer, tuned=tuned)
     search = SamplingOptions(temperature=TEMPERATURE, min_len=min_len, allowed_outputs=listed and list(listed))
+    vocabulary = replace(translator.vocabulary, write=lambda rows: [str(tuple(ids)) for ids in rows])
     if listed:
-        translator.codec.vocabulary = replace(
-            translator.vocabulary, unk=None, write=None, tokenize=lambda texts: [listed[t] for t in texts]
-        )
+        vocabulary = replace(vocabulary, unk=None)
+        vars(vocabulary)["exact_tokens"] = lambda texts, _: [listed[text] for text in texts]
+    translator.codec.vocabulary = vocabulary
     objective = Objective([Arbitrary()], criterion, lambda_ratio=1, rl_k=rl_k, max_decoding_len=LIMIT, search=search)
     return translator, objective, translator.collate([Example("a b")])
 
@@ -82,7 +77,7 @@ def error_of_expected_gradient(criterion, tuned=True, min_len=0, listed=None):
     expected_loss = 0
     for pair in product(probabilities, repeat=2):
         padded = Sequences.pad(pair, PAD)
-        samples = Hypotheses(padded.tokens[None], padded.lengths[None], None, None, None)
+        samples = Hypotheses(padded.tokens[None], padded.lengths[None], None, None, None, None)
         rollout = Rollout(samples, torch.tensor([[reward_of(output) for output in pair]]), earlier.greedy_rewards)
         expected_loss += (
             probabilities[pair[0]]

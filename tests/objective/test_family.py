@@ -109,7 +109,7 @@ def test_risk_on_a_beam_and_the_reference_equals_the_naive_one(tiny, examples):
     batch = translator.collate(examples)
     outcome = objective_with(criterion=criteria.Risk(), search=BEAM, rl_k=3, seq_keep_reference=True)(translator, batch)
     beams = SearchOptions(beam_size=3, max_len_b=6).build()(translator.encode(batch))
-    texts = [[*e.references, *row] for e, row in zip(examples, translator.detokenize(beams), strict=True)]
+    texts = [[*e.references, *row] for e, row in zip(examples, translator.vocabulary.detokenize(beams), strict=True)]
     assert outcome.rollout.texts == texts
     rewards = Arbitrary()(examples, texts).total
     scores = [

@@ -106,7 +106,7 @@ def test_the_backward_pass_can_be_repeated_on_a_retained_graph(tiny, examples):
 def test_the_baseline_is_the_reward_of_a_greedy_search(tiny, examples):
     translator, objective = tiny("t5-gated"), objective_with()
     encoded = translator.encode(translator.collate(examples))
-    greedy = translator.detokenize(SearchOptions(max_len_b=8).build()(encoded))
+    greedy = translator.vocabulary.detokenize(SearchOptions(max_len_b=8).build()(encoded))
     rollout, _ = objective.roll_out(translator, encoded)
     assert torch.equal(rollout.greedy_rewards, Arbitrary()(examples, greedy).total[:, 0])
 

@@ -75,7 +75,7 @@ def test_another_token_can_end_the_output():
     found = searcher(Scripted(table_of({(): {C: 1.0}, (C,): {A: 1.0}, (C, A): {B: 1.0}, (C, A, B): {A: 1.0}})))
     assert outputs_of(found) == [(C, A, B)]
     assert found.finished.all()
-    assert outputs_of(searcher.visible(found)) == [(A,)]
+    assert searcher.texts(Scripted.vocabulary, found) == [["a"]]
 
 
 def test_a_rule_and_a_strategy_of_ones_own_need_no_change_to_the_loop():

@@ -15,7 +15,7 @@ def bias_hiding(hidden: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def full_attention(stack: Stack, packing: Packing, bias: Tensor) -> Attend:
-    """Each row sees its whole line of the grid, but for what `bias` [R, 1, 1, L] hides."""
+    """Each row sees its whole line of the grid, but for what `bias` [R, 1, 1 or L, L] hides."""
     bias = _with_positions(stack, bias)
 
     def attend(_: int, *parts: Tensor) -> Tensor:

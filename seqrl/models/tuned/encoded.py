@@ -14,7 +14,7 @@ from seqrl.models.tuned.memory import Memory
 from seqrl.models.tuned.packing import Packing
 from seqrl.models.tuned.stepper import CompactStepper
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Sequences, Vocabulary
+from seqrl.records import Batch, Vocabulary
 
 
 class TunedEncoded(Encoded):
@@ -24,7 +24,7 @@ class TunedEncoded(Encoded):
         self.batch, self.vocabulary = batch, vocabulary
         self._network = network_of(model).for_pass(dropout, recompute and torch.is_grad_enabled())
         self._dtype = compute_dtype(self._network.head.weights[0])
-        self._memory = self._encode(batch.source)
+        self._memory = self._encode(batch)
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
         prompt = self.batch.prompt
@@ -40,11 +40,12 @@ class TunedEncoded(Encoded):
         # A row for each prefix, and for each token of a prompt.
         rows = prefixes.behind(prompt[:, 1:])
         by_source = Packing.by_group(rows.sources(slice(None)), len(prompt))
+        positions = rows.locate(slice(None))[1]
         states = decoder(
             inputs.flatten()[rows.positions],
-            rows.locate(slice(None))[1],
+            positions,
             causal_attention(decoder, rows, self._dtype),
-            self._memory.attention(decoder, by_source),
+            self._memory.attention(decoder, by_source, positions),
         )
         wanted = rows.index[..., prompt.size(1) - 1 :].flatten()[prefixes.positions]
         return lambda chunk: self._logits(
@@ -61,14 +62,19 @@ class TunedEncoded(Encoded):
         [logits] = Linears(head.weights, [None])(states * scales)
         return logits if bias is None else logits.float().addcmul_(scales, bias)
 
-    def _encode(self, source: Sequences) -> Memory:
-        encoder, decoder, mask = self._network.encoder, self._network.decoder, source.mask
+    def _encode(self, batch: Batch) -> Memory:
+        encoder, decoder, (inputs, mask) = self._network.encoder, self._network.decoder, self._network.read(batch)
         packing = Packing.into(mask.flatten().nonzero()[:, 0], *mask.shape)
-        bias = bias_hiding(~mask[:, None, None], self._dtype)
-        tokens, positions = packing.pack(source.tokens), packing.cells % mask.size(1)
-        states = encoder(tokens, positions, full_attention(encoder, packing, bias), None)
+        bias = among_sources = bias_hiding(~mask[:, None, None], self._dtype)
+        opens = None
+        if batch.wait_k is not None:  # a source token sees those that have been read when it is
+            steps = batch.wait_k.first_steps(mask.size(1))[:, None, None]
+            among_sources = bias + bias_hiding(steps > steps.mT, self._dtype)
+            opens = steps + (steps > 0) * (batch.prompt.size(1) - 1)
+        positions = packing.cells % mask.size(1)
+        states = encoder(packing.pack(inputs), positions, full_attention(encoder, packing, among_sources), None)
         layers = [
             [decoder.split_heads(packing.pad(part)).contiguous() for part in project(states)]
             for project in self._network.memory
         ]
-        return Memory([(keys, values) for keys, values in layers], bias)
+        return Memory([(keys, values) for keys, values in layers], bias, opens)

@@ -12,6 +12,7 @@ from seqrl.adapters import adapter_of, is_plain_lora
 from seqrl.linear import Linears
 from seqrl.models.tuned.network import Block, Dropout, Network, Stack, Transform
 from seqrl.models.tuned.tables import share_table
+from seqrl.records import Batch
 
 
 class Unsupported(Exception):
@@ -76,12 +77,35 @@ def _fairseq(model: Any, norm_first: bool, positions: Callable[[Any], Tensor]) -
     stacks = model.model.encoder, model.model.decoder
     *look_ups, for_head = _tables(*stacks, model.lm_head)
     encoder, decoder = (
-        _fairseq_stack(stack, look_up, norm_first, positions(stack.embed_positions))
+        _fairseq_stack(stack, _scaled(stack, look_up), norm_first, positions(stack.embed_positions))
         for stack, look_up in zip(stacks, look_ups, strict=True)
     )
-    memory = [_linears(layer.encoder_attn.k_proj, layer.encoder_attn.v_proj) for layer in model.model.decoder.layers]
     bias = model.final_logits_bias[0] if hasattr(model, "final_logits_bias") else None
-    return Network(encoder, decoder, memory, Linears([for_head], [bias]))
+    return Network(encoder, decoder, _fairseq_memory(stacks[1]), Linears([for_head], [bias]))
+
+
+def _whisper(model: Any) -> Network:
+    """As mBART, but for the convolutions before the encoder, which hears all 30 seconds, with any silence."""
+    hearing, writing = model.model.encoder, model.model.decoder
+    _, look_up, for_head = _tables(writing, writing, model.proj_out)
+
+    def read(batch: Batch) -> tuple[Tensor, Tensor]:
+        features = torch.stack(batch.audio or []).to(for_head.dtype)
+        frames = F.gelu(hearing.conv2(F.gelu(hearing.conv1(features)))).mT
+        return frames, frames.new_ones(frames.shape[:2], dtype=torch.bool)
+
+    encoder = _fairseq_stack(hearing, nn.Identity(), True, hearing.embed_positions.weight)
+    decoder = _fairseq_stack(writing, look_up, True, writing.embed_positions.weight)
+    return Network(encoder, decoder, _fairseq_memory(writing), Linears([for_head], [None]), read)
+
+
+def _scaled(stack: Any, look_up: Transform) -> Transform:
+    scale = getattr(stack.embed_tokens, "embed_scale", None) or stack.embed_scale
+    return lambda tokens: look_up(tokens) * scale
+
+
+def _fairseq_memory(decoder: Any) -> list[Linears]:
+    return [_linears(layer.encoder_attn.k_proj, layer.encoder_attn.v_proj) for layer in decoder.layers]
 
 
 def _fairseq_stack(stack: Any, look_up: Transform, norm_first: bool, position_table: Tensor) -> Stack:
@@ -90,10 +114,9 @@ def _fairseq_stack(stack: Any, look_up: Transform, norm_first: bool, position_ta
 
     layers, first = stack.layers, stack.layers[0]
     decoding = [layer for layer in layers if hasattr(layer, "encoder_attn")]
-    scale = getattr(stack.embed_tokens, "embed_scale", None) or stack.embed_scale
     norm = getattr(stack, "layernorm_embedding", nn.Identity())
     return Stack(
-        embed=lambda tokens, positions: norm(look_up(tokens) * scale + F.embedding(positions, position_table)),
+        embed=lambda tokens, positions: norm(look_up(tokens) + F.embedding(positions, position_table)),
         self_attention=[attention(x.self_attn_layer_norm, a := x.self_attn, a.k_proj, a.v_proj) for x in layers],
         cross_attention=[attention(x.encoder_attn_layer_norm, x.encoder_attn) for x in decoding],
         feed_forward=[Block(x.final_layer_norm.forward, _linears(x.fc1), _linears(x.fc2)) for x in layers],
@@ -142,4 +165,5 @@ _FAMILIES: dict[str, Callable[[Any], Network]] = {
     "MarianMTModel": partial(_fairseq, norm_first=False, positions=_learned),
     "MBartForConditionalGeneration": partial(_fairseq, norm_first=True, positions=_learned),
     "M2M100ForConditionalGeneration": partial(_fairseq, norm_first=True, positions=_after_padding),
+    "WhisperForConditionalGeneration": _whisper,
 }

@@ -21,7 +21,7 @@ class FixedStepper(TunedStepper):
         super().__init__(network, memory, rows_per_source, attention)
         self._width = rows_per_source
         grid = torch.arange(len(memory) * rows_per_source, device=memory.bias.device).view(len(memory), -1)
-        self._attend_source = memory.attention(self._decoder, Packing(grid.flatten(), grid), self._weights)
+        self._by_source = Packing(grid.flatten(), grid)
         self._places = grid[:, 0]
         # What a step reads, always at the same addresses.
         self._tokens, self._parents, self._position = (grid.new_zeros(size) for size in (grid.numel(), grid.numel(), 1))
@@ -56,4 +56,5 @@ class FixedStepper(TunedStepper):
             return decoder.attend(queries[:, None], all_keys, all_values, bias)[:, 0]
 
         positions = self._position.expand_as(self._tokens)
-        return self._head(decoder(self._tokens, positions, attend_self, self._attend_source))[0]
+        attend_source = self._memory.attention(decoder, self._by_source, positions, self._weights)
+        return self._head(decoder(self._tokens, positions, attend_self, attend_source))[0]

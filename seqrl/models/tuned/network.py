@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from seqrl.linear import Linears, Project
+from seqrl.records import Batch
 
 Transform = Callable[[Tensor], Tensor]
 
@@ -115,6 +116,8 @@ class Network:
     decoder: Stack
     memory: Sequence[Linears]  # for each decoder layer, from the encoder's output to keys and values
     head: Linears
+    # What the encoder embeds, as tokens [B, S] or frames [B, S, width], and its mask [B, S].
+    read: Callable[[Batch], tuple[Tensor, Tensor]] = lambda batch: (batch.source.tokens, batch.source.mask)
 
     def for_pass(self, dropout: bool, recompute: bool) -> "Network":
         encoder, decoder = (

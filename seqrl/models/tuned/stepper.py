@@ -89,10 +89,9 @@ class CompactStepper(TunedStepper):
             newest[2 * layer + 1].copy_(values)
             return decoder.attend(queries[:, None], past[2 * layer], past[2 * layer + 1], bias)[:, 0]
 
-        attend_source = self._memory.attention(
-            decoder, Packing.by_group(self._sources, len(self._memory)), self._weights
-        )
-        return decoder(tokens, torch.full_like(tokens, length), attend_self, attend_source)
+        positions, by_source = torch.full_like(tokens, length), Packing.by_group(self._sources, len(self._memory))
+        attend_source = self._memory.attention(decoder, by_source, positions, self._weights)
+        return decoder(tokens, positions, attend_self, attend_source)
 
 
 def _settle(parents: Tensor) -> Tensor:

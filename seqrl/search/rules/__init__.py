@@ -5,6 +5,7 @@ from seqrl.search.rules.base import Rule, ban
 from seqrl.search.rules.biases import Coverage, TokenBias
 from seqrl.search.rules.lengths import EosFactor, ExactLength, MinLength
 from seqrl.search.rules.repeats import BadWords, NoRepeatNgram, RepetitionPenalty
+from seqrl.search.rules.trees import TreeConstraints
 
 __all__ = [
     "AllowedOutputs",
@@ -19,5 +20,6 @@ __all__ = [
     "RepetitionPenalty",
     "Rule",
     "TokenBias",
+    "TreeConstraints",
     "ban",
 ]

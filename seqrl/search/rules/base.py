@@ -5,12 +5,13 @@ probability and so gets no gradient anyway, and subtracting a constant leaves a 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from seqrl.interfaces import Encoded
-from seqrl.records import Context
+from seqrl.records import Context, Example
 
 
 class Rule(ABC):
@@ -19,6 +20,9 @@ class Rule(ABC):
     # False if adding a constant to a row's scores only adds it to the result. Sampling can then skip a softmax.
     needs_log_probs: bool = True
     needs_coverage: bool = False  # whether a search has to fill `Context.coverage`
+
+    def check(self, examples: Sequence[Example]) -> None:  # noqa: B027
+        """Refuse examples that the rule cannot take. It is called before training."""
 
     def prepare(self, encoded: Encoded, limits: Tensor) -> None:  # noqa: B027
         """Called on a shallow copy of the rule, once for each batch.

@@ -25,6 +25,8 @@ class MinLength(Rule):
         lengths = encoded.batch.source.lengths.tolist()
         self._least = limits.new_tensor([math.ceil(self.min_len_a * length + self.min_len) for length in lengths])
         self._least.clamp_(0, encoded.vocabulary.max_length)
+        if encoded.batch.room is not None:
+            self._least.clamp_(max=encoded.batch.room)
 
     def __call__(self, scores: Tensor, context: Context) -> Tensor:
         ban(scores[:, context.vocabulary.eos], ~self.accepts_cut(context))

@@ -22,6 +22,7 @@ class Strategy(ABC):
     is_random: bool = False
     renormalizes: bool = False  # whether `choose` takes its own softmax, and so does not need log-probabilities
     takes_constraints: bool = False  # whether it obeys `Example.constraints`
+    expands_every_start: bool = True  # whether its first step may continue any row, and not only the first
 
     def prepare(self, encoded: Encoded) -> None:  # noqa: B027
         """Called on a shallow copy of the strategy, once for each batch."""

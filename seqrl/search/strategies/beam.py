@@ -40,6 +40,8 @@ class DiverseSiblings(Beam):
 class DiverseBeam(Beam):
     """Parts of the beam choose in turn, and pay for tokens that earlier parts offered (Vijayakumar et al. 2018)."""
 
+    expands_every_start = False
+
     def __init__(self, beam_size: int, diverse_beam_groups: int, diverse_beam_strength: float = 0.5) -> None:
         super().__init__(beam_size)
         require(

@@ -64,8 +64,9 @@ class Sampling(Strategy):
 
     def _best_tokens(self, scores: Tensor, counts: Tensor) -> Tensor:
         """[N, V] true for the tokens that top-k, with each row's k in `counts`, and top-p keep."""
-        best, tokens = top(scores, self._most)
-        kept = (torch.arange(self._most, device=scores.device) < counts[:, None]) & (best != -torch.inf)  # NaN stays
+        most = min(self._most, scores.size(1))  # tags are fewer than tokens
+        best, tokens = top(scores, most)
+        kept = (torch.arange(most, device=scores.device) < counts[:, None]) & (best != -torch.inf)  # NaN stays
         if self.topp is not None:
             kept[:, 1:] &= best.masked_fill(~kept, -torch.inf).softmax(-1).cumsum(-1)[:, :-1] < self.topp
         # A banned place in `tokens` may repeat a real one, so the kept ones must win.

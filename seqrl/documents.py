@@ -1,0 +1,65 @@
+"""Which sentences belong to one document, and what a translator is told of the earlier ones."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from seqrl.errors import require
+from seqrl.records import Example
+
+Side = Literal["sources", "outputs"]
+
+
+def continues(previous: Example | None, example: Example) -> bool:
+    """A document ends at a blank source, and where the document's id or the corpus changes."""
+    if previous is None or not (previous.source.strip() and example.source.strip()):
+        return False
+    return (previous.document, previous.corpus) == (example.document, example.corpus)
+
+
+def documents(examples: Sequence[Example]) -> list[list[int]]:
+    """The places of each document's sentences."""
+    found: list[list[int]] = []
+    for place, example in enumerate(examples):
+        if not continues(examples[place - 1] if place else None, example):
+            found.append([])
+        found[-1].append(place)
+    return found
+
+
+@dataclass(frozen=True)
+class Lookback:
+    """Each sentence is conditioned on the `size` sources or outputs before it."""
+
+    side: Side
+    size: int = 1
+
+    def __post_init__(self) -> None:
+        require(self.side in get_args(Side), f"context is sources or outputs, not {self.side!r}")
+        require(self.size >= 1, f"context_size must be at least 1, not {self.size}")
+
+    def attach(self, examples: Iterable[Example]) -> Iterator[Example]:
+        """Gives a context to each example without one. References stand in for outputs, until a search makes those."""
+        history = History(self.size)
+        for example in examples:
+            context = history.before(example)
+            yield example if example.context is not None else replace(example, context=context)
+            history.add(example, [example.source] if self.side == "sources" else example.references[:1])
+
+
+class History:
+    """The latest texts of the document that is being read."""
+
+    def __init__(self, size: int) -> None:
+        self._texts: deque[str] = deque(maxlen=size)
+        self._previous: Example | None = None
+
+    def before(self, example: Example) -> list[str]:
+        return list(self._texts) if continues(self._previous, example) else []
+
+    def add(self, example: Example, texts: Iterable[str]) -> None:
+        if not continues(self._previous, example):
+            self._texts.clear()
+        self._texts.extend(texts)
+        self._previous = example

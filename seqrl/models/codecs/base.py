@@ -1,0 +1,189 @@
+"""What all layouts share: the decoder is given a prompt, and predicts the text and the EOS."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+from seqrl.errors import InputError, require
+from seqrl.interfaces import Encoded
+from seqrl.models.settings import Settings
+from seqrl.models.tags import tagged_tokens
+from seqrl.records import Batch, Example, Sequences, Vocabulary
+
+DEFAULT_MAX_LENGTH = 1024  # for models like T5, whose positions have no end
+SHARED_OPTIONS = {"source_lang", "target_lang", "context", "context_size", "tags"}
+
+
+@dataclass
+class Row:
+    """An example's token ids."""
+
+    source: list[int]
+    prompt: list[int]
+    target: list[int] = field(default_factory=list)
+    own: range = range(0)  # for wait-k: the places in `source` of the sentence itself
+
+
+class Codec(ABC):
+    """One layout for training and decoding."""
+
+    kind: ClassVar[str]  # for messages
+    options: ClassVar[set[str]]  # the settings that it takes, besides the shared ones
+    auto_class: ClassVar[Any]  # what loads such models
+    implementations: ClassVar[Sequence[Callable[..., Encoded]]]  # what runs them, the fastest first
+    hears: ClassVar[bool] = False
+    positions_key: ClassVar[str] = "max_position_embeddings"  # in the model's config
+
+    prompt: list[int]  # that of the translator's own languages
+    vocabulary: Vocabulary
+
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings, max_length: int | None
+    ) -> None:
+        for option, value in settings.given().items():
+            require(not value or option in self.options | SHARED_OPTIONS, f"{option} does not apply to {self.kind}")
+        self.tokenizer, self.settings, self.lookback = tokenizer, settings, settings.lookback
+        self.max_length = _max_length(getattr(model.config, self.positions_key, None), max_length)
+        eos = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+        require(eos is not None, f"the tokenizer {tokenizer.name_or_path!r} has no end-of-sentence token")
+        self._source_pad = eos if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        self.vocabulary = Vocabulary(
+            size=model.get_output_embeddings().weight.size(0),
+            pad=self._source_pad,
+            eos=eos,
+            tokenize=self._target_tokens,
+            spell=self._spell,
+            unk=tokenizer.unk_token_id,
+            write=self._write,
+            tags=tuple(settings.tags or ()),
+        )
+        self._known_languages: set[tuple[str | None, str | None]] = set()
+
+    @property
+    def layout(self) -> dict[str, object]:
+        """Languages count only as far as they change the tokens."""
+        settings = replace(self.settings, source_lang=None, target_lang=None, source_prefix=None).given()
+        return settings | {"source_prefix": self.settings.source_prefix or "", "start tokens": self.prompt}
+
+    def read(self, examples: Iterable[Example]) -> Iterator[Example]:
+        usable = map(self._usable, examples)
+        return usable if self.lookback is None else self.lookback.attach(usable)
+
+    def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
+        return None
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        rows = self._rows(examples)
+        for example, row in zip(examples, rows, strict=True):
+            if (length := self._length(row)) > self.max_length:
+                raise InputError(f"{example.describe()} has {length} tokens, and max_length is {self.max_length}")
+        return self._batch(examples, rows)
+
+    def lengths(self, examples: Sequence[Example]) -> list[int]:
+        return list(map(self._length, self._rows(examples)))
+
+    def probe(self, tokens: Sequence[int]) -> Batch:
+        """Two made-up sources of different lengths, from three ordinary tokens."""
+        eos = self.vocabulary.eos
+        source = Sequences.pad([[*tokens, eos], [tokens[-1], eos]], eos)
+        return Batch([Example("")] * 2, source, torch.tensor([self.prompt] * 2), None)
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save_pretrained(folder)
+        self._generation_config().save_pretrained(folder)
+
+    @abstractmethod
+    def forward_arguments(self, batch: Batch, place: int, output: Tensor) -> dict[str, Tensor]:
+        """What the model's own forward pass takes for one of a batch's sources, followed by the tokens `output`."""
+
+    @abstractmethod
+    def _inputs(self, examples: Sequence[Example]) -> list[Row]:
+        """Each example's source and prompt, with all of its context."""
+
+    def _usable(self, example: Example) -> Example:
+        if (languages := (example.source_lang, example.target_lang)) not in self._known_languages and example.source:
+            try:
+                self._inputs([example])
+            except InputError as error:
+                raise InputError(f"{example.describe()}: {error}") from None
+            self._known_languages.add(languages)
+        if self.vocabulary.tags and example.references and example.source:
+            tagged_tokens(example, self.vocabulary)
+        return example
+
+    def _rows(self, examples: Sequence[Example]) -> list[Row]:
+        rows = self._inputs(examples)
+        for place, example in enumerate(examples):
+            while example.context and not self._leaves_room(rows[place]):
+                example = replace(example, context=example.context[1:])
+                [rows[place]] = self._inputs([example])
+        if self.vocabulary.tags:
+            targets = [tagged_tokens(e, self.vocabulary) if e.references else [] for e in examples]
+        else:
+            targets = self._target_tokens([example.references[0] if example.references else "" for example in examples])
+        for row, target in zip(rows, targets, strict=True):
+            row.target = [*target, self.vocabulary.eos]
+        return rows
+
+    def _batch(self, examples: Sequence[Example], rows: Sequence[Row]) -> Batch:
+        source = Sequences.pad([row.source for row in rows], self._source_pad)
+        has_target = all(example.references for example in examples)
+        target = Sequences.pad([row.target for row in rows], self.vocabulary.pad) if has_target else None
+        return Batch(list(examples), source, torch.tensor([row.prompt for row in rows]), target)
+
+    def _length(self, row: Row) -> int:
+        return max(len(row.source), len(row.prompt) + len(row.target))
+
+    def _leaves_room(self, row: Row) -> bool:
+        """Whether a context may stay. It does not ask the target, so that training and decoding keep the same."""
+        return len(row.source) <= self.max_length and len(row.prompt) <= self.max_length // 2
+
+    def _prefix_of(self, example: Example) -> str:
+        if example.source_prefix is not None:
+            return example.source_prefix
+        prefixes, language = self.settings.language_prefixes, example.target_lang or self.settings.target_lang
+        if not prefixes:
+            return self.settings.source_prefix or ""
+        check_language("target_lang", language, list(prefixes))
+        return (self.settings.source_prefix or "") + prefixes[str(language)]
+
+    def _generation_config(self) -> GenerationConfig:
+        """The settings with which transformers' `generate` decodes greedily as seqrl does."""
+        pad, eos = self.vocabulary.pad, self.vocabulary.eos
+        return GenerationConfig(
+            decoder_start_token_id=self.prompt[0] if self.prompt else None,
+            forced_bos_token_id=self.prompt[1] if len(self.prompt) > 1 else None,
+            eos_token_id=eos,
+            pad_token_id=pad,
+            bad_words_ids=None if pad == eos else [[pad]],
+            max_length=self.max_length,
+        )
+
+    def _target_tokens(self, texts: list[str]) -> list[list[int]]:
+        return list(self.tokenizer(text_target=texts, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _write(self, rows: list[list[int]]) -> list[str]:
+        return list(self.tokenizer.batch_decode(rows, skip_special_tokens=True))
+
+    def _spell(self, tokens: list[int]) -> list[str]:
+        return list(self.tokenizer.convert_ids_to_tokens(tokens))
+
+
+def check_language(option: str, code: str | None, known: Sequence[str]) -> None:
+    if code not in known:
+        similar = [other for other in known if other.startswith((code or "en")[:2].lower())] or known
+        raise InputError(f"{option} must be one of the model's languages, such as {similar[0]!r}, not {code!r}")
+
+
+def _max_length(positions: int | None, wanted: int | None) -> int:
+    if wanted is None:
+        return positions or DEFAULT_MAX_LENGTH
+    require(wanted >= 4, f"max_length must be at least 4, not {wanted}")
+    require(positions is None or wanted <= positions, f"max_length is {wanted}, but the model takes {positions} tokens")
+    return wanted

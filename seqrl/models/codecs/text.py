@@ -1,0 +1,144 @@
+"""The layout of encoder-decoders that read text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from os.path import commonprefix
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from seqrl.models.codecs.base import Codec, Row, check_language
+from seqrl.models.generic import GenericEncoded
+from seqrl.models.settings import Settings
+from seqrl.models.tuned import TunedEncoded
+from seqrl.records import Batch, Example, WaitK
+
+
+class TextCodec(Codec):
+    """The source is each sentence of the context with an EOS, the prefix, and the text.
+
+    | Family                  | Prompt          |
+    |-------------------------|-----------------|
+    | T5, Marian              | start           |
+    | BART                    | start, BOS      |
+    | mBART                   | language        |
+    | mBART-50, M2M100, NLLB  | start, language |
+    """
+
+    kind, auto_class, implementations = "an encoder-decoder", AutoModelForSeq2SeqLM, (TunedEncoded, GenericEncoded)
+    options: ClassVar[set[str]] = {"source_prefix", "language_prefixes", "wait_k"}
+
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings, max_length: int | None
+    ) -> None:
+        self._multilingual = hasattr(tokenizer, "set_src_lang_special_tokens")
+        if self._multilingual:
+            tokenizer = _with_languages(tokenizer, settings.source_lang, settings.target_lang)
+        super().__init__(model, tokenizer, settings, max_length)
+        pad, eos = self.vocabulary.pad, self.vocabulary.eos
+        self._prompt_for = partial(_prompt, model.config, model.generation_config, eos=eos, pad=pad)
+        self.prompt = self._prompt_for(tokenizer)
+        if getattr(tokenizer, "separate_vocabs", False):  # some Marian models number the target's tokens apart
+            pad = self.prompt[0]
+        self.vocabulary = replace(self.vocabulary, pad=pad, max_length=self.max_length - len(self.prompt))
+
+    @property
+    def layout(self) -> dict[str, object]:
+        return super().layout | {"source language or tokenizer": self.tokenizer("a")["input_ids"]}
+
+    def forward_arguments(self, batch: Batch, place: int, output: Tensor) -> dict[str, Tensor]:
+        source = batch.source.tokens[place, : batch.source.lengths[place]]
+        return {"input_ids": source[None], "decoder_input_ids": torch.cat([batch.prompt[place], output])[None]}
+
+    def _inputs(self, examples: Sequence[Example]) -> list[Row]:
+        places: dict[tuple[str | None, str | None], list[int]] = {}
+        for place, example in enumerate(examples):
+            places.setdefault((example.source_lang, example.target_lang), []).append(place)
+        rows: dict[int, Row] = {}
+        for languages, group in places.items():
+            leads = [self._lead(examples[place]) for place in group]
+            texts = [lead + examples[place].source for lead, place in zip(leads, group, strict=True)]
+            with self._speaking(*languages) as prompt:
+                sources = self.tokenizer(texts, verbose=False)["input_ids"]
+                for place, lead, source in zip(group, leads, sources, strict=True):
+                    rows[place] = Row(source, prompt, own=self._own(lead, source) if self.settings.wait_k else range(0))
+        return [rows[place] for place in range(len(examples))]
+
+    def _batch(self, examples: Sequence[Example], rows: Sequence[Row]) -> Batch:
+        batch = super()._batch(examples, rows)
+        if self.settings.wait_k is not None:
+            batch.wait_k = WaitK(self.settings.wait_k, *torch.tensor([[row.own.start, len(row.own)] for row in rows]).T)
+        return batch
+
+    def _lead(self, example: Example) -> str:
+        """What stands before the source."""
+        if not example.context:
+            return self._prefix_of(example)
+        [eos] = self._spell([self.vocabulary.eos])
+        return "".join(text + eos for text in example.context) + self._prefix_of(example)
+
+    def _own(self, lead: str, source: list[int]) -> range:
+        """The places of what follows the lead, up to the special tokens at the end."""
+        special, alone = self.tokenizer(["", lead.rstrip()], verbose=False)["input_ids"]
+        closing = len(special) - special.index(eos) if (eos := self.vocabulary.eos) in special else 0
+        return range(len(commonprefix([alone[: len(alone) - closing], source])), len(source) - closing)  # noqa: RUF071
+
+    @contextmanager
+    def _speaking(self, source_lang: str | None, target_lang: str | None) -> Iterator[list[int]]:
+        """Sets a multilingual tokenizer to another language pair for a while, and gives that pair's prompt."""
+        own = (self.tokenizer.src_lang, self.tokenizer.tgt_lang) if self._multilingual else None
+        if own is None or (wanted := (source_lang or own[0], target_lang or own[1])) == own:
+            yield self.prompt
+            return
+        _set_languages(self.tokenizer, *wanted)
+        try:
+            yield self._prompt_for(self.tokenizer)
+        finally:
+            _set_languages(self.tokenizer, *own)
+
+
+def _with_languages(
+    tokenizer: PreTrainedTokenizerBase, source_lang: str | None, target_lang: str | None
+) -> PreTrainedTokenizerBase:
+    """A copy of a multilingual tokenizer, set to the language pair."""
+    if tokenizer.tgt_lang is not None:  # it was saved for one pair; otherwise `src_lang` is only a default
+        source_lang, target_lang = source_lang or tokenizer.src_lang, target_lang or tokenizer.tgt_lang
+    tokenizer = deepcopy(tokenizer)
+    _set_languages(tokenizer, source_lang, target_lang)
+    return tokenizer
+
+
+def _set_languages(tokenizer: PreTrainedTokenizerBase, source_lang: str | None, target_lang: str | None) -> None:
+    known = getattr(tokenizer, "lang_code_to_id", None) or [t for t in tokenizer.get_added_vocab() if "_" in t]
+    for option, code in (("source_lang", source_lang), ("target_lang", target_lang)):
+        check_language(option, code, list(known))
+    tokenizer.src_lang, tokenizer.tgt_lang = source_lang, target_lang
+
+
+def _prompt(
+    config: PreTrainedConfig, settings: GenerationConfig, tokenizer: PreTrainedTokenizerBase, eos: int, pad: int
+) -> list[int]:
+    special: list[int] = tokenizer(text_target="")["input_ids"]  # what the tokenizer puts around a target
+    end = special.index(eos) if eos in special else len(special)
+    before, after = special[:end], special[end + 1 :]
+    if after and config.model_type == "mbart":
+        return after
+    starts = (
+        settings.decoder_start_token_id,
+        getattr(config, "decoder_start_token_id", None),
+        settings.bos_token_id,
+    )
+    start = next((token for token in starts if token is not None), pad)
+    forced = [] if settings.forced_bos_token_id is None else [settings.forced_bos_token_id]
+    return [start, *([token for token in before + after if token != start] or forced)]

@@ -1,0 +1,45 @@
+"""How a translator lays out its input, which a saved model remembers."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from seqrl.documents import Lookback, Side
+from seqrl.errors import require
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`HFTranslator` explains the fields. None leaves one open."""
+
+    source_prefix: str | None = None
+    language_prefixes: dict[str, str] | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+    prompt: str | None = None
+    chat: bool | None = None
+    wait_k: int | None = None
+    context: Side | None = None
+    context_size: int | None = None
+    tags: list[str] | None = None
+
+    def over(self, saved: Mapping[str, Any]) -> "Settings":
+        """These settings, with the open ones as they were saved."""
+        known = {name: value for name, value in saved.items() if name in vars(self)}
+        settings = Settings(**known | self.given())
+        require(settings.wait_k is None or settings.wait_k >= 1, f"wait_k must be at least 1, not {settings.wait_k}")
+        require(settings.context is not None or settings.context_size is None, "context_size needs context")
+        if (tags := settings.tags) is not None:
+            is_usable = len(set(tags)) == len(tags) > 1 and all(tag.split() == [tag] for tag in tags)
+            require(is_usable, f"tags must be two or more different words, not {tags}")
+            require(tags == (saved.get("tags") or tags), f"tags: the model was trained with {saved.get('tags')}")
+        return settings
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    @property
+    def lookback(self) -> Lookback | None:
+        if self.context is None or self.context_size == 0:
+            return None
+        return Lookback(self.context, self.context_size or 1)
