@@ -19,6 +19,7 @@ LOG_LEVELS = {
 IRRELEVANT_WARNINGS = (
     "Experiment logs directory .* exists and is not empty",  # the run folder is checked before
     "Checkpoint directory .* exists and is not empty",
+    "The checkpoint was not created with WeightAveraging",  # the best one holds the average alone
     "The dirpath has changed",
     "Total length of `list` across ranks is zero",  # a run without validation
     r"\s*(By default only one JsonargparseDeprecationWarning|``instantiate_classes`` was deprecated)",  # Lightning's

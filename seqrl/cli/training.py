@@ -224,7 +224,8 @@ class TrainingCLI(LightningCLI, ABC):
             check_identity(stored, self.folder.identity, self.model_option, same_folder=self.resuming)
 
     def _callbacks(self, given: Namespace) -> list[Callback]:
-        callbacks: list[Callback] = [*_as_list(given.callbacks), *self._task_callbacks()]
+        # Decoding comes first, while a user's weight averaging still has its weights in place.
+        callbacks: list[Callback] = [*self._task_callbacks(), *_as_list(given.callbacks)]
         if given.enable_progress_bar is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
             callbacks.append(ProgressBar())
         if self.writes_run:

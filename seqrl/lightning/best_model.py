@@ -2,10 +2,13 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import WeightAveraging
 
 from seqrl.errors import require
 from seqrl.files import replacing
@@ -67,10 +70,11 @@ class BestModel(Callback):
         """Make the current weights the run's model."""
         self.step = trainer.global_step
         root = Path(trainer.default_root_dir)
-        trainer.save_checkpoint(root / BEST_CHECKPOINT, weights_only=True)
-        if trainer.is_global_zero:
-            with replacing(root / MODEL_FOLDER) as folder:
-                cast(TrainingModule, trainer.lightning_module).save(folder)
+        with _as_validated(trainer):
+            trainer.save_checkpoint(root / BEST_CHECKPOINT, weights_only=True)
+            if trainer.is_global_zero:
+                with replacing(root / MODEL_FOLDER) as folder:
+                    cast(TrainingModule, trainer.lightning_module).save(folder)
 
     def state_dict(self) -> dict[str, Any]:
         progress = {"score": self.score, "step": self.step, "validated_at": self.validated_at, "waited": self._waited}
@@ -84,3 +88,16 @@ class BestModel(Callback):
         )
         self.score, self.step = state_dict["score"], state_dict["step"]
         self.validated_at, self._waited = state_dict["validated_at"], state_dict["waited"]
+
+
+@contextmanager
+def _as_validated(trainer: Trainer) -> Iterator[None]:
+    """Lightning's weight averaging has put the training weights back by the time that a validation ends."""
+    averaging = [callback for callback in vars(trainer)["callbacks"] if isinstance(callback, WeightAveraging)]
+    for callback in averaging:
+        callback.on_validation_epoch_start(trainer, trainer.lightning_module)
+    try:
+        yield
+    finally:
+        for callback in averaging:
+            callback.on_validation_epoch_end(trainer, trainer.lightning_module)

@@ -7,9 +7,11 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 import transformers as hf
 
 from seqrl.cli.messages import tidy_messages
+from seqrl.models import AutoTranslator
 from tests.cli.runs import checkpoint, contents, logged, model_holds, scripted, steps
 
 RUN_FOLDER = {"config.yaml", "metrics.csv", "examples.jsonl", "checkpoints", "model", "run.json", "report.html"}
@@ -207,3 +209,14 @@ def test_several_corpora_have_their_own_prefix_weight_and_scores(seqrl, fit):
     origins = [json.loads(line)["origin"] for line in Path("run/rollouts.jsonl").read_text().splitlines()]
     assert Counter(origin.partition(":")[0] for origin in origins) == {"train.en": 9, "test.en": 3}
     assert "BLEU" in seqrl("compare run --split val.zh").out
+
+
+def test_weight_averaging_is_what_gets_validated_and_kept(seqrl, fit):
+    """With a decay of 1 the average stays the model of the first step."""
+    steady = "--model.scheduler ConstantLR --model.scheduler.factor 1 --model.optimizer.lr 0.1 --model.objective.lambda_ratio 0"
+    seqrl(f"{fit} {steady} --trainer.max_steps 1 --trainer.default_root_dir first")
+    seqrl(
+        f"{fit} {steady} --trainer.max_steps 6 --trainer.val_check_interval 3 --trainer.callbacks+=EMAWeightAveraging --trainer.callbacks.decay 1"
+    )
+    torch.testing.assert_close(*(AutoTranslator(run).state_dict() for run in ("run", "first")))
+    assert Path("run/outputs-val.jsonl").read_text() == Path("first/outputs-val.jsonl").read_text()
