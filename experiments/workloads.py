@@ -55,7 +55,7 @@ def seqrl_search(setup: Setup, beam_size: int | None = None, bf16: bool = False,
         with torch.autocast(setup.device, torch.bfloat16, enabled=bf16):
             outputs = searcher(translator.encode(translator.collate(examples).to(setup.device)))
         outputs = outputs.columns(slice(1)) if beam_size else outputs
-        translator.detokenize(outputs)
+        translator.vocabulary.detokenize(outputs)
         return int(outputs.lengths.sum())
 
     return run
@@ -77,7 +77,7 @@ def seqrl_step(setup: Setup, lambda_ratio: float = 0.5) -> Job:
     objective = Objective(
         lambda_ratio=lambda_ratio, rl_k=setup.samples, max_decoding_len=setup.max_tokens, search=search
     )
-    update = _updater(translator)
+    update = updater(translator)
 
     def run(examples: list[Example]) -> int:
         outcome = objective(translator, translator.collate(examples).to(setup.device))
@@ -114,7 +114,7 @@ def transformers_search(setup: Setup, beam_size: int | None = None) -> Job:
 def plain_step(setup: Setup) -> Job:
     """Self-critical training as it is usually written: two `generate` calls, padded forward passes and sacreBLEU."""
     model, tokenizer = _load(setup)
-    update, bleu = _updater(model), sacrebleu.BLEU(effective_order=True, smooth_method="add-k")
+    update, bleu = updater(model), sacrebleu.BLEU(effective_order=True, smooth_method="add-k")
 
     def rewards(outputs: torch.Tensor, examples: list[Example]) -> torch.Tensor:
         texts, each = tokenizer.batch_decode(outputs, skip_special_tokens=True), len(outputs) // len(examples)
@@ -226,11 +226,12 @@ def _sampling(setup: Setup) -> dict:
     return {"do_sample": True, "top_k": 0, "temperature": TEMPERATURE, "num_return_sequences": setup.samples}
 
 
-def _updater(model: torch.nn.Module) -> Callable[[torch.Tensor], None]:
+def updater(model: torch.nn.Module) -> Callable[[torch.Tensor | None], None]:
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
 
-    def update(loss: torch.Tensor) -> None:
-        loss.backward()
+    def update(loss: torch.Tensor | None) -> None:
+        if loss is not None:
+            loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()

@@ -1,0 +1,86 @@
+"""Keeps the experiments' results in results/*.csv. As a command, it writes the docs' tables and plots from them."""
+
+import csv
+import re
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+RESULTS = Path(__file__).with_name("results")
+DOCS = Path(__file__).parents[1] / "docs"
+MARKED = re.compile(r"(<!-- table (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)  # a result's name, then column=value
+# Each column's title and format. A column that is not listed shows as it is, and one with no title does not show.
+COLUMNS = {
+    **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF", "lag": "Average lagging"}.items()},
+    **{name: (f"{name.upper()} %", ".1f") for name in ("wer", "cer")},
+    **dict.fromkeys(["p", "bleu_p", "chrf_p"], ("p", ".3f")),
+    **dict.fromkeys(["corpus", "beam_size", "runs", "length_ratio_p"], ("", "")),
+    **{name: (name.capitalize(), ".0f") for name in ("steps", "seconds")},
+    "row": ("Training", ""),
+    "length_ratio": ("Length ratio", ".3f"),
+    "right": ("Right", ".1%"),
+    "always_lower": ("Right with L alone", ".1%"),
+}
+
+
+def write_results(name: str, records: list[dict]) -> None:
+    RESULTS.mkdir(exist_ok=True)
+    with (RESULTS / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list({key: None for record in records for key in record}), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({k: f"{v:.6g}" if isinstance(v, float) else v for k, v in r.items()} for r in records)
+
+
+def read_results(name: str, **wanted: str) -> list[dict[str, str]]:
+    with (RESULTS / f"{name}.csv").open(newline="", encoding="utf-8") as file:
+        return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
+
+
+def table(rows: list[dict[str, str]]) -> str:
+    columns = {key: COLUMNS.get(key, (key.capitalize(), "")) for key in rows[0] if not key.endswith("_deviation")}
+    columns = {key: look for key, look in columns.items() if look[0]}
+
+    def cell(row: dict[str, str], key: str) -> str:
+        values = filter(None, (row[key], row.get(f"{key}_deviation")))
+        return " ± ".join(format(float(value), columns[key][1]) if columns[key][1] else value for value in values)
+
+    header, *body = [[title for title, _ in columns.values()], *([cell(row, key) for key in columns] for row in rows)]
+    lines = [f"| {' | '.join(cells)} |\n" for cells in (header, *body)]
+    return "".join([lines[0], "|---" * len(header) + "|\n", *lines[1:]])
+
+
+def with_tables(page: str) -> str:
+    def filled(found: re.Match) -> str:
+        wanted = dict(condition.split("=") for condition in found[3].split())
+        return found[1] + table(read_results(found[2], **wanted)) + found[4]
+
+    return MARKED.sub(filled, page)
+
+
+def plot_gains(name: str) -> None:
+    """Each row's BLEU less that of continued likelihood training, in a panel for each corpus and search."""
+    panels = list(dict.fromkeys((row["corpus"], row["beam_size"]) for row in read_results(name)))
+    names = list(dict.fromkeys(row["row"] for row in read_results(name)))
+    figure = Figure((3 + 2 * len(panels), 1 + 0.25 * len(names)), layout="constrained")
+    for axes, (corpus, beam_size) in zip(
+        figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True
+    ):
+        control, *rows = read_results(name, corpus=corpus, beam_size=beam_size)
+        gains = [float(row["bleu"]) - float(control["bleu"]) for row in rows]
+        spreads = [float(row["bleu_deviation"] or 0) for row in rows]
+        axes.barh([row["row"] for row in rows], gains, xerr=spreads if any(spreads) else None, color="#0072b2")
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set_title(f"{corpus}, {'greedy' if beam_size == '1' else f'beam {beam_size}'}")
+    figure.axes[0].invert_yaxis()
+    figure.supxlabel("BLEU over continued likelihood training")
+    with rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):
+        figure.savefig(DOCS / f"{name}.svg", metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    for path in DOCS.glob("*.md"):
+        page = path.read_text(encoding="utf-8")
+        path.write_text(with_tables(page), encoding="utf-8")
+        for plot in re.findall(r"\]\((screen|seeds)\.svg\)", page):
+            plot_gains(plot)
