@@ -12,6 +12,7 @@ from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
 from seqrl.rewards.corpus import corpus_metrics
+from seqrl.rewards.error_rates import ErrorRate
 from seqrl.rewards.sacre import reference_streams
 
 Outputs = Sequence[str]  # one run's, in the corpus's order
@@ -52,9 +53,11 @@ def standard_measures(examples: Sequence[Example]) -> tuple[list[Measure], Measu
 
 
 def reward_measure(reward: Reward, examples: Sequence[Example]) -> Measure:
-    """The reward's mean, times its weight."""
+    """The reward's mean, or an error rate over the whole corpus, times its weight."""
 
     def counts(outputs: Outputs) -> Tensor:
+        if isinstance(reward, ErrorRate):
+            return torch.tensor(list(map(reward.count, examples, outputs))).double() * torch.tensor([-reward.weight, 1])
         scores = reward.totals(examples, [[text] for text in outputs]).double()
         return torch.cat([scores, torch.ones_like(scores)], dim=1)
 

@@ -3,19 +3,21 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal, get_args
 
 from seqrl.errors import require
 from seqrl.records import Example
 
 Side = Literal["sources", "outputs"]
+_belonging = attrgetter("document", "corpus", "source_lang", "target_lang")
 
 
 def continues(previous: Example | None, example: Example) -> bool:
-    """A document ends at a blank source, and where the document's id or the corpus changes."""
+    """A document ends at a blank source, and where the document's id, the corpus or a language changes."""
     if previous is None or not (previous.source.strip() and example.source.strip()):
         return False
-    return (previous.document, previous.corpus) == (example.document, example.corpus)
+    return _belonging(previous) == _belonging(example)
 
 
 def documents(examples: Sequence[Example]) -> list[list[int]]:

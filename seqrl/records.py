@@ -28,6 +28,7 @@ class Example:
     target_lang: str | None = None
     source_prefix: str | None = None  # in place of the translator's
     corpus: str = ""  # its corpus's name, if there are several
+    audio_path: str = ""  # in full, which tells apart two manifests' files of one name
     document: str = ""  # its document's id
     context: list[str] | None = None  # the sources or outputs before it, oldest first; `Translator.read` fills it in
     # What a search does for this example alone.

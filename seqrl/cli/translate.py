@@ -3,11 +3,13 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, tee
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from jsonargparse import Namespace
 from tqdm import tqdm
@@ -40,7 +42,7 @@ def run(arguments: list[str]) -> None:
     typed = source is None and sys.stdin.isatty()
     if source is not None and not options.input.startswith(HUB):  # a missing file should not wait for the model to load
         check_supported(source)
-        with opened(source):
+        with nullcontext() if source.is_fifo() else opened(source):  # closing a pipe would end its writer
             pass
     pipeline, format = Pipeline(options), FileFormat().with_options(vars(options))
     lines = stream_examples(source, format.for_audio() if pipeline.reader.hears else format)
@@ -73,22 +75,25 @@ class Pipeline:
             self.reader = models.build(options.first, options.device, options.dtype)
             self.search = TwoPhase(self.reader, options.first.search.build(), self.translator, self.searcher)
         reader = self.reader
+        # References are for scoring only, so they need no tags and are no context. A target language is phase two's.
+        self._hidden: dict[str, Any] = {"references": []} | ({} if reader is self.translator else {"target_lang": None})
         self.lags: list[float] = []
         self._history = History(reader.lookback.size if reader.lookback else 0)  # of outputs, across the windows
         require(options.documents is None or reader.lookback is not None, "documents needs a model with context")
-        is_plain = not (reader.hears or reader.lookback or reader.layout.keys() & {"wait_k", "tags"})
+        reads_text = reader is self.translator and not reader.hears
+        require(self.glossary is None or reads_text, "glossary cannot be combined with speech or two phases")
+        is_plain = reads_text and not (reader.lookback or reader.layout.keys() & {"wait_k", "tags"})
         require(
-            not options.split_sentences or (is_plain and reader is self.translator),
+            not options.split_sentences or is_plain,
             "split_sentences cannot be combined with speech, context, wait_k, tags or two phases",
         )
 
     def read(self, lines: Iterator[Example]) -> Iterator[Example]:
-        """References are for scoring only, so they need no tags, and are no context."""
         if self.searcher.score_reference:
             return self.reader.read(lines)
         originals, copies = tee(lines)
-        found = self.reader.read(replace(line, references=[]) for line in copies)
-        return (replace(line, references=own.references) for line, own in zip(found, originals, strict=True))
+        found = zip(self.reader.read(replace(line, **self._hidden) for line in copies), originals, strict=True)
+        return (replace(line, **{name: getattr(own, name) for name in self._hidden}) for line, own in found)
 
     def __call__(self, lines: list[Example], advance: Callable[[int], object]) -> list[NBest]:
         if self.reader is self.translator:
@@ -123,7 +128,7 @@ class Pipeline:
 
     def _check_lengths(self, examples: list[Example]) -> None:
         """Names the first source that is too long, before any time is spent on the others."""
-        sources = [replace(example, references=[]) for example in examples]
+        sources = [replace(example, **self._hidden) for example in examples]
         for example, length in zip(sources, self.reader.lengths(sources), strict=True):
             if length > self.reader.max_length:
                 try:

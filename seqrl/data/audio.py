@@ -22,13 +22,11 @@ def sound_library() -> Any:
 
 
 def located(example: Example, longest: float) -> Example:
-    """The example with its file's whole path. A relative one starts at the manifest. An unusable file is refused."""
-    manifest = Path(example.origin.rpartition(":")[0])
-    example = replace(example, source=str((manifest.parent / Path(example.source.strip()).expanduser()).absolute()))
+    """The example with its `audio_path`. An unusable file is refused."""
     with _opened(example, longest) as file:
         file.seek(file.frames - 1)
         require(len(file.read(1)) == 1, f"{_describe(example)} is cut short")
-    return example
+    return replace(example, audio_path=str(_path_of(example).absolute()))
 
 
 def load_audio(example: Example, rate: int, longest: float) -> Samples:
@@ -44,8 +42,8 @@ def load_audio(example: Example, rate: int, longest: float) -> Samples:
 def _opened(example: Example, longest: float) -> Iterator[Any]:
     library, what = sound_library(), _describe(example)
     try:
-        require(Path(example.source).is_file(), f"{what} does not exist")
-        with library.SoundFile(example.source) as file:
+        require(_path_of(example).is_file(), f"{what} does not exist")
+        with library.SoundFile(_path_of(example)) as file:
             seconds = file.frames / file.samplerate
             require(seconds >= SHORTEST, f"{what} is empty: it lasts {seconds:.3f} seconds")
             require(seconds <= longest, f"{what} lasts {seconds:.2f} seconds, and the model takes {longest:g}")
@@ -54,5 +52,10 @@ def _opened(example: Example, longest: float) -> Iterator[Any]:
         raise InputError(f"{what} cannot be read: {getattr(error, 'error_string', None) or error}") from error
 
 
+def _path_of(example: Example) -> Path:
+    """A relative one starts at the manifest."""
+    return Path(example.origin.rpartition(":")[0]).parent / example.source.strip()
+
+
 def _describe(example: Example) -> str:
-    return f"{example.origin}: " * bool(example.origin) + f"the audio file {example.source:.200}"
+    return f"{example.origin}: " * bool(example.origin) + f"the audio file {_path_of(example)!s:.200}"

@@ -17,7 +17,8 @@ Mask = NDArray[np.bool_]
 
 def source_key(example: Example) -> int:
     """Equal for the same source, and 0 for an empty one. Only its equality means anything to another process."""
-    return hash(example.source.strip().replace(" ", "").replace("\xa0", ""))  # spacing does not make a new sentence
+    text = example.source.strip().replace(" ", "").replace("\xa0", "")  # spacing does not make a new sentence
+    return hash(example.audio_path or text)
 
 
 def hold_out(examples: Sequence[Record], size: int, seed: int) -> tuple[list[Record], list[Record]]:

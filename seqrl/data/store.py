@@ -16,7 +16,7 @@ from seqrl.errors import InputError
 from seqrl.records import Example
 
 BLOCK = 500  # examples that are packed, and read, together
-TEXTS = ("source", "origin", "corpus", "source_prefix", "source_lang", "target_lang", "document")
+TEXTS = ("source", "origin", "corpus", "source_prefix", "source_lang", "target_lang", "document", "audio_path")
 LISTS = ("references", "context")
 SCHEMA = pyarrow.schema(
     [

@@ -20,7 +20,7 @@ from seqrl.lightning.optimization import Optimization
 from seqrl.lightning.ranks import gather
 from seqrl.objective import Objective
 from seqrl.records import Batch, Example, Hypotheses, Rollout
-from seqrl.search import SearchOptions, translate
+from seqrl.search import SearchOptions, tagging, translate
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,8 @@ class TranslatorModule(TrainingModule):
         self.translator = translator
         self.objective = objective or Objective()
         self.searcher = search.build()
+        for searcher in (self.searcher, self.objective.searcher) if "tags" in translator.layout else ():
+            tagging.check_strategy(searcher.strategy)
         self._rollouts: dict[object, Rollout] = {}  # by batch, while they have updates left to serve
 
     def save(self, folder: Path) -> None:

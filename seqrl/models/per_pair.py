@@ -1,7 +1,8 @@
 """A translator with a model for each language pair."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -41,6 +42,16 @@ class PerPair(Translator):
     @property
     def vocabulary(self) -> Vocabulary:
         raise InputError("a model for each pair has no one vocabulary: make ensembles or fusion of each pair's model")
+
+    @property
+    def layout(self) -> Mapping[str, object]:
+        """Every option that any of the models has."""
+        return dict(ChainMap(*(dict(member.layout) for member in self._by_pair.values())))
+
+    def unknown(self, characters: Sequence[str]) -> list[str]:
+        for member in self._by_pair.values():
+            characters = member.unknown(characters)
+        return list(characters)
 
     def with_languages(self, examples: Sequence[Example]) -> list[Example]:
         return [self._member(e).with_languages([e])[0] if e.source else e for e in examples]

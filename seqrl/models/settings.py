@@ -25,7 +25,12 @@ class Settings:
 
     def over(self, saved: Mapping[str, Any]) -> "Settings":
         """These settings, with the open ones as they were saved."""
-        known = {name: value for name, value in saved.items() if name in vars(self)}
+        require(
+            not (self.source_prefix and self.language_prefixes), "give source_prefix or language_prefixes, not both"
+        )
+        prefixes = {"source_prefix", "language_prefixes"}  # a new one replaces either
+        replaced = prefixes if prefixes & self.given().keys() else set()
+        known = {name: value for name, value in saved.items() if name in vars(self).keys() - replaced}
         settings = Settings(**known | self.given())
         require(settings.wait_k is None or settings.wait_k >= 1, f"wait_k must be at least 1, not {settings.wait_k}")
         require(settings.context is not None or settings.context_size is None, "context_size needs context")

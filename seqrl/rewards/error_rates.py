@@ -28,17 +28,18 @@ class ErrorRate(Reward):
         self.normalize = normalize
 
     def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> list[float]:
-        return [-edits / max(1, length) for edits, length in map(self._count, examples, hypotheses)]
+        return [-edits / max(1, length) for edits, length in map(self.count, examples, hypotheses)]
 
     def corpus_score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> float:
         self._require_references(examples)
-        edits, length = map(sum, zip(*map(self._count, examples, hypotheses), strict=True))
+        edits, length = map(sum, zip(*map(self.count, examples, hypotheses), strict=True))
         return float(-edits / max(1, length))
 
     @abstractmethod
     def _units(self, text: str) -> Sequence[str]: ...
 
-    def _count(self, example: Example, hypothesis: str) -> tuple[int, int]:
+    def count(self, example: Example, hypothesis: str) -> tuple[int, int]:
+        """The edits, and the reference's length."""
         found, references = self._units(hypothesis), map(self._units, example.references)
         counts = [(Levenshtein.distance(found, reference), len(reference)) for reference in references]
         return min(counts, key=lambda count: count[0] / max(1, count[1]))

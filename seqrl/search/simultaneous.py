@@ -35,7 +35,9 @@ def translate_stream(translator: Translator, searcher: Searcher, pieces: Iterabl
             if is_whole or steps > len(written):
                 encoded = translator.encode(batch)
                 found = (searcher if is_whole else replace(searcher, max_steps=steps))(encoded).columns(slice(1))
-                written = encoded.vocabulary.untagged(found.tokens)[0][0, 0, : int(found.lengths)].tolist()
+                # An EOS is chosen anew each time, because a minimum length can grow with the source.
+                length = int(found.lengths) - int(found.finished)
+                written = encoded.vocabulary.untagged(found.tokens)[0][0, 0, :length].tolist()
                 [[text]] = searcher.texts(encoded.vocabulary, found)
         yield text if is_whole else text.rstrip("\ufffd")  # a character may take several tokens
 

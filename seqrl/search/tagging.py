@@ -12,11 +12,15 @@ from seqrl.search.beams import Beams
 from seqrl.search.strategies import Strategy
 
 
+def check_strategy(strategy: Strategy) -> None:
+    require(strategy.width == 1, "a model with tags needs greedy search or sampling, and takes no beam")
+
+
 class Tagging(Stepper):
     """Chooses each row's tag as the strategy does its token, but by other draws. The search sees only the tokens."""
 
     def __init__(self, stepper: Stepper, encoded: Encoded, strategy: Strategy, keys: Tensor, longest: int) -> None:
-        require(strategy.width == 1, "a model with tags needs greedy search or sampling, and takes no beam")
+        check_strategy(strategy)
         self._stepper, self._encoded, self._strategy = stepper, encoded, strategy
         self._rows = Beams.start(~keys, strategy.groups, width=1)  # whose tokens are the tags
         self._tags = keys.new_zeros(len(keys), longest)  # by group

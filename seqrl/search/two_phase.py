@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.interfaces import Encoded, Stepper, Translator
+from seqrl.interfaces import Encoded, Step, Stepper, Translator
 from seqrl.prefixes import Chunk, Prefixes
 from seqrl.records import Batch, Example
 from seqrl.search.batches import batches_by_length
@@ -105,7 +105,18 @@ class Competing(Encoded):
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
         temperatures = None if temperatures is None else temperatures.repeat_interleave(self._count)
-        return self._every.start(rows_per_source, temperatures, attention)
+        return _OwnPrompts(self._every.start(rows_per_source, temperatures, attention), self._every.batch.prompt)
 
     def force(self, prefixes: Prefixes, temperatures: Tensor | None = None) -> Callable[[Chunk], Tensor]:
         raise TypeError("an output's probability depends on its start, so each phase is trained on its own")
+
+
+class _OwnPrompts(Stepper):
+    """A search knows one prompt for each source, but a decoder-only model's last token may differ between starts."""
+
+    def __init__(self, stepper: Stepper, prompts: Tensor) -> None:
+        self._stepper, self._prompts, self._has_begun = stepper, prompts, False
+
+    def advance(self, tokens: Tensor, parents: Tensor) -> Step:
+        tokens, self._has_begun = tokens if self._has_begun else self._prompts[parents, -1], True
+        return self._stepper.advance(tokens, parents)

@@ -213,10 +213,9 @@ def test_several_corpora_have_their_own_prefix_weight_and_scores(seqrl, fit):
 
 def test_weight_averaging_is_what_gets_validated_and_kept(seqrl, fit):
     """With a decay of 1 the average stays the model of the first step."""
-    steady = "--model.scheduler ConstantLR --model.scheduler.factor 1 --model.optimizer.lr 0.1 --model.objective.lambda_ratio 0"
-    seqrl(f"{fit} {steady} --trainer.max_steps 1 --trainer.default_root_dir first")
-    seqrl(
-        f"{fit} {steady} --trainer.max_steps 6 --trainer.val_check_interval 3 --trainer.callbacks+=EMAWeightAveraging --trainer.callbacks.decay 1"
-    )
+    steady = f"{fit} --model.scheduler ConstantLR --model.scheduler.factor 1 --model.objective.lambda_ratio 0"
+    averaging = "--trainer.callbacks+=EMAWeightAveraging --trainer.callbacks.decay 1"
+    seqrl(f"{steady} --trainer.max_steps 1 --trainer.default_root_dir first")
+    seqrl(f"{steady} --trainer.max_steps 6 --trainer.val_check_interval 3 {averaging}")
     torch.testing.assert_close(*(AutoTranslator(run).state_dict() for run in ("run", "first")))
     assert Path("run/outputs-val.jsonl").read_text() == Path("first/outputs-val.jsonl").read_text()

@@ -1,7 +1,9 @@
 """Each commented config, with a tiny model and corpus in place of its own, through `fit` and `translate`."""
 
 import json
+import os
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import yaml
@@ -113,7 +115,7 @@ def test_document_ids_may_come_from_a_file_of_their_own(seqrl, refusal, tiny_fol
 
 
 def test_the_two_phase_config_gives_translations_with_their_transcripts(seqrl, tiny_folder):
-    write_table("two_phase")
+    write_table("multilingual")  # its target languages are not the first phase's
     models = f"--first.model {tiny_folder('whisper')} --model {tiny_folder('marian')} --first.search.max_len_b 5"
     for one in translated(seqrl, f"--config {CONFIGS / 'two_phase.yaml'} {models}"):
         writer = AutoTranslator(tiny_folder("marian"), "translate English to German: ")
@@ -139,3 +141,18 @@ def test_a_bad_training_line_is_named_before_training(refusal, fit, name, change
     assert "t.tsv:5" in message
     assert problem in message
     assert not Path("run").exists()
+
+
+def test_a_list_of_recordings_may_have_blank_lines_and_is_compared_as_it_was_written(seqrl, fit):
+    command = fit("speech")
+    Path("a.txt").write_text("sounds/yes.wav\n\nsounds/a_dog.wav\n")
+    Path("b.txt").write_text("ja\nnichts\nein hund\n")
+    seqrl(f"{command} --data.val [a.txt,b.txt]")
+    assert "wer" in seqrl("compare run --split val --source a.txt --references b.txt --rewards+=WER").out
+
+
+def test_input_may_be_a_named_pipe(seqrl, tiny_folder):
+    os.mkfifo("pipe")
+    writer = Thread(target=Path("pipe").write_text, args=("a dog\n",), daemon=True)
+    writer.start()
+    assert seqrl(f"translate --model {tiny_folder()} --input pipe --search.max_len_b 2").out.count("\n") == 1

@@ -70,3 +70,8 @@ def test_a_small_model_resolves_a_pronoun_only_with_context(tiny, side):
     found = translate(translator, SearchOptions(max_len_b=12).build(), corpus)
     right = sum(one.text == example.references[0] for one, example in zip(found[1::2], corpus[1::2], strict=True))
     assert right == (9 if side else 3)
+
+
+def test_context_does_not_reach_into_another_language(tiny):
+    corpus = [Example("a dog", [text], target_lang=code) for text, code in (("ein hund", "de"), ("un chien", "fr"))]
+    assert [example.context for example in tiny(context="outputs").read(corpus)] == [[], []]

@@ -5,7 +5,7 @@ import pytest
 
 from seqrl.data.batching import Batching
 from seqrl.errors import InputError
-from seqrl.models import PerPair
+from seqrl.models import AutoTranslator, PerPair
 from seqrl.records import Example
 from seqrl.search import SearchOptions, translate
 
@@ -51,3 +51,9 @@ def test_training_batches_hold_one_group_and_every_example_once(max_tokens):
     assert sorted(np.concatenate(batches)) == list(range(50))
     assert all(len(set(groups[batch])) == 1 for batch in batches)
     assert [groups[batch[0]] for batch in batches] != sorted(groups[batch[0]] for batch in batches)
+
+
+def test_language_prefixes_replace_a_saved_prefix(tiny, tmp_path):
+    tiny(source_prefix="say ").save(tmp_path)
+    models = AutoTranslator(str(tmp_path), language_prefixes=PREFIXES), tiny(source_prefix=PREFIXES["fr"])
+    assert len({str(model.collate([Example("a", target_lang="fr")]).source) for model in models}) == 1

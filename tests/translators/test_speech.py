@@ -7,6 +7,7 @@ import soundfile
 import torch
 import transformers as hf
 
+from seqrl.comparison import compare, reward_measure
 from seqrl.data import Corpus, FileFormat
 from seqrl.data.audio import load_audio
 from seqrl.errors import InputError
@@ -89,7 +90,7 @@ def test_paths_start_at_the_manifest(tiny, spoken, tmp_path, monkeypatch):
     (tmp_path / "m.tsv").write_text(f"Source\tAudio\ttarget\nwords\t{Path(spoken[1].source).name} \tein hund\n")
     monkeypatch.chdir(tmp_path.parent)
     [example] = tiny("whisper").read(Corpus(f"{tmp_path.name}/m.tsv").stream(FileFormat(), audio=True))
-    assert example.source == spoken[1].source
+    assert example.audio_path == spoken[1].source
 
 
 @pytest.mark.parametrize(
@@ -159,6 +160,8 @@ def test_error_rates_follow_their_definition():
         assert reward.corpus_score(examples, outputs) == pytest.approx(
             -sum(c[0] for c in counts) / sum(c[1] for c in counts)
         )
+    [result] = compare(reward_measure(WER(), examples), [[outputs]], resamples=1)
+    assert result.mean == pytest.approx(WER().corpus_score(examples, outputs))
     assert WER().score([Example("", ["no", "A dog."])] * 2, ["a dog", "..."]) == [0, -1]
     assert WER(normalize=False).score([Example("", ["A dog."])], ["a dog"]) == [-1]
     assert (WER().name, CER().name) == ("wer", "cer")

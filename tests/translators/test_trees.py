@@ -137,3 +137,8 @@ def test_it_holds_in_a_beam_and_in_the_loss_with_a_real_tokenizer(tiny, family):
 def test_unbalanced_brackets_name_their_line(source, problem):
     with pytest.raises(InputError, match=rf"a\.tsv:3 .*{problem}"):
         TreeConstraints().check([Example(source, origin="a.tsv:3")])
+
+
+def test_a_label_whose_characters_the_tokens_split_is_refused(tiny):
+    with pytest.raises(InputError, match=r"split a character of '\[größe \]'"):
+        translate_nbest(tiny("byt5"), SearchOptions(tree_constraints=True).build(), ["[größe x ]"])

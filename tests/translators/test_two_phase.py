@@ -66,11 +66,11 @@ def test_one_transcript_gives_a_plain_cascade(tiny, spoken):
     assert [best.text for [best] in found] == [one.text for one in translate(writer, greedy, [*transcripts, ""])]
 
 
-@pytest.mark.parametrize("second", ["t5", "llama"])
+@pytest.mark.parametrize("second", ["t5", "llama", "mistral"])
 def test_each_phase_takes_an_ensemble_and_the_score_adds_up(tiny, spoken, second):
     hearer, writer = (Ensemble([tiny(name), tiny(name, random_weights=True)]) for name in ("whisper", second))
-    beam = SearchOptions(beam_size=3, nbest=3, max_len_b=5, temperature=0.9).build()
-    heard, found = translate_nbest(hearer, beam, spoken), TwoPhase(hearer, beam, writer, beam)(spoken, batch_size=3)
+    beam, wide = (SearchOptions(beam_size=n, nbest=n, max_len_b=3, temperature=0.9).build() for n in (3, 9))
+    heard, found = translate_nbest(hearer, beam, spoken), TwoPhase(hearer, beam, writer, wide)(spoken, batch_size=3)
     for transcripts, results in zip(heard, found, strict=True):
         for one in results:
             tokens = writer.members[0].codec.tokenizer.convert_tokens_to_ids(one.tokens)

@@ -92,3 +92,10 @@ def test_a_model_that_ignores_the_mask_is_refused(tiny, monkeypatch):
     monkeypatch.setattr("seqrl.models.generic.bias_hiding", lambda hidden, dtype: torch.zeros_like(hidden, dtype=dtype))
     with pytest.raises(InputError, match="sees source tokens that have not been read"):
         tiny(wait_k=2, tuned=False)
+
+
+def test_a_stream_keeps_a_minimum_length_that_grows_with_the_source(tiny):
+    translator, source = tiny("marian", wait_k=1), "the cat sat on the mat"
+    searcher = SearchOptions(min_len_a=0.5, word_reward=-20.0).build()
+    *_, last = translate_stream(translator, searcher, list(source))
+    assert last == translate(translator, searcher, [source])[0].text

@@ -151,7 +151,7 @@ class Codec(ABC):
         if not prefixes:
             return self.settings.source_prefix or ""
         check_language("target_lang", language, list(prefixes))
-        return (self.settings.source_prefix or "") + prefixes[str(language)]
+        return prefixes[str(language)]
 
     def _generation_config(self) -> GenerationConfig:
         """The settings with which transformers' `generate` decodes greedily as seqrl does."""

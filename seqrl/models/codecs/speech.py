@@ -96,6 +96,8 @@ class SpeechCodec(Codec):
         return replace(batch, room=torch.full((len(rows),), self.max_length - batch.prompt.size(1)))
 
     def _sound_of(self, example: Example) -> Samples:
+        if not example.source:  # a blank line of a validation corpus
+            return np.zeros(round(PAUSE * self._rate), np.float32)
         sound = load_audio(example, self._rate, self._longest)
         for path in reversed(example.context or ()) if self.settings.context == "sources" else ():
             earlier = load_audio(replace(example, source=path), self._rate, self._longest)
@@ -138,7 +140,7 @@ class WhisperCodec(SpeechCodec):
         check_language("source_lang", source_lang, known)
         require(
             target_lang in (None, source_lang, "en"),
-            f"target_lang must be {source_lang!r} or 'en', not {target_lang!r}: Whisper translates into English only",
+            f"target_lang cannot be {target_lang!r} for {source_lang!r} speech: Whisper translates into English only",
         )
         task = [str(source_lang), "transcribe" if target_lang in (None, source_lang) else "translate"] * is_multilingual
         return list(map(self._id_of, ["startoftranscript", *task, "notimestamps"]))

@@ -7,6 +7,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from seqrl.errors import require
 from seqrl.interfaces import Encoded
 from seqrl.records import Context, Example, Vocabulary
 from seqrl.search.rules.base import Rule, ban
@@ -36,8 +37,12 @@ class TreeConstraints(Rule):
             self._pieces[vocabulary] = _Pieces(vocabulary)
         pieces, trees = self._pieces[vocabulary], list(map(self._tree_of, examples))
         for example, tree in zip(examples, trees, strict=True):
-            if brackets := [f"[{node.label} ]" for node in tree.nodes]:
-                vocabulary.exact_tokens(brackets, f"the tree of {example.describe()}")
+            for bracket in (f"[{node.label} ]" for node in tree.nodes):
+                [tokens] = vocabulary.exact_tokens([bracket], f"the tree of {example.describe()}")
+                require(
+                    "".join(pieces.texts[token] for token in tokens).split() == bracket.split(),
+                    f"the tree of {example.describe()}: the model's tokens split a character of {bracket!r}",
+                )
         self._texts, self._trees = pieces.texts, trees
         self._after = [cache(tree.after) for tree in trees]
         self._banned = [cache(partial(pieces.banned, tree)) for tree in trees]
