@@ -76,8 +76,7 @@ class Run:
             if (name := f"{corpus}-beam{beam_size}") not in kept_outputs(self.root):
                 examples = read_corpus(*(data / f"{CORPORA[corpus]}.{language}" for language in ("en", "de")))
                 examples = examples[:NTREX_LINES] if corpus == "ntrex" else examples
-                with torch.autocast("cpu", torch.bfloat16):
-                    found = translate(translator, SearchOptions(beam_size=beam_size).build(), examples)
+                found = translate(translator, SearchOptions(beam_size=beam_size).build(), examples)
                 write_outputs(self.root, name, [(e, output.text) for e, output in zip(examples, found, strict=True)])
 
     def _train(self, data: Path) -> None:

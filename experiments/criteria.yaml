@@ -29,3 +29,10 @@ variants:
   likelihood-5e-4: { control: likelihood, batch_size: 32, lr: 5.0e-4 }
   kl-0.01: { <<: *mixed, kl_weight: 0.01 }
   bleu: { <<: *mixed, rewards: [BLEU] }
+
+# Beside configs/multi30k/best.yaml, whose settings these share.
+seeds:
+  likelihood: { control: likelihood, batch_size: 32 }
+  self-critical: &best { <<: *mixed, rl_k: 8, batch_size: 8, criterion: SelfCritical }
+  moving-average: { <<: *best, criterion: MovingAverage }
+  shuffled: { <<: *best, criterion: LeaveOneOut, control: shuffled }

@@ -16,4 +16,3 @@ data:
 trainer:
   default_root_dir: runs/multi30k/likelihood
   max_steps: 320
-  precision: bf16-mixed # on a CPU without bf16, 32-true is faster
