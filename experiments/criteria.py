@@ -67,24 +67,26 @@ class Run:
     flags: list[str]  # for `fit`
     seconds: float | None = None
 
-    def finish(self, data: Path, decodings: list[tuple[str, int]]) -> None:
+    def finish(self, data: Path, decodings: list[tuple[str, int]], bf16: bool) -> None:
         torch.set_num_threads(1)
         if not (self.root / "model").exists():
-            self._train(data)
+            self._train(data, bf16)
         translator = AutoTranslator(str(self.root)).eval()
         for corpus, beam_size in decodings:
             if (name := f"{corpus}-beam{beam_size}") not in kept_outputs(self.root):
                 examples = read_corpus(*(data / f"{CORPORA[corpus]}.{language}" for language in ("en", "de")))
                 examples = examples[:NTREX_LINES] if corpus == "ntrex" else examples
-                found = translate(translator, SearchOptions(beam_size=beam_size).build(), examples)
+                with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+                    found = translate(translator, SearchOptions(beam_size=beam_size).build(), examples)
                 write_outputs(self.root, name, [(e, output.text) for e, output in zip(examples, found, strict=True)])
 
-    def _train(self, data: Path) -> None:
+    def _train(self, data: Path, bf16: bool) -> None:
         budget = {"class_path": "criteria.Budget", "init_args": {"seconds": self.seconds}}
         flags = [f"--trainer.default_root_dir={self.root}", f"--trainer.callbacks+={json.dumps(budget)}"]
         flags += [f"--data.train={json.dumps([str(data / f'multi30k/train.{side}') for side in ('en', 'de')])}"]
         flags += ["--data.val=null", "--data.val_size=0", "--data.test=null", "--overwrite=true", "--report=false"]
         flags += ["--trainer.enable_checkpointing=false", "--trainer.enable_progress_bar=false"]
+        flags += ["--trainer.precision=bf16-mixed"] * bf16
         seqrl(["fit", *self.flags, *flags, *["--trainer.max_steps=100000"] * (self.seconds is not None)])
 
 
@@ -99,7 +101,8 @@ def continued(recipe: dict, seed: int) -> list[str]:
 
 def finish(rows: dict[str, list[Run]], decodings: list[tuple[str, int]], options: argparse.Namespace) -> None:
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for job in [pool.submit(run.finish, options.data, decodings) for runs in rows.values() for run in runs]:
+        runs = [run for row in rows.values() for run in row]
+        for job in [pool.submit(run.finish, options.data, decodings, options.bf16) for run in runs]:
             job.result()
 
 
@@ -150,6 +153,7 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=[*SECONDS, "seeds"])
     parser.add_argument("--data", type=Path, default=Path("data"), help="The folder that download_data.py fills.")
     parser.add_argument("--jobs", type=int, default=2, help="Runs at once, each on one core.")
+    parser.add_argument("--bf16", action="store_true", help="Mixed precision, which is faster on a CPU that has it.")
     arguments = parser.parse_args()
     if not (START / "model").exists():
         parser.error(f"first run: python train.py fit --config {LIKELIHOOD}")
