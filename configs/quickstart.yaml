@@ -1,5 +1,5 @@
 # Teaches t5-small the house style of a bike-sharing app, with both losses, BLEU and an evaluator model.
-# Every option: python train.py fit --help
+# Every option: seqrl fit --help
 model:
   translator:
     name: google-t5/t5-small

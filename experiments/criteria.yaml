@@ -27,8 +27,6 @@ variants:
   temperature-0.4: { <<: *mixed, search: { temperature: 0.4 } }
   averaged: { <<: *mixed, lr: 3.0e-4, averaging: 0.95 }
   likelihood-5e-4: { control: likelihood, batch_size: 32, lr: 5.0e-4 }
-  kl-0.01: { <<: *mixed, kl_weight: 0.01 }
-  bleu: { <<: *mixed, rewards: [BLEU] }
 
 # Beside configs/multi30k/best.yaml, whose settings these share.
 seeds:

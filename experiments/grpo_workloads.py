@@ -20,7 +20,8 @@ SOURCES, TOKENS = 4, 32
 def seqrl_step(setup: Setup) -> Job:
     translator = AutoTranslator(setup.model, prompt=PROMPT).to(setup.device)
     search, update = SamplingOptions(temperature=TEMPERATURE, min_len=TOKENS), updater(translator)
-    objective = Objective([ChrF()], GroupNormalized(normalization="token"), 1.0, setup.samples, TOKENS, search)
+    options = {"lambda_ratio": 1.0, "rl_k": setup.samples, "max_decoding_len": TOKENS, "search": search}
+    objective = Objective([ChrF()], GroupNormalized(normalization="token"), **options)
 
     def run(examples: list[Example]) -> int:
         outcome = objective(translator, translator.collate(examples).to(setup.device))

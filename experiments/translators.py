@@ -7,6 +7,7 @@ They need the data of download_data.py, the program espeak-ng, and the run of co
 
 import argparse
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -140,7 +141,7 @@ def two_phase() -> list[dict]:
     }
     truth = [replace(example, references=[example.source]) for example in english]
     return [
-        {"input": name, "wer": -100 * WER().corpus_score(truth, heard)} | scores(examples, [f.text for f in found])
+        {"input": name, "wer": 100 * abs(WER().corpus_score(truth, heard))} | scores(examples, [f.text for f in found])
         for name, (heard, found) in outputs.items()
     ]
 
@@ -157,15 +158,15 @@ def tags() -> list[dict]:
 
 
 def trees() -> list[dict]:
-    translator, examples = AutoTranslator(str(fit("trees", *NO_VALIDATION, data="trees"))), read_corpus(made("trees"))
-    rows = []
-    for constrained in (False, True):
+    examples, rows = read_corpus(made("trees")), []
+    for steps, constrained in product((4, 25), (False, True)):
+        run = fit("trees", *NO_VALIDATION, f"--trainer.max_steps={steps}", run=f"trees-{steps}")
         options = SearchOptions(max_len_b=80, tree_constraints=constrained, order_constr=constrained)
-        texts = [one.text for one in translate(translator, options.build(), examples)]
+        texts = [one.text for one in translate(AutoTranslator(str(run)), options.build(), examples)]
         parsed = [Tree(example.source, True, example.describe()) for example in examples]
         ends = [(tree, tree.after(tree.start, text)) for tree, text in zip(parsed, texts, strict=True)]
         valid = sum(state is not None and tree.is_complete(state) for tree, state in ends)
-        rows.append({"constrained": constrained, "sentences": len(texts), "valid": valid} | scores(examples, texts))
+        rows.append({"steps": steps, "constrained": constrained, "valid": valid} | scores(examples, texts))
     return rows
 
 

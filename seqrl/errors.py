@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+__all__ = ["InputError"]
+
 
 class InputError(ValueError):
     """A bad file, model or setting. The message names it, and the command line shows no traceback."""
@@ -21,7 +23,7 @@ def import_extra(module: str, extra: str, user: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(f"{user} needs {module}: in seqrl's folder, run pip install '.[{extra}]'") from error
+        raise InputError(f"{user} needs {module}: run pip install 'seqrl[{extra}]'") from error
 
 
 @contextmanager

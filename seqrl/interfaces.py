@@ -1,4 +1,4 @@
-"""What search and the objective need from a model."""
+"""What search and the objective need from a model, and what they tell a rule."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from seqrl.documents import Lookback
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Example, Vocabulary
+from seqrl.records import Batch, Example, Sequences
+from seqrl.vocabulary import Vocabulary
 
 
 @dataclass
@@ -21,6 +22,25 @@ class Step:
 
     logits: Tensor  # [N, V]; the caller may overwrite them
     attention: Tensor | None = None  # [N, S] on request: the last layer's cross-attention, averaged over its heads
+
+
+@dataclass
+class Context:
+    """What is known about N rows whose next token is being scored, in a search and in the loss alike."""
+
+    batch: Batch
+    vocabulary: Vocabulary
+    source: Tensor  # [N] each row's place in the batch
+    outputs: Sequences  # [N, T] the tokens so far, without the prompt
+    alive: Tensor  # [N] false for a row that has ended and only waits to be dropped
+    chosen: tuple[Tensor, Tensor] | None = None  # when re-scoring: rows [M] and the tokens [M] that followed them
+    coverage: Tensor | None = None  # [N, S] the attention on each source token so far, in a search whose rules need it
+
+    @property
+    def history(self) -> Sequences:
+        """[N, P + T] the decoder's input so far: the prompt, then the output."""
+        prompt = self.batch.prompt[self.source]
+        return Sequences(torch.cat([prompt, self.outputs.tokens], dim=1), prompt.size(1) + self.outputs.lengths)
 
 
 class Stepper(ABC):
@@ -124,7 +144,7 @@ class Translator(nn.Module, ABC):
         """Read the sources. `dropout` holds for all that follows from the result, whatever the module's mode is."""
 
     @abstractmethod
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write a folder from which the model can be loaded again."""
 
     def save_settings(self, folder: Path) -> None:

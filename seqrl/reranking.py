@@ -8,6 +8,8 @@ from seqrl.records import Example
 from seqrl.rewards import Reward
 from seqrl.search.translate import Translation, as_examples
 
+__all__ = ["Ranked", "mbr", "rerank"]
+
 
 @dataclass(frozen=True)
 class Ranked(Translation):

@@ -87,7 +87,7 @@ def write_outputs(root: Path, name: str, outputs: Sequence[tuple[Example, str]],
     """Each of several corpora gets a file of its own, as NAME.CORPUS."""
     for corpus, places in by_corpus([example for example, _ in outputs]).items():
         own = map(outputs.__getitem__, places)
-        rows = ({key: getattr(example, key) for key in _KEPT} | {"hypothesis": text} for example, text in own)
+        rows = ({key: getattr(example, key) for key in _KEPT} | {"translation": text} for example, text in own)
         write_text(root / file.format(f"{name}.{corpus}" if corpus else name), "".join(map(json_line, rows)))
 
 
@@ -110,7 +110,7 @@ def read_outputs(root: Path, name: str, file: str = OUTPUTS_FILE) -> tuple[list[
         try:
             row = json.loads(line)
             examples.append(Example(**{key: row[key] for key in _KEPT}, id=index, origin=origin))
-            hypotheses.append(row["hypothesis"])
+            hypotheses.append(row["translation"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{origin} is damaged: it is not an output as a run writes it") from error
     return examples, hypotheses

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from seqrl.interfaces import Encoded
+from seqrl.interfaces import Context, Encoded
 from seqrl.prefixes import Prefixes
-from seqrl.records import Context, Sequences, TokenScores
+from seqrl.records import Sequences, TokenScores
 
 LOGITS_PER_CHUNK = 2**25  # 128 MB in fp32
 LOGITS_IN_CACHE = 2**20  # what a CPU normalises at once

@@ -9,6 +9,8 @@ from seqrl.criteria import Criterion
 from seqrl.errors import require
 from seqrl.records import Hypotheses, Rollout, Sequences, TokenScores
 
+__all__ = ["assert_unbiased", "gradient_error"]
+
 EOS, TOKENS = 0, 3
 OUTPUTS = [(EOS,), *product(range(1, TOKENS), range(TOKENS))]  # all 7; the length limit cuts those without an EOS
 MOST_SAMPLES = 4

@@ -9,7 +9,13 @@ def test_criteria_and_search_load_neither_lightning_nor_transformers():
     assert not {"transformers", "pytorch_lightning", "lightning"} & set(loaded)
 
 
-def test_no_extra_is_loaded_before_it_is_used():
-    program = "import sys, seqrl; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"soundfile", "soxr", "peft", "datasets", "lingua", "ctranslate2", "trl"} & set(loaded)
+def test_every_module_imports_without_the_extras():
+    program = """
+import importlib, pkgutil, sys
+sys.modules.update(dict.fromkeys("soundfile soxr peft datasets lingua ctranslate2 trl lightning".split()))
+import seqrl
+for module in pkgutil.walk_packages(seqrl.__path__, "seqrl."):
+    importlib.import_module(module.name)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -5,6 +5,7 @@ model:
     name: google-t5/t5-small
   objective:
     lambda_ratio: 0.5
+    criterion: SelfCritical
     schedule: { likelihood_steps: 20 } # until the model can write brackets, its samples only run to the length limit
     search: { tree_constraints: true, order_constr: true } # the samples obey the tree too
   optimizer:

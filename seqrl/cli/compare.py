@@ -11,7 +11,7 @@ from jsonargparse import ArgumentParser, Namespace
 from tabulate import tabulate
 
 from seqrl.cli import output
-from seqrl.cli.commands import new_parser, parse
+from seqrl.cli.parsing import new_parser, parse
 from seqrl.cli.systems import Run, System, group
 from seqrl.comparison import FEWEST_SENTENCES, Measure, Result, compare, reward_measure, standard_measures
 from seqrl.data import FileFormat, read_corpus
@@ -24,9 +24,9 @@ from seqrl.runs import RUN_FILES
 Results = Mapping[Measure, Sequence[Result]]  # one for each system
 
 
-def run(arguments: list[str]) -> None:
+def run(words: list[str]) -> None:
     parser = _parser()
-    options = parse(parser, arguments)
+    options = parse(parser, words)
     require(options.resamples >= 1, f"resamples must be at least 1, not {options.resamples}")
     references = [options.references] if isinstance(options.references, str) else options.references or []
     if options.csv is not None:

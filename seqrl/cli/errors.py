@@ -2,7 +2,8 @@
 
 import re
 from argparse import ArgumentError
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 from seqrl.errors import InputError
@@ -27,7 +28,15 @@ PLAIN_WORDS = {
 }
 
 
-def explain(error: BaseException, arguments: Sequence[str]) -> str | None:
+@contextmanager
+def reading_configs() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError("config: the file is not UTF-8 text") from error
+
+
+def explain(error: BaseException, words: Sequence[str]) -> str | None:
     """What is wrong with the user's input, or None if the error is a bug and deserves its traceback."""
     cause: BaseException | None = error
     while cause is not None:  # the parser wraps what a constructor raises
@@ -40,10 +49,10 @@ def explain(error: BaseException, arguments: Sequence[str]) -> str | None:
     report = str(error)
     if report.startswith("Problems parsing config"):
         problem = re.sub(r'\s+in "[^"]*",', " at", report.partition(": ")[2]).replace("\n", ", ")
-        return f"{_config_files(arguments)} is not valid YAML: {problem}"
+        return f"{_config_files(words)} is not valid YAML: {problem}"
     if report.startswith("Unexpected config"):
-        group = "search" if "translate" in arguments[:1] else "data"
-        return f"{_config_files(arguments)} must hold groups of options, such as model: and {group}:"
+        group = "search" if "translate" in words[:1] else "data"
+        return f"{_config_files(words)} must hold groups of options, such as model: and {group}:"
     return _condense(report)
 
 
@@ -58,10 +67,10 @@ def _condense(report: str) -> str:
     return f"{option}: {reason}" if option else reason
 
 
-def flags(arguments: Sequence[str]) -> list[tuple[str, str]]:
+def flags(words: Sequence[str]) -> list[tuple[str, str]]:
     """Each word with the one after it, where `--flag=value` is two words."""
-    return list(pairwise(word for argument in arguments for word in argument.split("=", 1)))
+    return list(pairwise(word for argument in words for word in argument.split("=", 1)))
 
 
-def _config_files(arguments: Sequence[str]) -> str:
-    return " or ".join(value for flag, value in flags(arguments) if flag in ("-c", "--config"))
+def _config_files(words: Sequence[str]) -> str:
+    return " or ".join(value for flag, value in flags(words) if flag in ("-c", "--config"))

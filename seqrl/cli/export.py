@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from seqrl.checkpoints import read_checkpoint
-from seqrl.cli.commands import new_parser, parse
+from seqrl.cli.parsing import new_parser, parse
 from seqrl.errors import require
 from seqrl.exporting import export
 from seqrl.files import replacing
 
 
-def run(arguments: list[str]) -> None:
+def run(words: list[str]) -> None:
     parser = new_parser("export")
     parser.add_argument("checkpoint", type=str, help="A .ckpt file, such as RUN/checkpoints/last.ckpt.")
     parser.add_argument("--output", type=str, required=True, help="A new or empty folder.")
-    options = parse(parser, arguments)
+    options = parse(parser, words)
     path, folder = Path(options.checkpoint), Path(options.output).absolute()
     require(path.is_file(), f"there is no file {path}. A run keeps its checkpoints in RUN/checkpoints")
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()) and folder != Path.cwd())

@@ -3,11 +3,11 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
-from functools import partial
+from argparse import ArgumentParser
 from pathlib import Path
 from pkgutil import resolve_name
 
+from seqrl import __version__
 from seqrl.cli.commands import COMMANDS
 from seqrl.cli.errors import explain
 from seqrl.cli.messages import tidy_messages
@@ -16,12 +16,14 @@ from seqrl.cli.messages import tidy_messages
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. `arguments` defaults to those of the process."""
     words = sys.argv[1:] if arguments is None else arguments
-    command = _find_command(words, arguments)  # first, because importing Lightning sets its log levels
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # a user's own rewards and criteria, as `python train.py` finds them
+    command = _parser().parse_args(words[:1] or ["--help"]).command
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or DDP advises against a setting that seqrl needs
     try:
+        run = resolve_name(COMMANDS[command][0])  # before tidying, because importing Lightning sets its log levels
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))  # a user's own rewards and criteria, as `python train.py` finds them
         with tidy_messages():
-            command()
+            run(words)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
@@ -31,11 +33,16 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"error: {explanation}")
 
 
-def _find_command(words: list[str], arguments: list[str] | None) -> Callable[[], object]:
-    """Imports only the command that runs, so that translating does not wait for Lightning."""
-    if words and words[0] in COMMANDS:
-        return partial(resolve_name(COMMANDS[words[0]][0]), words[1:])
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or DDP advises against a setting that seqrl needs
-    from seqrl.cli.tasks import find_task
-
-    return lambda: find_task(words)(arguments)
+def _parser() -> ArgumentParser:
+    """It reads the first word alone, so that only the command that runs is imported."""
+    parser = ArgumentParser(
+        prog="seqrl",
+        description="Train sequence models on the metrics that you measure.",
+        epilog="seqrl COMMAND --help lists a command's options, which come after it.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"seqrl {__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

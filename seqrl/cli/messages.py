@@ -23,7 +23,6 @@ IRRELEVANT_WARNINGS = (
     "The dirpath has changed",
     "Total length of `list` across ranks is zero",  # a run without validation
     r"\s*(By default only one JsonargparseDeprecationWarning|``instantiate_classes`` was deprecated)",  # Lightning's
-    "LightningCLI's args parameter",
     "Recommended: pip install sacremoses",  # Marian's tokenizer loads it, but tokenises without it
     r".*isinstance\(treespec, LeafSpec\)",
 )

@@ -16,7 +16,7 @@ SWITCH: dict[str, Any] = {"action": ActionYesNo, "nargs": "?", "default": False}
 # These go to each model, which remembers those that it was trained with.
 SETTINGS: dict[str, dict[str, Any]] = {
     "source_prefix": {"type": str, "help": "Text put before each source. A trained model remembers its own."},
-    "language_prefixes": {"type": dict[str, str] | None, "help": "Such text for each target language."},
+    "language_prefixes": {"type": dict[str, str] | None, "help": "A source prefix for each target language."},
     "source_lang": {"type": str | None, "help": "The source's language code, which multilingual models need."},
     "target_lang": {"type": str | None, "help": "The target's language code."},
     "prompt": {"type": str, "help": "For a decoder-only model, a template in which {source} stands for the source."},

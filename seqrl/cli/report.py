@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from seqrl.cli import output
-from seqrl.cli.commands import new_parser, parse
+from seqrl.cli.parsing import new_parser, parse
 from seqrl.files import write_text
-from seqrl.report import render
+from seqrl.report.page import render
 from seqrl.runs import REPORT_FILE, RUN_FILES
 
 
-def run(arguments: list[str]) -> None:
+def run(words: list[str]) -> None:
     parser = new_parser("report")
     parser.add_argument("runs", type=str, nargs="+", help="Runs' folders. They may still be training.")
     parser.add_argument("--output", type=str | None, help=f"By default {REPORT_FILE}, for one run in its folder.")
-    options = parse(parser, arguments)
+    options = parse(parser, words)
     roots = list(dict.fromkeys(map(Path, options.runs)))
     path = Path(options.output or (REPORT_FILE if roots[1:] else roots[0] / REPORT_FILE))
     kept = (file for root in roots for name in RUN_FILES if name != REPORT_FILE for file in root.glob(name))

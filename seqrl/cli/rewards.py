@@ -12,7 +12,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from seqrl.cli import output
-from seqrl.cli.commands import new_parser, parse
+from seqrl.cli.parsing import new_parser, parse
 from seqrl.data import FileFormat, read_corpus
 from seqrl.data.lines import read_lines
 from seqrl.errors import require
@@ -27,10 +27,10 @@ log = logging.getLogger(__name__)
 EVALUATOR_OPTIONS = ("compare_with", "label", "max_length", "batch_size", "device", "dtype", "trust_remote_code")
 
 
-def run_score(arguments: list[str]) -> None:
+def run_score(words: list[str]) -> None:
     parser = _parser("score")
     parser.add_argument("--hypotheses", type=str, required=True, help="The outputs, one on each line.")
-    options = parse(parser, arguments)
+    options = parse(parser, words)
     examples, hypotheses = _corpus(options), read_lines(Path(options.hypotheses), options.encoding)
     require(
         len(hypotheses) == len(examples),
@@ -48,14 +48,14 @@ def run_score(arguments: list[str]) -> None:
     print(f"mean {fmean(scores):.6f}", file=sys.stderr)
 
 
-def run_audit(arguments: list[str]) -> None:
+def run_audit(words: list[str]) -> None:
     parser = _parser("audit")
     add = parser.add_argument
     add("--threshold", type=float, default=0.02, help="The share of a kind's cases that may reach the reference.")
     add("--kinds", type=list[str], default=list(AUDIT_KINDS), help=f"The bad outputs to try, of {', '.join(KINDS)}.")
     add("--fixed", type=str | None, help="The one string for everything. By default the most typical reference.")
     add("--seed", type=int, default=0, help="For making the bad outputs.")
-    options = parse(parser, arguments)
+    options = parse(parser, words)
     require(0 <= options.threshold <= 1, f"threshold is a share from 0 to 1, not {options.threshold}")
     require(options.fixed is None or "fixed" in options.kinds, "--fixed would not be tried: add fixed to kinds")
     corpus = _corpus(options)

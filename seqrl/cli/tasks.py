@@ -191,10 +191,14 @@ class EvaluatorCLI(EncoderCLI):
 TASKS = {cli.task: cli for cli in (TranslatorCLI, PretrainingCLI, EvaluatorCLI)}
 
 
-def find_task(arguments: Sequence[str]) -> type[TrainingCLI]:
+def run(words: list[str]) -> None:
+    _find_task(words)(words)
+
+
+def _find_task(words: Sequence[str]) -> type[TrainingCLI]:
     """The last task that a flag or a config file names. It decides which options there are, so it is read first."""
     task = TranslatorCLI.task
-    for flag, value in flags(arguments):
+    for flag, value in flags(words):
         if flag == "--task":
             task = value
         elif flag in ("-c", "--config"):

@@ -1,29 +1,27 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
 import logging
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.callbacks import ProgressBar as AnyProgressBar
-from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCLI
+from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from seqrl.cli import run_folder
 from seqrl.cli.checkpoint import check_checkpoint, check_identity, find_checkpoint, identify
-from seqrl.cli.commands import COMMANDS
 from seqrl.cli.display import ProgressBar, score_table
-from seqrl.cli.errors import flags
 from seqrl.cli.keeping import KeepRecord
+from seqrl.cli.lightning_options import StrictCLI
 from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.files import write_text
 from seqrl.hub import MODEL_FOLDER
@@ -34,6 +32,7 @@ from seqrl.lightning.corpora import Corpora
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.lightning.ranks import prepare_strategy
 from seqrl.runs import REPORT_FILE, kept_outputs, write_outputs
+from seqrl.search import SearchOptions
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ DEFAULTS = {
 }
 
 
-class TrainingCLI(LightningCLI, ABC):
+class TrainingCLI(StrictCLI, ABC):
     """The commands for one task. A subclass's docstring describes that task in the help."""
 
     task: ClassVar[str]
@@ -57,42 +56,10 @@ class TrainingCLI(LightningCLI, ABC):
     memory_advice: ClassVar[str] = "lower data.batch_size, and raise trainer.accumulate_grad_batches to match"
     datamodule: Corpora[Any]
 
-    def __init__(self, arguments: list[str] | None) -> None:
+    def __init__(self, words: list[str]) -> None:
         for handler in logging.getLogger("seqrl").handlers:
             handler.addFilter(lambda _: vars(rank_zero_only)["rank"] == 0)
-        self._words = sys.argv[1:] if arguments is None else arguments
-        strict = {"exit_on_error": False, "allow_abbrev": False}
-        subcommands = {name: dict(strict) for name in self.subcommands()}
-        super().__init__(
-            self.module_class,
-            self.data_class,
-            save_config_callback=None,
-            seed_everything_default=1,
-            parser_kwargs={"prog": "seqrl", "description": self.__doc__, **strict, **subcommands},
-            args=arguments,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
-
-    @staticmethod
-    def subcommands() -> dict[str, set[str]]:
-        # Without these the commands take the same options, so that one config serves them all.
-        fixed = {"weights_only", "verbose", "return_predictions"}
-        return {name: skipped | fixed for name, skipped in LightningCLI.subcommands().items()}
-
-    def _add_subcommands(self, parser: LightningArgumentParser, **kwargs: Any) -> None:
-        """Lists the other commands in the help too. `main` runs them without this class."""
-        super()._add_subcommands(parser, **kwargs)
-        assert parser._subcommands_action is not None
-        for name, (_, summary) in COMMANDS.items():
-            parser._subcommands_action.add_subcommand(name, ArgumentParser(), help=summary)
-
-    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
-        """A command's options take a while to build, so those of the others are left out."""
-        is_idle = bool(self._words) and self._words[0] in self.subcommands().keys() - {subcommand}
-        return (
-            self.init_parser(**kwargs) if is_idle else super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
-        )
+        super().__init__(self.module_class, self.data_class, words)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         tasks = "What to train: translator, pretraining or evaluator. The other options follow it."
@@ -102,24 +69,6 @@ class TrainingCLI(LightningCLI, ABC):
         parser.add_argument("--report", type=bool, default=True, help=f"Let fit end by writing {REPORT_FILE}.")
         parser.add_argument("--overwrite", type=bool, default=False, help="Let fit replace an earlier run.")
         parser.set_defaults(DEFAULTS)
-
-    @property
-    def options(self) -> Namespace:
-        return cast(Namespace, self.config[str(self.subcommand)])
-
-    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
-        for flag, value in flags(self._words):
-            require(not value.startswith("#"), f"{flag}: {value!r} would be a comment. Quote it in a config file")
-        try:
-            super().parse_arguments(parser, args)
-        except UnicodeDecodeError as error:
-            raise InputError("config: the file is not UTF-8 text") from error
-        require(self.config.subcommand not in COMMANDS, f"{self.config.subcommand} must come before its options")
-        seed = self.config[self.config.subcommand].seed_everything
-        require(0 <= seed < 2**32, f"seed_everything must be at least 0 and below 2**32, not {seed}")
-
-    def _parse_ckpt_path(self) -> None:
-        """Lightning would let settings in a checkpoint override the command line."""
 
     def before_instantiate_classes(self) -> None:
         trainer, name = self.options.trainer, self.options.ckpt_path
@@ -217,7 +166,9 @@ class TrainingCLI(LightningCLI, ABC):
         self.datamodule.load(str(self.subcommand), self.model)
         if self.writes_run:
             start, limit = self.options[self.model_option.removesuffix(".name")], self.options.trainer.limit_val_batches
-            search = self.options.as_dict().get("decoding", {}).get("search")
+            search = self.options.as_dict().get("decoding", {}).get("search", {})
+            # Only what was changed, so that a release with more options resumes the run.
+            search = {name: value for name, value in search.items() if value != getattr(SearchOptions, name)}
             scoring = [search, limit and [limit, self.datamodule.eval_batch_size]]
             validation = self.datamodule.examples.get("val", ())
             self.folder.identity = identify(self.model, start.get("init_args", start).as_dict(), validation, scoring)
@@ -259,7 +210,7 @@ class TrainingCLI(LightningCLI, ABC):
         which = f"best by {self.best.monitor}" if "val" in splits else "last"
         print(f"The model ({which}, step {self.best.step} of {steps}) is in {root / MODEL_FOLDER}")
         if self.options.report:
-            from seqrl.report import render  # it is slow to import
+            from seqrl.report.page import render  # it is slow to import
 
             write_text(root / REPORT_FILE, render([root]))
             print(f"The report is in {root / REPORT_FILE}")

@@ -33,8 +33,8 @@ log = logging.getLogger(__name__)
 NBest = Sequence[Translation]
 
 
-def run(arguments: list[str]) -> None:
-    options = parse(arguments)
+def run(words: list[str]) -> None:
+    options = parse(words)
     source, target = (None if name == "-" else Path(name) for name in (options.input, options.output))
     if target is not None:
         inputs = [options.input, options.documents, options.glossary, options.allowed_outputs_file]

@@ -4,23 +4,23 @@ from typing import Literal
 
 from jsonargparse import ArgumentParser, Namespace
 
-from seqrl.cli import commands, models
+from seqrl.cli import models, parsing
 from seqrl.data import FileFormat
 from seqrl.errors import require
 from seqrl.rewards import Reward
 from seqrl.search import SearchOptions
 
 
-def parse(arguments: list[str]) -> Namespace:
+def parse(words: list[str]) -> Namespace:
     """The options, with `search` and any reward built."""
     parser = _parser()
-    options: Namespace = parser.instantiate(commands.parse(parser, arguments))
+    options: Namespace = parser.instantiate(parsing.parse(parser, words))
     _check(options)
     return options
 
 
 def _parser() -> ArgumentParser:
-    parser = commands.new_parser("translate")
+    parser = parsing.new_parser("translate")
     models.add_arguments(parser, "Models")
     add = parser.add_argument_group("Hardware").add_argument
     add("--device", type=str | None, help="By default CUDA, if it is available.")

@@ -1,20 +1,9 @@
-"""Reading corpora, glossaries and judgements, splitting them, and collating text for masked language modelling."""
+"""Reading corpora and glossaries, splitting them, and collating text for masked language modelling."""
 
 from seqrl.data.corpus import Corpus, read_corpus
 from seqrl.data.format import FileFormat
 from seqrl.data.glossary import Glossary
-from seqrl.data.judgements import Judgement, read_rankings, read_scores
 from seqrl.data.mlm import MLMCollator
 from seqrl.data.split import hold_out
 
-__all__ = [
-    "Corpus",
-    "FileFormat",
-    "Glossary",
-    "Judgement",
-    "MLMCollator",
-    "hold_out",
-    "read_corpus",
-    "read_rankings",
-    "read_scores",
-]
+__all__ = ["Corpus", "FileFormat", "Glossary", "MLMCollator", "hold_out", "read_corpus"]

@@ -52,6 +52,7 @@ class TranslationData(Corpora[Example]):
         train: Sources = None,
         val: Sources = None,
         test: Sources = None,
+        *,
         predict: Sources = None,
         parallel: Sources = None,
         columns: Columns | None = None,

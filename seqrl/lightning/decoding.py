@@ -50,6 +50,7 @@ class DecodingCallback(Callback):
         self,
         examples: Sequence[Example] | None = None,
         translator: Translator | None = None,
+        *,
         every_n_steps: int | None = None,
         search: SearchOptions = SearchOptions(),
         metrics: list[Reward] | None = None,

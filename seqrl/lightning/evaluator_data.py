@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from seqrl.data import FileFormat, Judgement, read_rankings, read_scores
+from seqrl.data import FileFormat
 from seqrl.data.batching import Batching
 from seqrl.data.format import Columns
+from seqrl.data.judgements import Judgement, read_rankings, read_scores
 from seqrl.errors import require
-from seqrl.evaluator import Corruptions
-from seqrl.evaluator.corruptions import TRAINING_KINDS
+from seqrl.evaluator.corruptions import TRAINING_KINDS, Corruptions
 from seqrl.evaluator.network import Head
 from seqrl.lightning.corpora import Corpora, Files
 from seqrl.lightning.evaluator_module import EvaluatorModule
@@ -67,6 +67,7 @@ class EvaluatorData(Corpora[Judgement]):
         train: Judgements = Judgements(),
         val: Judgements = Judgements(),
         test: Judgements = Judgements(),
+        *,
         columns: Columns | None = None,
         encoding: str = "utf-8",
         separator: str | None = None,

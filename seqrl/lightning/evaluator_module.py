@@ -10,10 +10,10 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics.functional import kendall_rank_corrcoef, spearman_corrcoef
 
-from seqrl.data import Judgement
+from seqrl.data.judgements import Judgement
 from seqrl.errors import require
-from seqrl.evaluator import EncoderOptions, EvaluatorNetwork
-from seqrl.evaluator.network import Head
+from seqrl.evaluator import EncoderOptions
+from seqrl.evaluator.network import EvaluatorNetwork, Head
 from seqrl.lightning.optimization import Optimization
 from seqrl.lightning.scoring import ScoringModule
 

@@ -17,7 +17,8 @@ from seqrl.data.batching import Batching
 from seqrl.data.format import Columns
 from seqrl.data.mlm import IGNORED_LABEL
 from seqrl.errors import require
-from seqrl.evaluator import EncoderOptions, MaskedModel
+from seqrl.evaluator import EncoderOptions
+from seqrl.evaluator.masked import MaskedModel
 from seqrl.lightning.corpora import Corpora, Files
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.optimization import Optimization
@@ -89,6 +90,7 @@ class PretrainingData(Corpora[Example]):
         train: Files = None,
         val: Files = None,
         test: Files = None,
+        *,
         columns: Columns | None = None,
         encoding: str = "utf-8",
         separator: str | None = None,

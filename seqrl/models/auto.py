@@ -38,7 +38,7 @@ class AutoTranslator(HFTranslator):
         gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
         lora: Train low-rank adapters only.
         add_tokens: Characters to add to the tokenizer and the model, such as [Ä, ñ]. `fit` lists those that it lacks.
-        language_prefixes: Such text for each target language, as in {de: "to German: ", fr: "to French: "}.
+        language_prefixes: A source prefix for each target language, as in {de: "to German: ", fr: "to French: "}.
         prompt: For a decoder-only model, a template in which {source} stands for the source.
         chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
         wait_k: Step t, from 0, sees only the first t + wait_k tokens of the source.
@@ -51,6 +51,7 @@ class AutoTranslator(HFTranslator):
         self,
         name: str,
         source_prefix: str | None = None,
+        *,
         source_lang: str | None = None,
         target_lang: str | None = None,
         max_length: int | None = None,
@@ -91,8 +92,21 @@ class AutoTranslator(HFTranslator):
         if not model_config.is_encoder_decoder:
             speed_up_linears(model)
         super().__init__(
-            *(model, processor, source_prefix, source_lang, target_lang, max_length, tuned, gradient_checkpointing),
-            *(language_prefixes, prompt, chat, wait_k, context, context_size, tags),
+            model,
+            processor,
+            source_prefix,
+            source_lang=source_lang,
+            target_lang=target_lang,
+            max_length=max_length,
+            tuned=tuned,
+            gradient_checkpointing=gradient_checkpointing,
+            language_prefixes=language_prefixes,
+            prompt=prompt,
+            chat=chat,
+            wait_k=wait_k,
+            context=context,
+            context_size=context_size,
+            tags=tags,
         )
         freeze_modules(model, freeze or [])
         if model_config.model_type == "marian":

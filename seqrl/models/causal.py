@@ -12,7 +12,7 @@ from seqrl.errors import require
 from seqrl.interfaces import Stepper
 from seqrl.models.generic import CachedStepper, Caches, Untempered, caches_of, forced_logits
 from seqrl.models.running import forked
-from seqrl.models.tuned import Unsupported
+from seqrl.models.tuned.families import Unsupported
 from seqrl.prefixes import Chunk, Prefixes
 from seqrl.records import Sequences
 from seqrl.search.steppers import Uncached

@@ -15,7 +15,8 @@ from seqrl.interfaces import Encoded, Step, Stepper, Tempered
 from seqrl.models.running import running, with_attention_weights
 from seqrl.models.tuned.attention import bias_hiding
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Vocabulary
+from seqrl.records import Batch
+from seqrl.vocabulary import Vocabulary
 
 Caches = dict[str, Any]  # as arguments of the model
 

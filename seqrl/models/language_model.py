@@ -14,7 +14,8 @@ from seqrl.interfaces import Encoded, Step, Stepper
 from seqrl.models.generic import CachedStepper, Caches, forced_logits
 from seqrl.models.running import in_mode
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Vocabulary
+from seqrl.records import Batch
+from seqrl.vocabulary import Vocabulary
 
 
 class LanguageModel(nn.Module):

@@ -12,7 +12,8 @@ from seqrl.errors import require
 from seqrl.interfaces import Encoded, Step, Stepper, Translator
 from seqrl.models.language_model import LanguageModel
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Example, Vocabulary
+from seqrl.records import Batch, Example
+from seqrl.vocabulary import Vocabulary
 
 Mix = Callable[[Sequence[Tensor]], Tensor]
 """From each model's log-probabilities [N, V] to scores [N, V]."""
@@ -95,10 +96,10 @@ class Ensemble(Mixture):
             differing = [name for name in {**first, **member.layout} if first.get(name) != member.layout.get(name)]
             require(not differing, f"model {number} and the first model differ in: {', '.join(differing)}")
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write the models into the subfolders 1, 2 and so on."""
         for number, member in enumerate(self._translators, start=1):
-            member.save(folder / str(number))
+            member.save(Path(folder, str(number)))
 
     def _mix(self, log_probs: Sequence[Tensor]) -> Tensor:
         pairs, total = zip(self.model_weights, log_probs, strict=True), sum(self.model_weights)
@@ -126,7 +127,7 @@ class Fusion(Mixture):
     def vocabulary(self) -> Vocabulary:
         return self.lm.limited(super().vocabulary)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write the translator alone."""
         self._translators[0].save(folder)
 

@@ -11,7 +11,8 @@ from torch import nn
 from seqrl.errors import InputError, require
 from seqrl.hub import model_folder
 from seqrl.interfaces import Encoded, Translator
-from seqrl.records import Batch, Example, Vocabulary
+from seqrl.records import Batch, Example
+from seqrl.vocabulary import Vocabulary
 
 
 class PerPair(Translator):
@@ -79,10 +80,10 @@ class PerPair(Translator):
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
         return self._member(batch.examples[0]).encode(batch, dropout)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write each model into a subfolder such as en-de."""
         for pair, member in self._by_pair.items():
-            member.save(folder / pair)
+            member.save(Path(folder, pair))
 
     @property
     def _first(self) -> list[Translator]:

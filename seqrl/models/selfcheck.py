@@ -11,11 +11,13 @@ from transformers import PreTrainedModel
 from seqrl.errors import InputError
 from seqrl.interfaces import Encoded
 from seqrl.linear import compute_dtype
-from seqrl.models.codecs import Codec
+from seqrl.models.codecs.base import Codec
 from seqrl.models.running import in_mode
-from seqrl.models.tuned import TunedEncoded, Unsupported
+from seqrl.models.tuned.encoded import TunedEncoded
+from seqrl.models.tuned.families import Unsupported
 from seqrl.prefixes import Prefixes
-from seqrl.records import Batch, Sequences, Vocabulary, WaitK
+from seqrl.records import Batch, Sequences, WaitK
+from seqrl.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 from seqrl.errors import InputError, require
 from seqrl.interfaces import Encoded, Step, Stepper, Tempered
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Example, Vocabulary
+from seqrl.records import Example
+from seqrl.vocabulary import Vocabulary
 
 TAG_LAYERS = "seqrl_tags"  # their name inside the model, with whose weights they are saved
 

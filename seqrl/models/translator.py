@@ -14,7 +14,8 @@ from seqrl.models.codecs import codec_for
 from seqrl.models.selfcheck import Implementations
 from seqrl.models.settings import Settings
 from seqrl.models.tags import TAG_LAYERS, TaggedEncoded, TagLayers
-from seqrl.records import Batch, Example, Vocabulary
+from seqrl.records import Batch, Example
+from seqrl.vocabulary import Vocabulary
 
 
 class HFTranslator(Translator):
@@ -31,7 +32,7 @@ class HFTranslator(Translator):
         max_length: The most tokens of a source or target. The default is the model's limit, or 1024 if it has none.
         tuned: Use seqrl's fast implementation of the architecture. False calls the model's own forward pass.
         gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
-        language_prefixes: Such text for each target language, as in {de: "to German: ", fr: "to French: "}.
+        language_prefixes: A source prefix for each target language, as in {de: "to German: ", fr: "to French: "}.
         prompt: For a decoder-only model, a template in which {source} stands for the source.
         chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
         wait_k: Step t, from 0, sees only the first t + wait_k tokens of the source.
@@ -45,6 +46,7 @@ class HFTranslator(Translator):
         model: PreTrainedModel,
         tokenizer: PreTrainedTokenizerBase,
         source_prefix: str | None = None,
+        *,
         source_lang: str | None = None,
         target_lang: str | None = None,
         max_length: int | None = None,
@@ -102,10 +104,10 @@ class HFTranslator(Translator):
         encoded = implementation(self.model, batch, self.codec.vocabulary, dropout, self.gradient_checkpointing)
         return TaggedEncoded(encoded, self.model) if self.vocabulary.tags else encoded
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write a plain Hugging Face folder, whose `generate` decodes as seqrl's greedy search does."""
-        save_model(self.model, folder)
-        self.save_settings(folder)
+        save_model(self.model, Path(folder))
+        self.save_settings(Path(folder))
 
     def save_settings(self, folder: Path) -> None:
         self.codec.save(folder)

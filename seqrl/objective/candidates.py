@@ -1,6 +1,6 @@
 """Where the outputs that a criterion learns from come from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ class SamplingOptions(SearchOptions):
     """Search options with the defaults for training."""
 
     beam_size: int = 4
+    _: KW_ONLY
     sampling: bool = True
     temperature: float = 0.7
     max_len_a: float = 2.0

@@ -8,7 +8,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from seqrl.criteria import Criterion, SelfCritical, label_smoothed_cross_entropy
+from seqrl.criteria import Criterion, LeaveOneOut, label_smoothed_cross_entropy
 from seqrl.errors import InputError, require
 from seqrl.interfaces import Encoded, Translator
 from seqrl.objective.candidates import SamplingOptions, after_reference, searcher_for
@@ -41,7 +41,7 @@ class Objective:
 
     Args:
         rewards: What the samples are scored by, as a weighted sum. The default is sentence BLEU.
-        criterion: The sequence-level loss, such as SelfCritical, GroupNormalized or Risk, or your own by class path.
+        criterion: The sequence-level loss, such as LeaveOneOut, SelfCritical or Risk, or your own by class path.
         lambda_ratio: λ, the weight of the sequence-level loss. At 0 nothing is generated; at 1 the references serve
             the rewards only.
         rl_k: Samples or candidates for each source, in place of `search.beam_size`, which is 4.
@@ -59,7 +59,8 @@ class Objective:
     def __init__(
         self,
         rewards: list[Reward] | None = None,
-        criterion: Criterion = SelfCritical(),
+        criterion: Criterion = LeaveOneOut(),
+        *,
         lambda_ratio: float = 0.5,
         rl_k: int | None = None,
         max_decoding_len: int | None = None,

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from seqrl.interfaces import Encoded
-from seqrl.records import Context, Sequences
+from seqrl.interfaces import Context, Encoded
+from seqrl.records import Sequences
 
 
 @dataclass

@@ -1,16 +1,22 @@
 """The flat record of search options that Python, YAML and flags share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from seqrl.errors import require
 from seqrl.records import Example
-from seqrl.search import rules as built_in
-from seqrl.search.rules import Rule
-from seqrl.search.rules.allowed import AllowedTokensFn
+from seqrl.search.rules.allowed import AllowedOutputs, AllowedTokens, AllowedTokensFn, Prefix
+from seqrl.search.rules.base import Rule
+from seqrl.search.rules.biases import Coverage, TokenBias
+from seqrl.search.rules.lengths import EosFactor, ExactLength, MinLength
+from seqrl.search.rules.repeats import BadWords, NoRepeatNgram, RepetitionPenalty
+from seqrl.search.rules.trees import TreeConstraints
 from seqrl.search.searcher import Searcher
-from seqrl.search.strategies import DiverseBeam, DiverseSiblings, Greedy, LexicalBeam, Sampling, Strategy
+from seqrl.search.strategies.base import Greedy, Strategy
+from seqrl.search.strategies.beam import DiverseBeam, DiverseSiblings
+from seqrl.search.strategies.lexical import LexicalBeam
+from seqrl.search.strategies.sampling import Sampling
 
 NEEDS = {
     "sampling_topk": "sampling",
@@ -91,6 +97,7 @@ class SearchOptions:
     """
 
     beam_size: int = 1
+    _: KW_ONLY
     nbest: int = 1
     len_penalty: float = 1.0
     normalize_scores: bool = True
@@ -199,28 +206,28 @@ class SearchOptions:
         rules: list[Rule] = []
         if self.is_set("repetition_penalty"):
             slope, window = self.repetition_penalty_slope, self.repetition_penalty_window_length
-            rules.append(built_in.RepetitionPenalty(self.repetition_penalty, slope, window))
+            rules.append(RepetitionPenalty(self.repetition_penalty, slope, window))
         biases = self.word_reward, self.unk_reward - self.unk_penalty, self.lexicon_reward
         if any(biases) or self.lexicon:
-            rules.append(built_in.TokenBias(*biases, self.lexicon or ()))
+            rules.append(TokenBias(*biases, self.lexicon or ()))
         if self.no_repeat_ngram_size:
-            rules.append(built_in.NoRepeatNgram(self.no_repeat_ngram_size, self.ngram_repetition_penalty))
+            rules.append(NoRepeatNgram(self.no_repeat_ngram_size, self.ngram_repetition_penalty))
         if self.bad_words_ids:
-            rules.append(built_in.BadWords(self.bad_words_ids))
+            rules.append(BadWords(self.bad_words_ids))
         if self.match_source_len or self.desired_length is not None:
-            rules.append(built_in.ExactLength(self.desired_length))
+            rules.append(ExactLength(self.desired_length))
         elif self.min_len or self.min_len_a:
-            rules.append(built_in.MinLength(self.min_len, self.min_len_a))
-        rules.append(built_in.Prefix(self.prefix_tokens or (), self.exclude_prefix_max_len))
+            rules.append(MinLength(self.min_len, self.min_len_a))
+        rules.append(Prefix(self.prefix_tokens or (), self.exclude_prefix_max_len))
         if self.tree_constraints:
-            rules.append(built_in.TreeConstraints(self.order_constr))
+            rules.append(TreeConstraints(self.order_constr))
         if self.allowed_outputs is not None:
-            rules.append(built_in.AllowedOutputs(self.allowed_outputs))
+            rules.append(AllowedOutputs(self.allowed_outputs))
         if self.prefix_allowed_tokens_fn or self.prefix_allowed_tokens_factory:
-            rules.append(built_in.AllowedTokens(self.prefix_allowed_tokens_fn, self.prefix_allowed_tokens_factory))
+            rules.append(AllowedTokens(self.prefix_allowed_tokens_fn, self.prefix_allowed_tokens_factory))
         rules += self.rules or []
         if self.eos_factor is not None:
-            rules.append(built_in.EosFactor(self.eos_factor))
+            rules.append(EosFactor(self.eos_factor))
         if self.coverage_weight:
-            rules.append(built_in.Coverage(self.coverage_weight))
+            rules.append(Coverage(self.coverage_weight))
         return rules

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import InputError
-from seqrl.interfaces import Encoded, Stepper
-from seqrl.records import Context, Example, Hypotheses
-from seqrl.search.rules import ban
+from seqrl.interfaces import Context, Encoded, Stepper
+from seqrl.records import Example, Hypotheses
+from seqrl.search.rules.base import ban
 from seqrl.search.steppers import Covering, Uncached
 from seqrl.search.tagging import Tagging
 

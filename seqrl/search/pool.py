@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrl.errors import InputError
-from seqrl.records import Context, Hypotheses, Sequences
+from seqrl.interfaces import Context
+from seqrl.records import Hypotheses, Sequences
 from seqrl.search.beams import Beams
 from seqrl.search.plan import Plan
 

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.interfaces import Encoded
-from seqrl.records import Batch, Example, Hypotheses, Sequences, TokenScores, Vocabulary
+from seqrl.records import Batch, Example, Hypotheses, Sequences, TokenScores
 from seqrl.scoring import score_tokens
 from seqrl.search.beams import Beams
 from seqrl.search.draws import stream_keys
 from seqrl.search.plan import Plan
 from seqrl.search.pool import Pool
-from seqrl.search.rules import Rule
-from seqrl.search.strategies import Greedy, Strategy
+from seqrl.search.rules.base import Rule
+from seqrl.search.strategies.base import Greedy, Strategy
+from seqrl.vocabulary import Vocabulary
 
 
 def steps_between_drops(device: torch.device) -> int:

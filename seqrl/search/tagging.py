@@ -9,7 +9,7 @@ from seqrl.errors import require
 from seqrl.interfaces import Encoded, Step, Stepper
 from seqrl.records import Hypotheses
 from seqrl.search.beams import Beams
-from seqrl.search.strategies import Strategy
+from seqrl.search.strategies.base import Strategy
 
 
 def check_strategy(strategy: Strategy) -> None:

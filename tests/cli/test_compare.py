@@ -34,7 +34,7 @@ def test_seeds_are_grouped_and_what_was_trained_on_is_marked(seqrl, fit):
 
     table = {(row["system"], row["metric"]): row for row in csv.DictReader(Path("table.csv").read_text().splitlines())}
     references = Path("all.de").read_text().splitlines()
-    outputs = [[row["hypothesis"] for row in lines(f"seed{seed}/outputs-test.jsonl")] for seed in (1, 2)]
+    outputs = [[row["translation"] for row in lines(f"seed{seed}/outputs-test.jsonl")] for seed in (1, 2)]
     expected = [sacrebleu.corpus_chrf(texts, [references]).score for texts in outputs]
     assert float(table["seed{1,2}", "chrf"]["mean"]) == pytest.approx(fmean(expected), rel=1e-5)
     assert (table["all.de", "chrf"]["mean"], table["all.de", "length_ratio"]["mean"]) == ("100", "1")

@@ -26,7 +26,7 @@ def test_a_model_and_two_files_are_enough(seqrl, tiny_folder):
     assert steps("val/bleu", root) == [0, 3, 6, 9]  # before training, and after each of three epochs
     assert re.search(r"before +after +signature\n.*\nval BLEU .* nrefs:1\|.*tok:13a.*\nval chrF", out)
     assert re.search(rf"The model \(best by val/bleu, step \d of 9\) is in {root}/model\nThe report is in", out)
-    assert re.search(r"Epoch 0: +\d+%\| \d/3 .*reward=.*greedy=.*rl_loss=.*ce_loss=", out)
+    assert re.search(r"Epoch 0: +\d+%\| \d/3 .*reward=.*rl_loss=.*ce_loss=", out)
     assert "Translating val" in out
     assert ": :" not in out
     assert err.startswith("data.train has 36 usable examples.\nHolding out 1 of 36 training examples for validation.\n")
@@ -58,6 +58,7 @@ def test_a_python_warning_is_one_plain_line(capsys):
 
 def test_each_diagnostic_has_its_own_column(seqrl, fit):
     # With this offset the greedy reward is not 0, so the advantage differs from the reward.
+    fit += " --model.objective.criterion SelfCritical"
     fit += " --model.objective.rewards+=tests.cli.user_code.Scripted --model.objective.rewards.values [0.4]"
     seqrl(f"{fit} --model.objective.rewards+=Function --model.objective.rewards.function tests.cli.user_code.vowels")
     names = ["sample_reward", "greedy_reward", "advantage", "length", "entropy", "truncated", "no_advantage"]

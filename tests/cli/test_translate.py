@@ -103,7 +103,7 @@ def test_a_prefix_that_looks_like_yaml_stays_text(tiny_folder, capsys, monkeypat
 
 
 def test_a_prefix_that_looks_like_a_comment_is_kept():
-    assert parse(["--model", "m", "--source_prefix", "#de "]).source_prefix == "#de "
+    assert parse(["translate", "--model", "m", "--source_prefix", "#de "]).source_prefix == "#de "
 
 
 def test_jsonl_gives_nbest_lists_scores_and_alignments(seqrl, command, tiny):

@@ -159,5 +159,5 @@ def test_a_dataset_by_name_or_as_an_object(write, monkeypatch, tmp_path):
     with pytest.raises(InputError, match=r"Cannot load hf:local@dev: .*dev"):
         read_corpus("hf:local@dev")
     monkeypatch.setitem(sys.modules, "datasets", None)
-    with pytest.raises(InputError, match=r"pip install '.\[datasets\]'"):
+    with pytest.raises(InputError, match=r"pip install 'seqrl\[datasets\]'"):
         read_corpus("hf:local@train")

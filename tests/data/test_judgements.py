@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from seqrl.data import FileFormat, read_corpus, read_rankings, read_scores
+from seqrl.data import FileFormat, read_corpus
+from seqrl.data.judgements import read_rankings, read_scores
 from seqrl.errors import InputError
 
 MLQE = FileFormat({"source": "original", "hypothesis": "translation", "score": "z_mean"})

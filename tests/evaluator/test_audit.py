@@ -5,8 +5,8 @@ import pytest
 from transformers import BertModel
 
 from seqrl.errors import InputError
-from seqrl.evaluator import Corruptions, audit
-from seqrl.evaluator.corruptions import KINDS
+from seqrl.evaluator import audit
+from seqrl.evaluator.corruptions import KINDS, Corruptions
 from seqrl.records import Example
 from seqrl.rewards import EmbeddingSimilarity, Function
 

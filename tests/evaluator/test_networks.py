@@ -4,9 +4,13 @@ import pytest
 import torch
 import transformers as hf
 
-from seqrl.data import Judgement, MLMCollator
+from seqrl.data import MLMCollator
+from seqrl.data.judgements import Judgement
 from seqrl.data.segments import Segments
-from seqrl.evaluator import EncoderOptions, EvaluatorNetwork, MaskedModel, ranking_loss, regression_loss
+from seqrl.evaluator import EncoderOptions
+from seqrl.evaluator.losses import ranking_loss, regression_loss
+from seqrl.evaluator.masked import MaskedModel
+from seqrl.evaluator.network import EvaluatorNetwork
 from seqrl.rewards import CrossEncoder
 
 JUDGEMENTS = [

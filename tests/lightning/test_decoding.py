@@ -118,7 +118,7 @@ def test_each_submodule_gets_its_mode_back(package, own, trainer):
 
 def test_a_given_translator_and_watched_rewards_are_used(package, own, trainer):
     own.teacher = deepcopy(own.net)
-    with pytest.raises(InputError, match="holds 2 Hugging Face encoder-decoders"):
+    with pytest.raises(InputError, match="holds 2 Hugging Face models"):
         trainer(package, callbacks=[DecodingCallback(EXAMPLES)]).validate(own)
 
     size = Function(lambda example, text: len(text), weight=5, name="size")

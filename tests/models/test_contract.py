@@ -10,7 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from seqrl import linear
 from seqrl.models.generic import GenericEncoded
-from seqrl.models.tuned import TunedEncoded, encoded, stepper
+from seqrl.models.tuned import encoded, stepper
+from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.models.tuned.fixed_stepper import FixedStepper
 from seqrl.search import SearchOptions
 from tests import naive

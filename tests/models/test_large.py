@@ -10,7 +10,7 @@ import transformers as hf
 from seqrl import criteria
 from seqrl.errors import InputError
 from seqrl.models import HFTranslator, LoRA
-from seqrl.models.tuned import TunedEncoded
+from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.objective import Objective
 from seqrl.rewards import Function
 
@@ -105,7 +105,9 @@ def test_every_criterion_trains_adapters_with_checkpointing_under_bf16(tiny, exa
     def run(checkpointing):
         translator = tiny(lora=LoRA(2), gradient_checkpointing=checkpointing)
         move_adapters(translator)
-        objective = Objective([LETTERS], getattr(criteria, criterion)(), 1, max_decoding_len=4, kl_weight=0.1)
+        objective = Objective(
+            [LETTERS], getattr(criteria, criterion)(), lambda_ratio=1, max_decoding_len=4, kl_weight=0.1
+        )
         with torch.autocast("cpu", torch.bfloat16):
             loss = objective(translator, translator.collate(examples), seed=0).loss
         loss.backward()

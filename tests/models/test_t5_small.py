@@ -8,7 +8,7 @@ import torch
 from seqrl.data import read_corpus
 from seqrl.errors import InputError
 from seqrl.models import AutoTranslator
-from seqrl.models.tuned import TunedEncoded
+from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.search import SearchOptions
 from tests.scripted import outputs_of
 

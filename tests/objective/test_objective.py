@@ -3,7 +3,7 @@ from statistics import median
 import pytest
 import torch
 
-from seqrl.criteria import Criterion, LeaveOneOut, NoBaseline
+from seqrl.criteria import Criterion, LeaveOneOut, NoBaseline, SelfCritical
 from seqrl.errors import InputError
 from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example, Loss
@@ -24,7 +24,7 @@ class ShareOfA(Reward):
 
 
 def objective_with(**options):
-    return Objective(**{"rewards": [Arbitrary()], "max_decoding_len": 8} | options)
+    return Objective(**{"rewards": [Arbitrary()], "criterion": SelfCritical(), "max_decoding_len": 8} | options)
 
 
 def naive_loss(translator, batch, rollout, lambda_ratio):

@@ -5,7 +5,10 @@ import pytest
 import torch
 
 from seqrl.errors import InputError
-from seqrl.search import Beam, Greedy, Rule, Sampling, Searcher, SearchOptions
+from seqrl.search import Rule, Searcher, SearchOptions
+from seqrl.search.strategies.base import Greedy
+from seqrl.search.strategies.beam import Beam
+from seqrl.search.strategies.sampling import Sampling
 from tests.scripted import (
     EOS,
     PAD,

@@ -69,7 +69,7 @@ def test_a_config_trains_with_both_losses_and_its_run_translates_as_it_validated
     wanted = {"speech": "val/wer", "wait_k": "val/lag", "multilingual": "val/bleu/fr", "per_pair": "val/bleu/en-fr"}
     assert {"train/rl_loss", "train/ce_loss", wanted.get(name, "val/bleu")} <= logged
     kept = [json.loads(line) for path in Path("run").glob("outputs-val*") for line in path.read_text().splitlines()]
-    by_reference = {row["references"][0]: row["hypothesis"] for row in kept}
+    by_reference = {row["references"][0]: row["translation"] for row in kept}
     found = translated(seqrl, "--model run" + " --search.tree_constraints true" * (name == "trees"))
     assert [one["text"] for one in found] == [by_reference[target] for _, target in PAIRS]
     assert all(("tags" in one, "lag" in one) == (name == "tags", name == "wait_k") for one in found)

@@ -139,7 +139,7 @@ def test_settings_that_whisper_cannot_follow_are_refused(tiny, options, message)
 def test_without_the_extra_the_message_says_what_to_install(tiny, monkeypatch):
     tiny("whisper")
     monkeypatch.setitem(__import__("sys").modules, "soxr", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[speech\]'"):
+    with pytest.raises(InputError, match=r"pip install 'seqrl\[speech\]'"):
         tiny("whisper")
 
 

@@ -10,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqrl.errors import InputError
+from seqrl.interfaces import Context
 from seqrl.objective import Objective, SamplingOptions
-from seqrl.records import Context, Example, Sequences, Vocabulary
+from seqrl.records import Example, Sequences
 from seqrl.search import SearchOptions, translate_nbest
-from seqrl.search.rules import TreeConstraints
+from seqrl.search.rules.trees import TreeConstraints
+from seqrl.vocabulary import Vocabulary
 from tests.scripted import Arbitrary, Scripted
 
 TEXTS = ["", "", *"[] abjoin", " [", "[a", "] ]", "][", "ab", "b ", " a", "join [", "a]", ""]

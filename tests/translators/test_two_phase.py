@@ -43,7 +43,7 @@ def test_wide_beams_equal_brute_force(seed, len_penalty):
     found = TwoPhase(TableTranslator(first), hearing, TableTranslator(second), writing)(sources)
     for source, results in zip(sources, found, strict=True):
         [transcripts] = translate_nbest(
-            TableTranslator(first), SearchOptions(4, 4, max_len_b=2, stop_early=False).build(), [source]
+            TableTranslator(first), SearchOptions(4, nbest=4, max_len_b=2, stop_early=False).build(), [source]
         )
         exact = {text: total / length for text, total, length in totals(first, source, 2)}
         assert all(one.score == pytest.approx(exact[one.text]) for one in transcripts if one.finished)

@@ -8,8 +8,6 @@ from seqrl.models.codecs.prompted import PromptCodec
 from seqrl.models.codecs.speech import Speech2TextCodec, WhisperCodec
 from seqrl.models.codecs.text import TextCodec
 
-__all__ = ["Codec", "codec_for"]
-
 _SPEECH: dict[str, type[Codec]] = {"whisper": WhisperCodec, "speech_to_text": Speech2TextCodec}
 
 

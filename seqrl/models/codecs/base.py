@@ -14,7 +14,8 @@ from seqrl.errors import InputError, require
 from seqrl.interfaces import Encoded
 from seqrl.models.settings import Settings
 from seqrl.models.tags import tagged_tokens
-from seqrl.records import Batch, Example, Sequences, Vocabulary
+from seqrl.records import Batch, Example, Sequences
+from seqrl.vocabulary import Vocabulary
 
 DEFAULT_MAX_LENGTH = 1024  # for models like T5, whose positions have no end
 SHARED_OPTIONS = {"source_lang", "target_lang", "context", "context_size", "tags"}

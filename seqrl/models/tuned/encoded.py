@@ -14,7 +14,8 @@ from seqrl.models.tuned.memory import Memory
 from seqrl.models.tuned.packing import Packing
 from seqrl.models.tuned.stepper import CompactStepper
 from seqrl.prefixes import Chunk, Prefixes
-from seqrl.records import Batch, Vocabulary
+from seqrl.records import Batch
+from seqrl.vocabulary import Vocabulary
 
 
 class TunedEncoded(Encoded):

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import InputError, require
-from seqrl.interfaces import Encoded
-from seqrl.records import Context, Example, Sequences, Vocabulary
+from seqrl.interfaces import Context, Encoded
+from seqrl.records import Example, Sequences
 from seqrl.search.rules.base import Rule, force, keep_only
 from seqrl.search.rules.trie import Trie
+from seqrl.vocabulary import Vocabulary
 
 AllowedTokensFn = Callable[[int, Tensor], Sequence[int]]
 """From a sentence's number and its decoder's input so far [P + t], to the tokens that may follow."""

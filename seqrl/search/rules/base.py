@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from seqrl.interfaces import Encoded
-from seqrl.records import Context, Example
+from seqrl.interfaces import Context, Encoded
+from seqrl.records import Example
 
 
 class Rule(ABC):

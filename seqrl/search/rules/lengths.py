@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.interfaces import Encoded
-from seqrl.records import Context
+from seqrl.interfaces import Context, Encoded
 from seqrl.search.rules.base import Rule, ban, force
 
 

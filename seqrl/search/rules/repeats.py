@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.interfaces import Encoded
-from seqrl.records import Context, Sequences
+from seqrl.interfaces import Context, Encoded
+from seqrl.records import Sequences
 from seqrl.search.rules.base import Rule, lower
 
 

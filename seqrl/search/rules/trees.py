@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.interfaces import Encoded
-from seqrl.records import Context, Example, Vocabulary
+from seqrl.interfaces import Context, Encoded
+from seqrl.records import Example
 from seqrl.search.rules.base import Rule, ban
 from seqrl.search.rules.brackets import State, Tree
+from seqrl.vocabulary import Vocabulary
 
 
 class TreeConstraints(Rule):

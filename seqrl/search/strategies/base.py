@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from seqrl.interfaces import Encoded
-from seqrl.records import Context
+from seqrl.interfaces import Context, Encoded
 from seqrl.search.beams import Beams, Choice
 from seqrl.search.selection import top
 

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from seqrl.interfaces import Encoded
-from seqrl.records import Context
+from seqrl.interfaces import Context, Encoded
 from seqrl.search.beams import Beams, Choice
-from seqrl.search.rules import ban
+from seqrl.search.rules.base import ban
 from seqrl.search.strategies.beam import Beam, best_candidates, best_children
 from seqrl.search.strategies.phrases import Phrases
 

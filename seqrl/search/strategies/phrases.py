@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrl.errors import require
-from seqrl.interfaces import Encoded
-from seqrl.records import Context, Example, Sequences, Vocabulary
+from seqrl.interfaces import Context, Encoded
+from seqrl.records import Example, Sequences
+from seqrl.vocabulary import Vocabulary
 
 
 @dataclass

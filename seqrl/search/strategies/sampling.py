@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.interfaces import Encoded
-from seqrl.records import Context, Example
+from seqrl.interfaces import Context, Encoded
+from seqrl.records import Example
 from seqrl.search.beams import Beams, Choice
 from seqrl.search.draws import uniform
-from seqrl.search.rules import ban
+from seqrl.search.rules.base import ban
 from seqrl.search.selection import draw, top
 from seqrl.search.strategies.base import Strategy
 

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+import transformers as hf
+
+from tests.cli.conftest import _workplace, fit, refusal, seqrl  # noqa: F401
+
+
+@pytest.fixture
+def shrink(seqrl, tiny_folder, save_encoder):  # noqa: F811
+    """Makes the folder one of `seqrl init`, and gives a function that puts tiny models in place of a text's own."""
+    seqrl("init .")
+    for name, rows in (("train.tsv", 17), ("val.tsv", 4)):
+        Path(name).write_text("".join(Path(name).read_text().splitlines(keepends=True)[:rows]))
+    encoder = save_encoder(hf.BertForMaskedLM, max_position_embeddings=128)
+    models = {
+        "google-t5/t5-small": tiny_folder("t5"),
+        "distilbert/distilbert-base-uncased": encoder,
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": encoder,
+    }
+
+    def shrunk(text):
+        for name, folder in models.items():
+            text = text.replace(name, folder)
+        return text
+
+    return shrunk

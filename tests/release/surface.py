@@ -1,0 +1,93 @@
+"""Lists the public surface, one item on each line. After adding to it: python -m tests.release.surface"""
+
+import inspect
+import json
+import pkgutil
+from contextlib import chdir, suppress
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+from jsonargparse import ArgumentParser
+
+import seqrl
+from seqrl.cli import main
+from seqrl.cli.commands import COMMANDS
+from seqrl.cli.tasks import TASKS
+from seqrl.runs import read_metrics
+from tests.cli.runs import write_corpora
+from tests.tiny import save_tiny
+
+SNAPSHOT = Path(__file__).with_suffix(".txt")
+EVERYTHING = (
+    "fit --data.train [train.en,train.de] --data.val [val.en,val.de] --data.test [test.en,test.de] --wait_k 2 "
+    "--model.objective.criterion SelfCritical --model.objective.kl_weight 0.1 --model.objective.entropy_weight 0.1 "
+    "--model.objective.schedule.ramp_steps 1 --model.objective.rewards+=Guarded --model.objective.rewards.reward ChrF "
+    "--model.objective.max_decoding_len 4 --decoding.search.max_len_b 4 --keep_rollouts true --trainer.max_steps 1 "
+    "--trainer.default_root_dir run --trainer.enable_progress_bar false --model.translator.name"
+)
+
+
+def public_objects():
+    for module in pkgutil.walk_packages(seqrl.__path__, "seqrl."):
+        found = import_module(module.name)
+        yield from ((f"{module.name}.{name}", getattr(found, name)) for name in getattr(found, "__all__", ()))
+
+
+def options(line):
+    """The options that a command's help lists."""
+    with mock.patch.object(ArgumentParser, "print_help", autospec=True) as print_help, suppress(SystemExit):
+        main([*line.split(), "--help"])
+    return [action for action in print_help.call_args.args[0]._actions if not action.dest.endswith("help")]
+
+
+def command_lines():
+    """validate, test and predict take the options of fit."""
+    others = [name for name, (function, _) in COMMANDS.items() if function != COMMANDS["fit"][0]]
+    return [*(f"fit --task {task}" for task in TASKS), *others]
+
+
+def python_surface():
+    for name, thing in public_objects():
+        yield name
+        has_signature = not (inspect.isclass(thing) and issubclass(thing, Exception))
+        for place, parameter in enumerate(inspect.signature(thing).parameters.values() if has_signature else ()):
+            where = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"argument {place + 1}"
+            yield f"{name}({parameter.name}): {where}{_default(parameter.default)}"
+
+
+def command_surface():
+    yield from (f"seqrl {name}" for name in COMMANDS)
+    for line in command_lines():
+        for action in options(line):
+            if not action.dest.startswith("trainer."):  # those are Lightning's
+                yield f"seqrl {line}: {' '.join(action.option_strings) or action.dest}{_default(action.default)}"
+
+
+def run_surface(model):
+    """Trains in the current folder, which has the corpora."""
+    main([*EVERYTHING.split(), model])
+    run = Path("run")
+    yield from (f"run: {path.relative_to(run)}" for path in [*run.iterdir(), *run.glob("checkpoints/*")])
+    yield from (f"run: metrics.csv has {name}" for row in read_metrics(run) for name in row)
+    for path in [*run.glob("*.jsonl"), run / "run.json"]:
+        yield from (f"run: {path.name} has {key}" for key in json.JSONDecoder().raw_decode(path.read_text())[0])
+    for task, cli in TASKS.items():
+        yield from (f"run of {task}: val/{name}" for name in getattr(cli.module_class, "metric_names", ()))
+
+
+def surface(model):
+    return sorted({*python_surface(), *command_surface(), *run_surface(model)})
+
+
+def _default(value):
+    if value is inspect.Parameter.empty:
+        return ""
+    return f" = {value!r}" if isinstance(value, str | int | float | list | None) else f" = a {type(value).__name__}"
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder, chdir(folder):
+        write_corpora(Path())
+        SNAPSHOT.write_text("\n".join(surface(save_tiny("t5", Path("tiny")))) + "\n")

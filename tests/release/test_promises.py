@@ -1,0 +1,64 @@
+"""What was offered keeps working, and what was stored opens. No line leaves surface.txt, and format1/ stays as is."""
+
+import inspect
+import shutil
+from pathlib import Path
+
+import pytest
+from jsonargparse import ArgumentParser
+
+from seqrl.criteria import Criterion
+from seqrl.models import Translator
+from seqrl.objective import Objective
+from seqrl.rewards import Guard, Reward
+from seqrl.runs import read_metrics
+from tests.cli.runs import contents, logged
+from tests.release import surface
+
+FORMAT_1 = Path(__file__).with_name("format1")
+
+
+def test_the_public_surface_is_the_snapshot(tiny_folder):
+    promised, found = set(surface.SNAPSHOT.read_text().splitlines()), set(surface.surface(tiny_folder()))
+    assert not promised - found, "released programs rely on these"
+    assert not found - promised, "if these are to be public for good: python -m tests.release.surface"
+
+
+def test_every_option_has_help():
+    options = [(line, action) for line in surface.command_lines() for action in surface.options(line)]
+    for name, thing in surface.public_objects():  # the classes that a config can name
+        is_named = inspect.isclass(thing) and issubclass(thing, Reward | Guard | Criterion | Translator | Objective)
+        if is_named and not inspect.isabstract(thing):
+            (parser := ArgumentParser(add_help=False)).add_class_arguments(thing)
+            options += [(name, action) for action in parser._actions]
+    assert len(options) > 500
+    assert not [(owner, action.dest) for owner, action in options if not (action.help or "").strip("<> ")]
+
+
+@pytest.fixture
+def _stored():
+    shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
+
+
+@pytest.mark.usefixtures("_stored")
+def test_a_run_of_format_1_goes_on_as_it_would_have(seqrl):
+    before = read_metrics(Path("run"))
+    seqrl("fit --config run/config.yaml --ckpt_path last")
+    assert read_metrics(Path("run"))[: len(before)] == before
+    for column in ("train/ce_loss", "train/rl_loss", "val/ce_loss"):
+        expected = dict(logged(column, "unbroken"))
+        assert dict(logged(column)) == pytest.approx(expected, abs=1e-3)
+        assert max(expected) > before[-1]["step"]
+
+
+@pytest.mark.usefixtures("_stored")
+def test_every_command_opens_a_run_of_format_1(seqrl):
+    stored = contents()
+    seqrl("export run/checkpoints/best.ckpt --output exported")
+    translate = "translate --input val.tsv --search.max_len_b 6 --model"
+    assert seqrl(f"{translate} exported").out == seqrl(f"{translate} run").out
+    assert "BLEU" in seqrl("compare run --split val").out
+    assert "BLEU" in seqrl("validate --config run/config.yaml --ckpt_path best").out
+    seqrl("report run --output page.html")
+    assert "val/bleu" in Path("page.html").read_text()
+    assert contents() == stored

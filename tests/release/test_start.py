@@ -1,0 +1,59 @@
+"""What a new user meets first: the help, `init`, and the recipes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from seqrl import __version__
+from seqrl.cli.commands import COMMANDS
+from seqrl.runs import read_metrics
+from tests.cli.runs import PAIRS
+
+ROOT = Path(__file__).parents[2]
+QUICKLY = "--trainer.max_steps 2 --model.objective.max_decoding_len 5 --decoding.search.max_len_b 5 --report false"
+
+
+@pytest.mark.parametrize(("flag", "expected"), [("--help", list(COMMANDS)), ("--version", [__version__])])
+def test_the_first_answers_wait_for_no_large_library(flag, expected):
+    command = [sys.executable, "-X", "importtime", ROOT / "train.py", flag]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert set(expected) <= set(result.stdout.split())
+    assert not {"torch", "transformers", "jsonargparse", "numpy"} & set(result.stderr.split())
+
+
+@pytest.mark.parametrize("line", ["fitt --config x", "--verison", "--config x fit", "--"])
+def test_a_first_word_that_is_no_command_is_named(seqrl, capsys, line):
+    with pytest.raises(SystemExit, match="2"):
+        seqrl(line)
+    assert line.split()[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_init_writes_the_quick_start_which_then_trains(seqrl, shrink):
+    config = Path("config.yaml").read_text()
+    assert config == (ROOT / "configs/quickstart.yaml").read_text().replace("seqrl/data/sample/", "")
+    Path("config.yaml").write_text(shrink(config))
+    assert "runs/quickstart/model" in seqrl(f"fit --config config.yaml {QUICKLY}").out
+
+
+def test_init_replaces_nothing(seqrl, refusal):
+    Path("mine").mkdir()
+    Path("mine/val.tsv").write_text("mine")
+    assert "mine/val.tsv exists already" in refusal("init mine")
+    assert [path.read_text() for path in Path("mine").iterdir()] == ["mine"]
+    assert "cannot write train.en/config.yaml" in refusal("init train.en")
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "reward"),
+    [("opus_mt", "marian", "chrf"), ("nllb_lora", "nllb", "chrf++"), ("summarization", "bart", "rouge_l")],
+)
+def test_a_recipe_trains_its_architecture_with_both_losses(seqrl, tiny_folder, name, family, reward):
+    Path("train.jsonl").write_text("".join(json.dumps({"article": a, "summary": b}) + "\n" for a, b in PAIRS[:8]))
+    model = f"--model.translator.name {tiny_folder(family)}"
+    seqrl(f"fit --config {ROOT}/configs/recipes/{name}.yaml {model} --data.val_size 2 {QUICKLY}")
+    logged = {key for row in read_metrics(Path("runs", name)) for key in row}
+    assert {"train/rl_loss", "train/ce_loss", f"train/reward/{reward}"} <= logged
+    assert seqrl(f"translate --model runs/{name} --input val.en --search.max_len_b 5").out.count("\n") == 3
