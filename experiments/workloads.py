@@ -14,6 +14,7 @@ import torch
 from torch.nn import functional as F
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
+from seqrl.criteria import SelfCritical
 from seqrl.hub import load_weights, quietly
 from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, SamplingOptions
@@ -74,9 +75,8 @@ def seqrl_trie_search(setup: Setup, sentences: list[str], count: int = 100_000) 
 def seqrl_step(setup: Setup, lambda_ratio: float = 0.5) -> Job:
     translator = AutoTranslator(setup.model, setup.prefix).to(setup.device)
     search = SamplingOptions(temperature=TEMPERATURE, min_len=setup.min_tokens)
-    objective = Objective(
-        lambda_ratio=lambda_ratio, rl_k=setup.samples, max_decoding_len=setup.max_tokens, search=search
-    )
+    options = {"lambda_ratio": lambda_ratio, "rl_k": setup.samples, "max_decoding_len": setup.max_tokens}
+    objective = Objective(criterion=SelfCritical(), search=search, **options)
     update = updater(translator)
 
     def run(examples: list[Example]) -> int:
