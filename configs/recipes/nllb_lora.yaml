@@ -1,4 +1,4 @@
-# Adapts NLLB through LoRA. The run's model/ has the adapters merged. Needs: pip install 'seqrl[lora]'
+# Adapts NLLB through LoRA. The run's model/ has the adapters merged. Needs: pip install '.[lora]'
 # Tested on a tiny random NLLB model. The real weights have not been run, so the settings are a start, and not tuned.
 model:
   translator:

@@ -1,4 +1,4 @@
-# Minimum-word-error training of Whisper. A manifest has the columns audio and target. Needs: pip install 'seqrl[speech]'
+# Minimum-word-error training of Whisper. A manifest has the columns audio and target. Needs: pip install '.[speech]'
 # Get the data, spoken by espeak-ng, with: python experiments/translator_data.py speech
 model:
   translator:
