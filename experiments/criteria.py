@@ -1,4 +1,4 @@
-"""The evidence of docs/results.md. Each command takes up where it was stopped.
+"""The evidence of docs/results.md. Each command takes up where it was stopped: to redo a run, delete its folder.
 
 python experiments/criteria.py screen     # every criterion once, on val
 python experiments/criteria.py variants   # settings of the best one, on val
@@ -100,7 +100,7 @@ def continued(recipe: dict, seed: int) -> list[str]:
 
 
 def finish(rows: dict[str, list[Run]], decodings: list[tuple[str, int]], options: argparse.Namespace) -> None:
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         runs = [run for row in rows.values() for run in row]
         for job in [pool.submit(run.finish, options.data, decodings, options.bf16) for run in runs]:
             job.result()
@@ -111,8 +111,7 @@ def cpu_seconds(runs: list[Run]) -> float:
 
 
 def results(rows: dict[str, list[Run]], corpus: str, beam_size: int) -> list[dict]:
-    """Each row's scores, with p against the row called likelihood."""
-    rows = {"likelihood": rows["likelihood"]} | rows
+    """Each row's scores, with p against the first row."""
     outputs = [[read_outputs(run.root, f"{corpus}-beam{beam_size}") for run in runs] for runs in rows.values()]
     overlaps, length_ratio = standard_measures(outputs[0][0][0])
     records = [{"row": name, "corpus": corpus, "beam_size": beam_size, "runs": len(rows[name])} for name in rows]
@@ -128,7 +127,7 @@ def results(rows: dict[str, list[Run]], corpus: str, beam_size: int) -> list[dic
 
 
 def once_on_val(options: argparse.Namespace) -> None:
-    rows = {"start": [Run(START, [])]} | {
+    rows = {"likelihood": [], "start": [Run(START, [])]} | {
         name: [Run(RUNS / options.table / name, continued(recipe, SEEDS[0]), SECONDS[options.table])]
         for name, recipe in RECIPES[options.table].items()
     }
@@ -142,8 +141,17 @@ def seeds(options: argparse.Namespace) -> None:
     best = [Run(RUNS / "seeds" / f"best-{seed}", [f"--config={BEST}", f"--seed_everything={seed}"]) for seed in SEEDS]
     rows = {"best": best, "start": [Run(START, [])]}
     finish(rows, decodings, options)
-    for name, recipe in RECIPES["seeds"].items():
-        rows[name] = [Run(RUNS / "seeds" / f"{name}-{n}", continued(recipe, n), cpu_seconds(best)) for n in SEEDS]
+
+    def runs_of(name: str, recipe: dict) -> list[Run]:
+        return [Run(RUNS / "seeds" / f"{name}-{n}", continued(recipe, n), cpu_seconds(best)) for n in SEEDS]
+
+    controls = {name: runs_of(name, recipe) for name, recipe in RECIPES["controls"].items()}
+    first_seeds = {name: runs[:1] for name, runs in (controls | rows).items()}
+    finish(first_seeds, [("val", 1)], options)
+    write_results("controls", on_val := results(first_seeds, "val", 1))
+    strongest = max((record for record in on_val if record["row"] in controls), key=lambda record: record["bleu"])
+    rows = {strongest["row"]: controls[strongest["row"]]} | rows
+    rows |= {name: runs_of(name, RECIPES["seeds"][name]) for name in options.rows}
     finish(rows, decodings, options)
     write_results("seeds", [record for decoding in decodings for record in results(rows, *decoding)])
 
@@ -154,6 +162,8 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, default=Path("data"), help="The folder that download_data.py fills.")
     parser.add_argument("--jobs", type=int, default=2, help="Runs at once, each on one core.")
     parser.add_argument("--bf16", action="store_true", help="Mixed precision, which is faster on a CPU that has it.")
+    finalists = list(RECIPES["seeds"])
+    parser.add_argument("--rows", nargs="*", choices=finalists, default=finalists, help="The further rows of seeds.")
     arguments = parser.parse_args()
     if not (START / "model").exists():
         parser.error(f"first run: python train.py fit --config {LIKELIHOOD}")

@@ -28,9 +28,13 @@ variants:
   averaged: { <<: *mixed, lr: 3.0e-4, averaging: 0.95 }
   likelihood-5e-4: { control: likelihood, batch_size: 32, lr: 5.0e-4 }
 
+# At the full length. The one whose first seed does better on val is the control of `seeds`.
+controls:
+  likelihood-2e-4: { control: likelihood, batch_size: 32 }
+  likelihood-1e-4: { control: likelihood, batch_size: 32, lr: 1.0e-4 }
+
 # Beside configs/multi30k/best.yaml, whose settings these share.
 seeds:
-  likelihood: { control: likelihood, batch_size: 32 }
   self-critical: &best { <<: *mixed, rl_k: 8, batch_size: 8, criterion: SelfCritical }
   moving-average: { <<: *best, criterion: MovingAverage }
   shuffled: { <<: *best, criterion: LeaveOneOut, control: shuffled }

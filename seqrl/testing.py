@@ -13,6 +13,7 @@ __all__ = ["assert_unbiased", "gradient_error"]
 
 EOS, TOKENS = 0, 3
 OUTPUTS = [(EOS,), *product(range(1, TOKENS), range(TOKENS))]  # all 7; the length limit cuts those without an EOS
+CERTAIN = len(OUTPUTS)  # the other source's output
 MOST_SAMPLES = 4
 
 
@@ -29,8 +30,9 @@ def assert_unbiased(criterion: Criterion, samples: int | None = None, tolerance:
 def gradient_error(criterion: Criterion, samples: int | None = None, seed: int = 0) -> float:
     """‖expected gradient − exact gradient‖ / ‖exact gradient‖, on a random model with seven outputs.
 
-    Every rollout of `samples` samples is listed with its probability, so nothing is estimated. The criterion is told
-    of one earlier rollout first, and may keep that in its state.
+    Every rollout of `samples` samples is listed with its probability, so nothing is estimated. The batch has another
+    source, whose one output is certain, to show a criterion that mixes up its sources. The criterion is told of one
+    earlier rollout first, and may keep that in its state.
     """
     samples = max(2, criterion.min_samples) if samples is None else samples
     require(
@@ -40,10 +42,11 @@ def gradient_error(criterion: Criterion, samples: int | None = None, seed: int =
     generator = torch.Generator().manual_seed(seed)
     # The model is a table: a row for the start, which is the EOS's, and one after each other token.
     logits = torch.randn(TOKENS, TOKENS, dtype=torch.float64, generator=generator).requires_grad_()
-    rewards = torch.rand(len(OUTPUTS), dtype=torch.float64, generator=generator)
-    outputs = Sequences.pad(OUTPUTS, EOS)
+    rewards = torch.rand(CERTAIN + 1, dtype=torch.float64, generator=generator)
+    outputs = Sequences.pad([*OUTPUTS, (EOS,)], EOS)
     before = torch.cat([torch.full_like(outputs.tokens[:, :1], EOS), outputs.tokens[:, :-1]], dim=1)
-    log_probs = logits.log_softmax(-1)[before, outputs.tokens] * outputs.mask  # [7, T]
+    log_probs = logits.log_softmax(-1)[before, outputs.tokens] * outputs.mask  # [8, T]
+    log_probs[CERTAIN] = 0
     probabilities = log_probs.sum(-1).exp()
     greedy = _greedy(logits)
 
@@ -51,9 +54,9 @@ def gradient_error(criterion: Criterion, samples: int | None = None, seed: int =
         tokens, lengths, drawn_log_probs = outputs.tokens[drawn], outputs.lengths[drawn], log_probs.detach()[drawn]
         ended = (tokens == EOS).any(-1)
         found = Hypotheses(tokens, lengths, drawn_log_probs, drawn_log_probs.sum(-1), ended, 0 * lengths)
-        return Rollout(found, rewards[drawn], rewards[[greedy]] if criterion.needs_greedy else None)
+        return Rollout(found, rewards[drawn], rewards[[CERTAIN, greedy]] if criterion.needs_greedy else None)
 
-    every = torch.tensor(list(product(range(len(OUTPUTS)), repeat=samples)))[:, None]  # [rollouts, 1, K]
+    every = torch.tensor([([CERTAIN] * samples, own) for own in product(range(CERTAIN), repeat=samples)])  # [n, 2, K]
     criterion.observe(rollout_of(every[1]))
     expected_loss = 0 * logits.sum()
     for drawn in every:
@@ -62,7 +65,7 @@ def gradient_error(criterion: Criterion, samples: int | None = None, seed: int =
         scores = TokenScores(log_probs[drawn] * mask, mask, starting_log_probs=rollout.samples.log_probs * mask)
         expected_loss = expected_loss + probabilities.detach()[drawn].prod() * criterion(scores, rollout).mean
     [found] = torch.autograd.grad(expected_loss, logits, retain_graph=True)
-    [exact] = torch.autograd.grad(-probabilities @ rewards, logits)
+    [exact] = torch.autograd.grad(-probabilities @ rewards / 2, logits)
     return float((found - exact).norm() / exact.norm())
 
 

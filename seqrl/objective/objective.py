@@ -1,5 +1,6 @@
 """(1 − λ) · label-smoothed cross-entropy + λ · a sequence-level loss."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from seqrl.objective.schedule import Schedule
 from seqrl.records import Batch, Example, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.rewards import BLEU, Reward, WeightedSum
 from seqrl.scoring import score_tokens
+
+log = logging.getLogger(__name__)
 
 NO_LIKELIHOOD = ". Give references or data.parallel, or set lambda_ratio to 1, with no schedule or likelihood control"
 
@@ -114,6 +117,11 @@ class Objective:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""
         if self._start is None and self.lambda_ratio > 0 and (self.kl_weight or self.criterion.needs_starting_model):
             self._start = translator.frozen_copy()
+            if self.schedule.likelihood_steps:
+                log.warning(
+                    "kl_weight and Preference pull towards the model from before schedule.likelihood_steps. "
+                    "To keep what those steps teach, make them a run of their own, and start from its model."
+                )
 
     def __call__(
         self,

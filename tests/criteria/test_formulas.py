@@ -1,5 +1,7 @@
 """Each loss against its formula, written out for one source at a time."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -135,6 +137,18 @@ class SkipsTooMuch(criteria.LeaveOneOut):
 @pytest.mark.parametrize(("samples", "updates"), [(2, 1), (3, 1), (2, 4)])
 def test_the_offered_check_passes_the_unbiased_criteria(name, samples, updates):
     assert gradient_error(getattr(criteria, name)(updates_per_rollout=updates), samples) < 1e-9
+
+
+def test_the_offered_check_sees_a_criterion_that_is_right_for_one_source_only():
+    class FirstRow(criteria.NoBaseline):
+        def advantages(self, rollout):
+            return rollout.rewards[:1].expand_as(rollout.rewards)
+
+    class CountsOneSource(criteria.NoBaseline):
+        def __call__(self, scores, rollout):
+            return replace(super().__call__(scores, rollout), count=torch.tensor(rollout.rewards.size(1)))
+
+    assert [gradient_error(FirstRow()), gradient_error(CountsOneSource())] == pytest.approx([1, 1])
 
 
 def test_the_offered_check_measures_a_known_bias():

@@ -194,3 +194,9 @@ def test_a_moving_baseline_stands_still_until_a_rollouts_last_update(tiny, examp
     first = objective(translator, batch)
     assert objective(translator, batch, rollout=first.rollout).loss == first.loss
     assert criterion.average == pytest.approx(first.metrics["sample_reward"])
+
+
+@pytest.mark.parametrize(("likelihood_steps", "kl_weight"), [(2, 0.1), (0, 0.1), (2, 0)])
+def test_a_penalty_that_would_undo_the_warm_up_gets_a_warning(tiny, caplog, likelihood_steps, kl_weight):
+    objective_with(kl_weight=kl_weight, schedule=Schedule(likelihood_steps)).start_from(tiny())
+    assert ("from before schedule.likelihood_steps" in caplog.text) == bool(likelihood_steps and kl_weight)

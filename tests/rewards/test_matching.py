@@ -1,6 +1,5 @@
 import random
 from itertools import combinations
-from statistics import fmean
 
 import pytest
 import sacrebleu
@@ -80,7 +79,7 @@ def test_corpus_bleu_orders_policies_as_the_corpus_score_does_where_sentence_ble
     """Getting the short sentences right wins on the mean of sentence BLEU, but the long ones hold most of the words."""
     short, long = "a b c", " ".join(map(str, range(20)))
     examples = [Example("", [text]) for text in [short, long] * 20]
-    for_short, for_long = [short, long.replace("1", "x")] * 20, ["x y c", long] * 20
+    for_short, for_long = [short, long.replace("1", "x")] * 20, ["x y z", long] * 20
 
     def gain(reward):
         means = reward(examples, list(zip(for_short, for_long, strict=True))).total.mean(0)
@@ -88,7 +87,7 @@ def test_corpus_bleu_orders_policies_as_the_corpus_score_does_where_sentence_ble
 
     corpus = [sacrebleu.corpus_bleu(texts, [[short, long] * 20]).score / 100 for texts in (for_short, for_long)]
     assert gain(CorpusBLEU()) == pytest.approx(corpus[1] - corpus[0], abs=0.02)
-    assert gain(BLEU()) < fmean([0, gain(CorpusBLEU())])
+    assert gain(BLEU()) < 0 < gain(CorpusBLEU())
 
 
 def test_a_trl_function_gets_trls_arguments(tiny_folder, tiny):
