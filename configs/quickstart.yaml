@@ -1,5 +1,5 @@
 # Teaches t5-small the house style of a bike-sharing app, with both losses, BLEU and an evaluator model.
-# Every option: seqrl fit --help
+# Options: seqrl fit --help, or --model.objective.help, or --model.translator.help AutoTranslator
 model:
   translator:
     name: google-t5/t5-small
@@ -8,7 +8,7 @@ model:
   objective:
     lambda_ratio: 0.5 # 0 is cross-entropy alone, 1 is the reward alone
     rl_k: 4 # samples for each source
-    criterion: SelfCritical # a sample has to beat the greedy output
+    criterion: SelfCritical # a sample has to beat the greedy output; the default is LeaveOneOut
     rewards:
       - class_path: BLEU
         init_args: { weight: 0.7 }

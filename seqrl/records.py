@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from seqrl.errors import require
+
 __all__ = ["Batch", "Example", "Loss", "Rewards", "Rollout", "Sequences", "TokenScores"]
 
 
@@ -36,6 +38,9 @@ class Example:
     constraints: Sequence[str | Sequence[str]] = ()  # phrases that it contains; a list holds one's alternative forms
     temperature: float | None = None  # 0 takes the best token
     topk: int | None = None
+
+    def __post_init__(self) -> None:
+        require(not isinstance(self.references, str), "an example's references are a list of texts, not one string")
 
     def describe(self) -> str:
         """Where the example is and how it starts, for messages."""
@@ -151,7 +156,7 @@ class TokenScores:
     mean_log_probs: Tensor | None = None  # [B, K, T] over the vocabulary, for label smoothing
     # On request:
     entropy: Tensor | None = None  # [B, K, T]
-    divergence: Tensor | None = None  # [B, K, T] KL(model ‖ starting model)
+    kl: Tensor | None = None  # [B, K, T] KL(model ‖ starting model)
     starting_log_probs: Tensor | None = None  # [B, K, T] of the target token, under the starting model
 
 

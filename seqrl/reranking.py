@@ -1,24 +1,19 @@
 """Orders a search's candidates by a reward: reranking, and minimum Bayes risk decoding (Kumar and Byrne 2004)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
 from seqrl.search.translate import Translation, as_examples
 
-__all__ = ["Ranked", "mbr", "rerank"]
-
-
-@dataclass(frozen=True)
-class Ranked(Translation):
-    utility: float = 0.0  # what it was ordered by; `score` stays the search's
+__all__ = ["mbr", "rerank"]
 
 
 def rerank(
     reward: Reward, examples: Sequence[Example | str], candidates: Sequence[Sequence[Translation]]
-) -> list[list[Ranked]]:
+) -> list[list[Translation]]:
     """Each example's candidates, the highest reward first. Ties keep the search's order."""
     corpus = _corpus(examples, candidates)
     utilities = {place: [0.0] * len(row) for place, row in enumerate(candidates)}
@@ -34,7 +29,7 @@ def rerank(
 
 def mbr(
     reward: Reward, examples: Sequence[Example | str], candidates: Sequence[Sequence[Translation]]
-) -> list[list[Ranked]]:
+) -> list[list[Translation]]:
     """Each example's candidates, ordered by their mean reward with each of the others as the reference.
 
     A text that was sampled twice counts twice. The examples' own references are not used.
@@ -63,6 +58,6 @@ def _corpus(examples: Sequence[Example | str], candidates: Sequence[Sequence[Tra
     return as_examples(examples)
 
 
-def _ordered(candidates: Sequence[Translation], utilities: list[float]) -> list[Ranked]:
-    ranked = [replace(Ranked(**vars(candidate)), utility=utilities[k]) for k, candidate in enumerate(candidates)]
-    return sorted(ranked, key=lambda candidate: -candidate.utility)
+def _ordered(candidates: Sequence[Translation], utilities: list[float]) -> list[Translation]:
+    order = sorted(range(len(candidates)), key=lambda k: -utilities[k])
+    return [replace(candidates[k], utility=utilities[k]) for k in order]

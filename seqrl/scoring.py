@@ -39,7 +39,7 @@ def score_tokens(
     starting_logits_of = None if start is None else start.force(prefixes, temperatures)
     mask = targets.mask
     index, tokens = prefixes.index[mask], targets.tokens[mask]  # [M] one per real token
-    names = ["log_probs", "mean_log_probs"] + ["entropy"] * entropy + ["divergence"] * (start is not None)
+    names = ["log_probs", "mean_log_probs"] + ["entropy"] * entropy + ["kl"] * (start is not None)
 
     def score_chunk(chunk: slice, rows: Tensor, chosen: Tensor) -> Tensor:
         """[m, names] for each token `chosen` after the chunk's prefix `rows`."""

@@ -28,6 +28,15 @@ def find_checkpoint(name: str, root: Path) -> Path | None:
     return path
 
 
+def check_in_place(config: Path, root: Path) -> None:
+    """The config of a run that was moved or copied still names the old folder, which may hold another run."""
+    run = config.parent
+    require(
+        not (run / BEST_CHECKPOINT).parent.is_dir() or config.name != "config.yaml" or run.resolve() == root.resolve(),
+        f"ckpt_path: {config} lies in a run's folder, but names {root}. Choose one with --trainer.default_root_dir",
+    )
+
+
 def check_checkpoint(path: Path, module: nn.Module, model_option: str, for_training: bool) -> Mapping[str, Any]:
     """Gives the identity of the checkpoint's run, if it has one."""
     checkpoint = read_checkpoint(path)

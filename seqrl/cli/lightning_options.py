@@ -38,6 +38,10 @@ class StrictCLI(LightningCLI):
     def options(self) -> Namespace:
         return cast(Namespace, self.config[self._words[0]])
 
+    def given(self, *names: str) -> list[str]:
+        """The values that the command line itself has for these flags."""
+        return [value for flag, value in flags(self._words) if flag in names]
+
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         for flag, value in flags(self._words):
             require(not value.startswith("#"), f"{flag}: {value!r} would be a comment. Quote it in a config file")

@@ -9,7 +9,6 @@ from sentencex import segment
 
 from seqrl.errors import require
 from seqrl.records import Example
-from seqrl.reranking import Ranked
 from seqrl.search import Translation
 
 UNSPACED_END = re.compile("[\u3002\uff01\uff1f][\u300d\u300f\u201d\uff09]?$")  # of a Chinese or Japanese sentence
@@ -31,14 +30,13 @@ def split(line: Example) -> list[Example]:
 
 def join(parts: Sequence[Translation]) -> Translation:
     """One translation, with the mean of its sentences' scores."""
-    joined = replace(
+    utilities = [part.utility for part in parts if part.utility is not None]
+    return replace(
         parts[0],
         text="".join(p.text if UNSPACED_END.search(p.text) else f"{p.text} " for p in parts if p.text).rstrip(),
         finished=all(part.finished for part in parts),
         score=fmean(part.score for part in parts),
         tokens=[token for part in parts for token in part.tokens],
         token_scores=[score for part in parts for score in part.token_scores],
+        utility=fmean(utilities) if utilities else None,
     )
-    if isinstance(joined, Ranked):
-        return replace(joined, utility=fmean(part.utility for part in parts if isinstance(part, Ranked)))
-    return joined

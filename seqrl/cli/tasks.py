@@ -15,8 +15,9 @@ from pytorch_lightning.cli import LightningArgumentParser
 from seqrl.cli import run_folder
 from seqrl.cli.errors import flags
 from seqrl.cli.keeping import KeepBestOutputs, KeepRecord, KeepRollouts
+from seqrl.cli.output import check_output, write
 from seqrl.cli.training import TrainingCLI
-from seqrl.errors import InputError, require
+from seqrl.errors import require
 from seqrl.lightning import (
     DecodingCallback,
     EvaluatorData,
@@ -35,7 +36,10 @@ log = logging.getLogger(__name__)
 
 
 class TranslatorCLI(TrainingCLI):
-    """Train a translator on its own samples."""
+    """Train a translator on its own samples.
+
+    The model's options are in --model.translator.help AutoTranslator, and those of the loss in --model.objective.help.
+    """
 
     task, module_class, data_class = "translator", TranslatorModule, TranslationData
     model: TranslatorModule
@@ -73,22 +77,22 @@ class TranslatorCLI(TrainingCLI):
 
     def predict(self, **_: Any) -> None:
         path = Path(self.options.output or self.root / run_folder.PREDICTIONS_FILE)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("a").close()
-        except OSError as error:
-            raise InputError(f"output: cannot write to {path}: {error}") from error
+        check_output(path, [*self.datamodule.paths(), *self.given("-c", "--config"), str(self.checkpoint)])
         batches = self.trainer.predict(
             self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True
         )
         turns = zip(*gather(self.trainer, batches or []), strict=True)  # only one process has each batch's lines
         lines = [" ".join(text.splitlines()) for turn in turns for text in chain.from_iterable(turn)]
         if self.trainer.is_global_zero:
-            path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+            write([lines], path)
             print(f"{len(lines)} translations are in {path}")
 
     def before_instantiate_classes(self) -> None:
         super().before_instantiate_classes()
+        require(
+            self.subcommand == "predict" or not self.given("--output"),
+            "output is for predict. A run's folder is trainer.default_root_dir",
+        )
         if self.options.wait_k is not None:
             translator = self.options.model.translator.init_args
             require("wait_k" in translator, "wait_k: give it to each of the translators in model.translator")

@@ -18,7 +18,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from seqrl.cli import run_folder
-from seqrl.cli.checkpoint import check_checkpoint, check_identity, find_checkpoint, identify
+from seqrl.cli.checkpoint import NAMED, check_checkpoint, check_identity, check_in_place, find_checkpoint, identify
 from seqrl.cli.display import ProgressBar, score_table
 from seqrl.cli.keeping import KeepRecord
 from seqrl.cli.lightning_options import StrictCLI
@@ -79,6 +79,9 @@ class TrainingCLI(StrictCLI, ABC):
         require(name != "auto" or bool(trainer.default_root_dir), "ckpt_path auto needs trainer.default_root_dir")
         trainer.default_root_dir = trainer.default_root_dir or f"runs/{datetime.now():%Y%m%d-%H%M%S}"
         self.root = Path(trainer.default_root_dir).expanduser()
+        if name in NAMED and not self.given("--trainer.default_root_dir"):
+            for config in self.given("-c", "--config")[-1:]:
+                check_in_place(Path(config), self.root)
         self.checkpoint = None if name is None else find_checkpoint(str(name), self.root)
         own_checkpoints = (self.root / run_folder.CHECKPOINTS).resolve()
         self.resuming = self.checkpoint is not None and self.checkpoint.resolve().is_relative_to(own_checkpoints)

@@ -26,7 +26,7 @@ class CandidateSet(Criterion):
     needs_sampling = False
     min_samples = 2
 
-    def __init__(self, rl_len_penalty: float = 1.0) -> None:
+    def __init__(self, *, rl_len_penalty: float = 1.0) -> None:
         require(math.isfinite(rl_len_penalty), f"rl_len_penalty must be finite, not {rl_len_penalty}")
         self.rl_len_penalty = rl_len_penalty
 
@@ -52,8 +52,8 @@ class Risk(CandidateSet):
         rl_len_penalty: A candidate's score is its log-probability over its length to this power.
     """
 
-    def __init__(self, sharpness: float = 1.0, rl_len_penalty: float = 1.0) -> None:
-        super().__init__(rl_len_penalty)
+    def __init__(self, sharpness: float = 1.0, *, rl_len_penalty: float = 1.0) -> None:
+        super().__init__(rl_len_penalty=rl_len_penalty)
         require(0 < sharpness < math.inf, f"sharpness must be above 0, not {sharpness}")
         self.sharpness = sharpness
 
@@ -76,8 +76,8 @@ class Margin(CandidateSet):
         rl_len_penalty: A candidate's score is its log-probability over its length to this power.
     """
 
-    def __init__(self, margin_scale: float = 1.0, rl_len_penalty: float = 1.0) -> None:
-        super().__init__(rl_len_penalty)
+    def __init__(self, margin_scale: float = 1.0, *, rl_len_penalty: float = 1.0) -> None:
+        super().__init__(rl_len_penalty=rl_len_penalty)
         require(0 <= margin_scale < math.inf, f"margin_scale must be at least 0, not {margin_scale}")
         self.margin_scale = margin_scale
 
@@ -124,8 +124,8 @@ class Preference(CandidateSet):
 
     needs_starting_model = True
 
-    def __init__(self, beta: float = 0.1, rl_len_penalty: float = 0.0) -> None:
-        super().__init__(rl_len_penalty)
+    def __init__(self, beta: float = 0.1, *, rl_len_penalty: float = 0.0) -> None:
+        super().__init__(rl_len_penalty=rl_len_penalty)
         require(0 < beta < math.inf, f"beta must be above 0, not {beta}")
         self.beta = beta
 

@@ -28,6 +28,7 @@ class Reinforce(Criterion):
 
     def __init__(
         self,
+        *,
         rl_len_penalty: float = 0.0,
         normalization: Normalization = "sequence",
         updates_per_rollout: int = 1,
@@ -79,12 +80,18 @@ class MovingAverage(Reinforce):
     def __init__(
         self,
         decay: float = 0.9,
+        *,
         rl_len_penalty: float = 0.0,
         normalization: Normalization = "sequence",
         updates_per_rollout: int = 1,
         clip: float = 0.2,
     ) -> None:
-        super().__init__(rl_len_penalty, normalization, updates_per_rollout, clip)
+        super().__init__(
+            rl_len_penalty=rl_len_penalty,
+            normalization=normalization,
+            updates_per_rollout=updates_per_rollout,
+            clip=clip,
+        )
         require(0 <= decay <= 1, f"decay must be between 0 and 1, not {decay}")
         self.decay, self.average, self._weight = decay, 0.0, 0.0
 

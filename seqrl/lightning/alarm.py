@@ -47,6 +47,7 @@ class RewardAlarm(Callback):
 
     def __init__(
         self,
+        *,
         enabled: bool = True,
         stop: bool = False,
         window: int = 10,

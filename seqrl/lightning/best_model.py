@@ -18,6 +18,7 @@ from seqrl.lightning.base import TrainingModule
 log = logging.getLogger(__name__)
 
 BEST_CHECKPOINT = "checkpoints/best.ckpt"
+LOWER_IS_BETTER = ("loss", "perplexity", "/truncated")
 
 
 class BestModel(Callback):
@@ -25,7 +26,7 @@ class BestModel(Callback):
 
     Args:
         monitor: The metric that picks the best model, such as val/bleu, val/chrf or val/NAME of a watched reward.
-        mode: Whether the highest or the lowest value is best. The default is min for a loss or a perplexity.
+        mode: Whether the highest or the lowest value is best. The default is min for a loss, perplexity or truncated.
         patience: Stop after this many validations in a row without improvement.
     """
 
@@ -34,7 +35,7 @@ class BestModel(Callback):
     ) -> None:
         require(patience is None or patience >= 1, f"patience must be at least 1, not {patience}")
         self.monitor, self.patience = monitor, patience
-        self._sign = -1 if mode == "min" or (mode is None and monitor.endswith(("loss", "perplexity"))) else 1
+        self._sign = -1 if mode == "min" or (mode is None and monitor.endswith(LOWER_IS_BETTER)) else 1
         self.score, self.step = -math.inf, 0  # of the best model; the score is signed, so that higher is better
         self.validated_at = 0
         self.is_closed = False  # once it is, a model is saved only if there is none

@@ -193,7 +193,7 @@ class Objective:
             used[0, 0] |= ~used.any()  # with nothing to learn, the loss still needs a graph for `backward`
         scores = self._score(encoded, rollout, Sequences(rollout.samples.tokens, rollout.samples.lengths * used))
         losses = {"rl_loss": self.criterion(scores, rollout)}
-        for name, by_token in (("kl", scores.divergence), ("sequence_entropy", scores.entropy)):
+        for name, by_token in (("kl", scores.kl), ("sequence_entropy", scores.entropy)):
             if by_token is not None:
                 losses[name] = Loss(by_token.sum(), used.sum())
         return losses

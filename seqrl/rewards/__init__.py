@@ -8,7 +8,7 @@ from seqrl.rewards.embedding import EmbeddingSimilarity
 from seqrl.rewards.error_rates import CER, WER
 from seqrl.rewards.function import Function
 from seqrl.rewards.guarded import Guarded
-from seqrl.rewards.guards import CopiedSource, Guard, LengthRatio, Numbers, Placeholders, Repetition, Tags
+from seqrl.rewards.guards import CopiedSource, Guard, LengthRatio, Markup, Numbers, Placeholders, Repetition
 from seqrl.rewards.language import WrongLanguage
 from seqrl.rewards.matching import ExactMatch, RougeL, TargetLength
 from seqrl.rewards.overlap import BLEU, TER, ChrF, ChrFPlusPlus, CorpusBLEU
@@ -34,13 +34,13 @@ __all__ = [
     "Guard",
     "Guarded",
     "LengthRatio",
+    "Markup",
     "Numbers",
     "Placeholders",
     "Repetition",
     "Reward",
     "RougeL",
     "TRLFunction",
-    "Tags",
     "TargetLength",
     "TermAccuracy",
     "WeightedSum",

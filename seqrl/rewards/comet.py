@@ -48,6 +48,7 @@ class COMET(Evaluator):
     def __init__(
         self,
         model: str,
+        *,
         encoder: str | None = None,
         max_length: int | None = None,
         batch_size: int = 32,

@@ -34,6 +34,7 @@ class CrossEncoder(Evaluator):
     def __init__(
         self,
         model: str,
+        *,
         compare_with: Side = "source",
         label: str | None = None,
         max_length: int | None = None,

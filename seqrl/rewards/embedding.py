@@ -34,6 +34,7 @@ class EmbeddingSimilarity(Evaluator):
     def __init__(
         self,
         model: str,
+        *,
         compare_with: Side = "reference",
         max_length: int | None = None,
         batch_size: int = 32,

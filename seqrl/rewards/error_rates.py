@@ -23,7 +23,7 @@ class ErrorRate(Reward):
 
     needs_references = True
 
-    def __init__(self, normalize: bool = True, weight: float = 1.0, name: str | None = None) -> None:
+    def __init__(self, *, normalize: bool = True, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
         self.normalize = normalize
 

@@ -22,6 +22,7 @@ class Function(Reward):
     def __init__(
         self,
         function: str | Callable[[Example, str], float],
+        *,
         needs_references: bool = False,
         weight: float = 1.0,
         name: str | None = None,

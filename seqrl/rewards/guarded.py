@@ -10,7 +10,7 @@ from torch import Tensor
 from seqrl.errors import require
 from seqrl.records import Example, Rewards
 from seqrl.rewards.base import Reward
-from seqrl.rewards.guards import CopiedSource, Guard, LengthRatio, Numbers, Placeholders, Repetition, Tags
+from seqrl.rewards.guards import CopiedSource, Guard, LengthRatio, Markup, Numbers, Placeholders, Repetition
 
 FALSE_ALARMS = 0.1  # the share of references on which a guard may fire without a warning
 
@@ -20,7 +20,7 @@ class Guarded(Reward):
 
     Args:
         reward: Any reward. Its own score is still logged under its name.
-        guards: By default LengthRatio, Repetition, CopiedSource, Numbers, Placeholders and Tags.
+        guards: By default LengthRatio, Repetition, CopiedSource, Numbers, Placeholders and Markup.
         floor: It should be below what the reward gives to any honest output.
         weight: What the score is multiplied by in the total.
         name: The name in the logs. By default guarded.
@@ -30,13 +30,14 @@ class Guarded(Reward):
         self,
         reward: Reward,
         guards: list[Guard] | None = None,
+        *,
         floor: float = 0.0,
         weight: float = 1.0,
         name: str | None = None,
     ) -> None:
         super().__init__(weight, name)
         require(math.isfinite(floor), f"floor must be finite, not {floor}")
-        defaults = [LengthRatio(), Repetition(), CopiedSource(), Numbers(), Placeholders(), Tags()]
+        defaults = [LengthRatio(), Repetition(), CopiedSource(), Numbers(), Placeholders(), Markup()]
         self.reward, self.guards, self.floor = reward, defaults if guards is None else guards, floor
         self.needs_references, self._measures = reward.needs_references, reward.measures
         self.check_parts()

@@ -115,7 +115,7 @@ class Placeholders(Guard):
         return source != output
 
 
-class Tags(Placeholders):
+class Markup(Placeholders):
     """Fires unless the output has exactly the source's tags, in any order.
 
     Args:

@@ -42,7 +42,7 @@ class ExactMatch(Reward):
 
     needs_references = True
 
-    def __init__(self, lowercase: bool = False, weight: float = 1.0, name: str | None = None) -> None:
+    def __init__(self, *, lowercase: bool = False, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
         self.lowercase = lowercase
 
@@ -68,6 +68,7 @@ class TargetLength(Reward):
     def __init__(
         self,
         length: int | None = None,
+        *,
         source_ratio: float | None = None,
         unit: Unit = "words",
         weight: float = 1.0,

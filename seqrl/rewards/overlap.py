@@ -70,6 +70,7 @@ class BLEU(Overlap):
 
     def __init__(
         self,
+        *,
         smooth_method: str = "add-k",
         lowercase: bool = False,
         tokenize: str | None = None,
@@ -132,7 +133,7 @@ class ChrF(Overlap):
     name = _measures = "chrf"
     _word_order = 0
 
-    def __init__(self, lowercase: bool = False, weight: float = 1.0, name: str | None = None) -> None:
+    def __init__(self, *, lowercase: bool = False, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
         self.metric = metrics.CHRF(lowercase=lowercase, word_order=self._word_order)
 
@@ -143,7 +144,7 @@ class ChrF(Overlap):
 class ChrFPlusPlus(ChrF):
     """Sentence chrF++ from 0 to 1: chrF with words and pairs of words."""
 
-    name = "chrf++"
+    name = "chrf_plus_plus"  # MLflow takes no + in a name
     _word_order = 2
 
 
@@ -158,7 +159,7 @@ class TER(Overlap):
         name: The name in the logs. By default ter.
     """
 
-    def __init__(self, lowercase: bool = True, weight: float = 1.0, name: str | None = None) -> None:
+    def __init__(self, *, lowercase: bool = True, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
         self._metrics = {
             asian: metrics.TER(normalized=asian, asian_support=asian, case_sensitive=not lowercase)

@@ -17,7 +17,7 @@ class TermAccuracy(Reward):
         name: The name in the logs. By default term_accuracy.
     """
 
-    def __init__(self, glossary: str, weight: float = 1.0, name: str | None = None) -> None:
+    def __init__(self, glossary: str, *, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
         self.glossary = Glossary(glossary)
 

@@ -30,6 +30,7 @@ class TRLFunction(Reward):
         self,
         function: str | Callable[..., Any],
         reference_column: str = "target",
+        *,
         conversational: bool = False,
         tokenizer: str | None = None,
         weight: float = 1.0,

@@ -20,8 +20,12 @@ class WeightedSum(Reward):
         name: The name of the whole sum.
     """
 
-    def __init__(self, rewards: Sequence[Reward], weight: float = 1.0, name: str | None = None) -> None:
+    def __init__(self, rewards: Sequence[Reward], *, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
+        require(
+            not isinstance(rewards, Reward) and all(isinstance(reward, Reward) for reward in rewards),
+            "rewards is a list of Reward objects, such as [BLEU(), Function(my_function)]",
+        )
         self.rewards = list(rewards)
         require(len(self.rewards) > 0, "rewards is empty: give at least one")
         self.check_parts()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 import torch
@@ -32,6 +32,7 @@ class Searcher:
 
     strategy: Strategy = field(default_factory=Greedy)
     rules: Sequence[Rule] = ()
+    _: KW_ONLY
     temperature: float = 1.0
     len_penalty: float = 1.0
     stop_early: bool = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import torch
 
@@ -23,6 +23,8 @@ class Translation:
     score: float = 0.0  # what it was ranked by
     tokens: list[str] = field(default_factory=list)  # with the EOS
     token_scores: list[float] = field(default_factory=list)
+    _: KW_ONLY
+    utility: float | None = None  # after reranking: what it was ordered by
     tags: list[str] | None = None  # from a model with tags: one for each token but the EOS
     lag: float | None = None  # with wait-k: the average lagging, in tokens
     transcript: str | None = None  # from two-phase search: what it was translated from
@@ -55,6 +57,7 @@ def translate_nbest(
 
     Batches are made by length. After each, `progress` is told how many sources it had.
     """
+    require(isinstance(searcher, Searcher), "translate takes a searcher, which `SearchOptions(...).build()` makes")
     require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}")
     corpus = as_examples(examples)
     if not searcher.score_reference:

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,7 @@ BAD_INPUT = {
     "--trainer.devices 2 --trainer.strategy ddp_spawn": "trainer.strategy: seqrl runs on one device or with ddp",
     "--data.encoding klingon": "encoding: there is no text encoding called 'klingon'",
     f"{FUNCTION} tests.cli.user_code.greedy_for_memory": "out of memory: lower data.batch_size.*rl_k",
+    "--output mine": "output is for predict.* trainer.default_root_dir",
     "--ckpt_path last": "there is no file run/checkpoints/last.ckpt",
     "--ckpt_path junk.ckpt": "junk.ckpt is damaged",
 }
@@ -86,3 +88,18 @@ def test_a_checkpoint_of_something_else_is_refused(seqrl, refusal, fit, tiny_fol
 def test_a_bug_in_a_users_reward_keeps_its_traceback(seqrl, fit):
     with pytest.raises(ZeroDivisionError):
         seqrl(f"{fit} {FUNCTION} tests.cli.user_code.buggy")
+
+
+def test_predict_overwrites_no_input(refusal, fit):
+    references = Path("test.de").read_text()
+    predict = fit.replace("fit", "predict", 1)
+    assert "also an input" in refusal(f"{predict} --data.test [test.en,test.de] --output test.de")
+    assert Path("test.de").read_text() == references
+
+
+def test_a_copied_run_is_not_taken_for_the_one_that_its_config_names(seqrl, refusal, fit):
+    seqrl(fit)
+    shutil.copytree("run", "copy")
+    validate = "validate --config copy/config.yaml --ckpt_path best"
+    assert "lies in a run's folder, but names run" in refusal(validate)
+    assert "BLEU" in seqrl(f"{validate} --trainer.default_root_dir copy").out

@@ -92,7 +92,9 @@ def test_a_candidate_set_loss_and_its_gradient_follow_the_formula(name, seed):
 @pytest.mark.parametrize("normalization", ["sequence", "token"])
 @pytest.mark.parametrize("updates", [1, 2])
 def test_a_policy_gradient_and_its_clipped_surrogate_follow_the_formula(normalization, updates):
-    criterion = criteria.GroupNormalized(0.5, normalization, updates, clip=0.3)
+    criterion = criteria.GroupNormalized(
+        rl_len_penalty=0.5, normalization=normalization, updates_per_rollout=updates, clip=0.3
+    )
     rollout, log_probs, start = setting()
     total, tokens = 0, 0
     for b, row in enumerate(OUTPUTS):

@@ -3,6 +3,7 @@
 import inspect
 import json
 import pkgutil
+from argparse import SUPPRESS
 from contextlib import chdir, suppress
 from importlib import import_module
 from pathlib import Path
@@ -27,6 +28,18 @@ EVERYTHING = (
     "--model.objective.max_decoding_len 4 --decoding.search.max_len_b 4 --keep_rollouts true --trainer.max_steps 1 "
     "--trainer.default_root_dir run --trainer.enable_progress_bar false --model.translator.name"
 )
+METHODS = {  # what the docs and examples call or override
+    "Criterion": "__call__ advantages uses observe state_dict load_state_dict",
+    "Guard": "fires",
+    "MLMCollator": "__call__",
+    "Objective": "__call__",
+    "Reward": "__call__ score check",
+    "Rule": "__call__ prepare",
+    "SearchOptions": "build",
+    "Searcher": "__call__",
+    "Strategy": "choose",
+    "Translator": "collate encode save",
+}
 
 
 def public_objects():
@@ -39,7 +52,8 @@ def options(line):
     """The options that a command's help lists."""
     with mock.patch.object(ArgumentParser, "print_help", autospec=True) as print_help, suppress(SystemExit):
         main([*line.split(), "--help"])
-    return [action for action in print_help.call_args.args[0]._actions if not action.dest.endswith("help")]
+    actions = print_help.call_args.args[0]._actions
+    return [action for action in actions if not action.dest.endswith("help") and action.help != SUPPRESS]
 
 
 def command_lines():
@@ -52,7 +66,14 @@ def python_surface():
     for name, thing in public_objects():
         yield name
         has_signature = not (inspect.isclass(thing) and issubclass(thing, Exception))
-        for place, parameter in enumerate(inspect.signature(thing).parameters.values() if has_signature else ()):
+        yield from _arguments(name, thing) if has_signature else ()
+        for method in METHODS.get(name.rpartition(".")[2], "").split():
+            yield from _arguments(f"{name}.{method}", getattr(thing, method))
+
+
+def _arguments(name, function):
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             where = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"argument {place + 1}"
             yield f"{name}({parameter.name}): {where}{_default(parameter.default)}"
 
@@ -61,8 +82,9 @@ def command_surface():
     yield from (f"seqrl {name}" for name in COMMANDS)
     for line in command_lines():
         for action in options(line):
-            if not action.dest.startswith("trainer."):  # those are Lightning's
-                yield f"seqrl {line}: {' '.join(action.option_strings) or action.dest}{_default(action.default)}"
+            names = [name for name in action.option_strings or [action.dest] if ":" not in name]  # jsonargparse's own
+            if not action.dest.startswith("trainer.") and "-->" not in names[0]:  # Lightning's, and links
+                yield f"seqrl {line}: {' '.join(names)}{_default(action.default)}"
 
 
 def run_surface(model):
@@ -82,7 +104,7 @@ def surface(model):
 
 
 def _default(value):
-    if value is inspect.Parameter.empty:
+    if value is inspect.Parameter.empty or value is SUPPRESS or "FACTORY" in type(value).__name__:
         return ""
     return f" = {value!r}" if isinstance(value, str | int | float | list | None) else f" = a {type(value).__name__}"
 
@@ -90,4 +112,5 @@ def _default(value):
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, chdir(folder):
         write_corpora(Path())
-        SNAPSHOT.write_text("\n".join(surface(save_tiny("t5", Path("tiny")))) + "\n")
+        lines = {*SNAPSHOT.read_text().splitlines(), *surface(save_tiny("t5", Path("tiny")))}  # none ever leaves
+        SNAPSHOT.write_text("\n".join(sorted(lines)) + "\n")

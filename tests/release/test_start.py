@@ -48,7 +48,7 @@ def test_init_replaces_nothing(seqrl, refusal):
 
 @pytest.mark.parametrize(
     ("name", "family", "reward"),
-    [("opus_mt", "marian", "chrf"), ("nllb_lora", "nllb", "chrf++"), ("summarization", "bart", "rouge_l")],
+    [("opus_mt", "marian", "chrf"), ("nllb_lora", "nllb", "chrf_plus_plus"), ("summarization", "bart", "rouge_l")],
 )
 def test_a_recipe_trains_its_architecture_with_both_losses(seqrl, tiny_folder, name, family, reward):
     Path("train.jsonl").write_text("".join(json.dumps({"article": a, "summary": b}) + "\n" for a, b in PAIRS[:8]))

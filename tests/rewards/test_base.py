@@ -118,3 +118,14 @@ def test_bad_sums_are_refused():
         WeightedSum([Unweighable([])])
     with pytest.raises(InputError, match="'bleu' must be finite"):
         BLEU(weight=math.nan)
+
+
+@pytest.mark.parametrize("rewards", [BLEU(), [BLEU], [len]], ids=["no list", "a class", "a function"])
+def test_what_is_no_list_of_rewards_is_refused(rewards):
+    with pytest.raises(InputError, match="list of Reward objects"):
+        WeightedSum(rewards)
+
+
+def test_a_reference_is_not_read_letter_by_letter():
+    with pytest.raises(InputError, match="not one string"):
+        Example("a dog", "ein Hund")

@@ -8,10 +8,10 @@ from seqrl.rewards import (
     Function,
     Guarded,
     LengthRatio,
+    Markup,
     Numbers,
     Placeholders,
     Repetition,
-    Tags,
     WeightedSum,
     WrongLanguage,
 )
@@ -42,8 +42,8 @@ def half(example, hypothesis):
         (Numbers, "25 dogs", "٢٥", ["Hunde"]),
         (Placeholders, "Hi {name}, %d new", "%d neue, {name}", ["{Name}, %d neue", "{name}", "{name} %d %d"]),
         (Placeholders, "50% done", "zu 50 % fertig", []),
-        (Tags, 'See <a href="x">it</a>', '<a href="x">Das</a> hier', ['<a href="y">Das</a>', '<a href="x">Das']),
-        (Tags, "a < b", "a ist kleiner als b", []),
+        (Markup, 'See <a href="x">it</a>', '<a href="x">Das</a> hier', ['<a href="y">Das</a>', '<a href="x">Das']),
+        (Markup, "a < b", "a ist kleiner als b", []),
     ],
 )
 def test_a_guard_fires_on_its_fault_and_not_on_an_honest_translation(guard, source, honest, bad):
@@ -84,5 +84,5 @@ def test_the_language_guard_needs_another_language(candidates):
 
 
 def test_a_second_guarded_reward_logs_under_its_own_name():
-    rewards = [Guarded(Function(half), [Tags()]), Guarded(Function(half, name="other"), [Tags()], name="second")]
-    assert set(WeightedSum(rewards)([Example(SOURCE)], [[GOOD]]).notes) == {"guard/tags", "guard/second/tags"}
+    rewards = [Guarded(Function(half), [Markup()]), Guarded(Function(half, name="other"), [Markup()], name="second")]
+    assert set(WeightedSum(rewards)([Example(SOURCE)], [[GOOD]]).notes) == {"guard/markup", "guard/second/markup"}

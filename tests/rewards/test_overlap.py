@@ -27,8 +27,11 @@ def random_corpus(outputs_each):
     ("reward", "metric"),
     [
         (BLEU(), sacrebleu.BLEU(smooth_method="add-k", smooth_value=1, effective_order=True)),
-        (BLEU("exp", lowercase=True), sacrebleu.BLEU(lowercase=True, effective_order=True)),
-        (BLEU("floor", tokenize="char"), sacrebleu.BLEU(smooth_method="floor", tokenize="char", effective_order=True)),
+        (BLEU(smooth_method="exp", lowercase=True), sacrebleu.BLEU(lowercase=True, effective_order=True)),
+        (
+            BLEU(smooth_method="floor", tokenize="char"),
+            sacrebleu.BLEU(smooth_method="floor", tokenize="char", effective_order=True),
+        ),
         (ChrF(), sacrebleu.CHRF()),
         (ChrF(lowercase=True), sacrebleu.CHRF(lowercase=True)),
     ],
@@ -42,7 +45,7 @@ def test_scores_and_signatures_equal_sacrebleus(reward, metric):
     assert reward.signature(examples).startswith("nrefs:var|")
 
 
-@pytest.mark.parametrize("reward", [BLEU(), BLEU("exp"), BLEU("none"), ChrF()])
+@pytest.mark.parametrize("reward", [BLEU(), BLEU(smooth_method="exp"), BLEU(smooth_method="none"), ChrF()])
 def test_a_short_perfect_match_scores_one_and_nothing_scores_zero(reward):
     assert reward.score([Example("source", ["a black cat"])] * 2, ["a black cat", ""]) == [1, 0]
 
