@@ -1,3 +1,4 @@
+from copy import deepcopy
 from itertools import pairwise
 from pathlib import Path
 
@@ -146,3 +147,25 @@ def test_a_blank_validation_line_changes_no_loss(tiny, trainer, table):
         return validating.callback_metrics["val/ce_loss"]
 
     assert loss(table(pairs, "clean")) == loss(table([*pairs, ("no", "")], "gappy"))
+
+
+def test_each_step_draws_anew(tiny, trainer, data):
+    module = TranslatorModule(tiny(), objective(1), lambda p: torch.optim.SGD(p, lr=0))
+    data.batch_size, drawn = 4, []  # the weights and the batch never change
+
+    def look(_, __, outputs, *___):
+        drawn.append(sorted(outputs["outcome"].rollout.texts))
+
+    trainer(max_epochs=2, limit_val_batches=0, callbacks=[LambdaCallback(on_train_batch_end=look)]).fit(module, data)
+    assert drawn[0] != drawn[1]
+
+
+def test_an_update_follows_the_objectives_own_gradient(tiny, trainer, data):
+    module = TranslatorModule(tiny(dropout=0.0), objective(0.25), lambda p: torch.optim.SGD(p, lr=1), warmup=0)
+    start, steps = deepcopy(module.translator), []
+    watch = LambdaCallback(on_train_batch_end=lambda _, __, outputs, batch, *___: steps.append((outputs, batch)))
+    trainer(max_steps=1, limit_val_batches=0, callbacks=[watch]).fit(module, data)
+    [(outputs, batch)] = steps
+    objective(0.25)(start, batch, rollout=outputs["outcome"].rollout).loss.backward()
+    torch.optim.SGD(start.parameters(), lr=1).step()
+    torch.testing.assert_close(dict(module.translator.named_parameters()), dict(start.named_parameters()))
