@@ -12,7 +12,7 @@ from seqrl.adapters import is_plain_lora
 from seqrl.documents import Side
 from seqrl.hub import SAVED_SETTINGS, load_config, load_processor, load_tokenizer, loading, model_folder, quietly
 from seqrl.linear import speed_up_linears
-from seqrl.models.characters import add_characters
+from seqrl.models.characters import add_characters, add_missing_mask
 from seqrl.models.codecs import codec_for
 from seqrl.models.lora import LoRA
 from seqrl.models.translator import HFTranslator
@@ -84,6 +84,7 @@ class AutoTranslator(HFTranslator):
         if codec.hears and random_weights:  # Whisper lists its languages there
             with loading("generation config", beside_model):
                 model.generation_config = GenerationConfig.from_pretrained(beside_model)
+        add_missing_mask(model, loaded_tokenizer)
         check_vocabulary(model, loaded_tokenizer, name)
         add_characters(model, loaded_tokenizer, add_tokens or [])
         lora.add_to(model)

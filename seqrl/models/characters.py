@@ -35,7 +35,17 @@ def add_characters(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, c
         _add_pieces(tokenizer.backend_tokenizer, missing)
     failed = unknown_characters(tokenizer, missing)
     require(not failed, f"add_tokens cannot add {' '.join(failed)} to a {type(tokenizer).__name__}")
-    end = max(tokenizer.get_vocab().values()) + 1
+    _start_as_unk(model, tokenizer, first, max(tokenizer.get_vocab().values()) + 1)
+
+
+def add_missing_mask(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+    """bart-large-cnn has no row for its tokenizer's last token, <mask>, which a text may still hold."""
+    rows = len(model.get_input_embeddings().get_parameter("weight"))
+    if tokenizer.mask_token_id == rows == tokenizer.vocab_size - 1:
+        _start_as_unk(model, tokenizer, rows, rows + 1)
+
+
+def _start_as_unk(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, first: int, end: int) -> None:
     if end > len(model.get_input_embeddings().get_parameter("weight")):
         model.resize_token_embeddings(end, mean_resizing=False)
     tables: list[Any] = [module.weight for module in (model.get_input_embeddings(), model.get_output_embeddings())]

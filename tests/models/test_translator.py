@@ -244,3 +244,19 @@ def test_a_model_that_is_no_encoder_decoder_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
     with pytest.raises(InputError, match="not an encoder-decoder"):
         AutoTranslator(str(tmp_path))
+
+
+def test_a_model_without_a_row_for_the_mask_reads_it_as_unk_and_any_smaller_one_is_refused(tiny_folder, tmp_path):
+    tokenizer = hf.AutoTokenizer.from_pretrained(tiny_folder("bart"))
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(tiny_folder("bart"))
+
+    def loaded_with(rows):
+        model.resize_token_embeddings(rows)
+        for part in (model, tokenizer):
+            part.save_pretrained(tmp_path / str(rows))
+        return AutoTranslator(str(tmp_path / str(rows))).eval()
+
+    translator, searcher = loaded_with(tokenizer.mask_token_id), SearchOptions(max_len_b=4).build()
+    assert translate(translator, searcher, ["a<mask>"]) == translate(translator, searcher, ["a<unk>"])
+    with pytest.raises(InputError, match="has only"):
+        loaded_with(tokenizer.mask_token_id - 1)
