@@ -22,7 +22,7 @@ def test_chrf_plus_plus_and_ter_equal_sacrebleus():
     assert scores(ChrFPlusPlus()) == pytest.approx(chrf)
     for lowercase in (True, False):
         ter = [sacrebleu.sentence_ter(text, references, case_sensitive=not lowercase).score for text in TEXTS]
-        assert scores(TER(lowercase)) == pytest.approx([-rate / 100 for rate in ter])
+        assert scores(TER(lowercase=lowercase)) == pytest.approx([-rate / 100 for rate in ter])
     assert scores(TER(), ["我喜欢狗"], Example("", ["我喜欢猫"], target_lang="zh")) == [-0.25]
 
 
@@ -87,6 +87,21 @@ def test_corpus_bleu_orders_policies_as_the_corpus_score_does_where_sentence_ble
 
     corpus = [sacrebleu.corpus_bleu(texts, [[short, long] * 20]).score / 100 for texts in (for_short, for_long)]
     assert gain(CorpusBLEU()) == pytest.approx(corpus[1] - corpus[0], abs=0.02)
+    assert gain(BLEU()) < 0 < gain(CorpusBLEU())
+
+
+def test_corpus_bleu_makes_up_for_a_short_corpus_where_sentence_bleu_prefers_the_short_output():
+    """Words past the reference's length only lower sentence BLEU, but they ease the corpus's brevity penalty."""
+    reference, cut = "a b c d e f g h i j", "a b c d e f"
+    examples = [Example("", [reference]) for _ in range(10)]
+    shorter, longer = reference, f"{reference} x y z"
+    rows = [[shorter, longer], *[[cut, cut]] * 9]
+
+    def gain(reward):
+        return reward(examples, rows).total[0].diff().item()
+
+    corpus = [sacrebleu.corpus_bleu([text, *[cut] * 9], [[reference] * 10]).score for text in (shorter, longer)]
+    assert corpus[1] > corpus[0]
     assert gain(BLEU()) < 0 < gain(CorpusBLEU())
 
 
