@@ -144,7 +144,7 @@ def test_the_settings_beside_the_weights_count_and_else_the_files(saved):
 
 def test_the_encoders_files_may_lie_elsewhere(saved, tmp_path):
     moved = Path(saved.encoder_folder).rename(tmp_path / "moved")
-    torch.testing.assert_close(COMET(saved.folder, str(moved))(EXAMPLES, OUTPUTS).total, saved.table())
+    torch.testing.assert_close(COMET(saved.folder, encoder=str(moved))(EXAMPLES, OUTPUTS).total, saved.table())
 
 
 def test_each_text_is_embedded_once_in_order_of_length(saved):

@@ -78,7 +78,7 @@ def test_cross_encoder_equals_a_direct_pass(save_encoder, compare_with, settings
     folder = save_encoder(BertForSequenceClassification, **settings)
     logits = classifier_logits(folder)
     expected = expected_table(compare_with, lambda text, output: probability(logits(text, output)).item())
-    reward = CrossEncoder(folder, compare_with, label, batch_size=4, device="cpu")
+    reward = CrossEncoder(folder, compare_with=compare_with, label=label, batch_size=4, device="cpu")
     torch.testing.assert_close(reward(EXAMPLES, OUTPUTS).parts, {"cross_encoder": expected})
     assert reward.needs_references == (compare_with == "reference")
 
@@ -122,7 +122,7 @@ def test_similarity_equals_a_direct_pass(save_encoder, compare_with, pooling, po
         a, b = (pool(model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0]) for text in texts)
         return max((a @ b / a.norm() / b.norm()).item(), 0.0)
 
-    rewards = EmbeddingSimilarity(folder, compare_with, batch_size=4, device="cpu")(EXAMPLES, OUTPUTS)
+    rewards = EmbeddingSimilarity(folder, compare_with=compare_with, batch_size=4, device="cpu")(EXAMPLES, OUTPUTS)
     torch.testing.assert_close(rewards.parts, {"embedding_similarity": expected_table(compare_with, cosine)})
 
 
@@ -133,7 +133,9 @@ def test_a_negative_cosine_counts_as_zero(scorer, monkeypatch):
 
 
 def test_a_copy_of_the_source_scores_one_as_the_docs_warn(scorer):
-    assert EmbeddingSimilarity(scorer, "source").score(EXAMPLES[:1], [EXAMPLES[0].source]) == pytest.approx([1])
+    assert EmbeddingSimilarity(scorer, compare_with="source").score(
+        EXAMPLES[:1], [EXAMPLES[0].source]
+    ) == pytest.approx([1])
 
 
 def test_the_folders_length_and_case_settings_hold(scorer):
