@@ -3,7 +3,7 @@
 import argparse
 
 from seqrl.data import read_corpus
-from seqrl.rewards import CopiedSource, LengthRatio, Numbers, Placeholders, Repetition, Tags, WrongLanguage
+from seqrl.rewards import CopiedSource, LengthRatio, Markup, Numbers, Placeholders, Repetition, WrongLanguage
 
 
 def main() -> None:
@@ -12,7 +12,7 @@ def main() -> None:
         parser.add_argument(name)
     options = parser.parse_args()
     examples = [example for example in read_corpus(options.source, options.references) if example.references]
-    guards = [LengthRatio(), Repetition(), CopiedSource(), Numbers(), Placeholders(), Tags()]
+    guards = [LengthRatio(), Repetition(), CopiedSource(), Numbers(), Placeholders(), Markup()]
     for guard in [*guards, WrongLanguage(options.language)]:
         alarms = sum(guard.fires(example, example.references[0]) for example in examples)
         print(f"{guard.name}: {alarms / len(examples):.1%}")
