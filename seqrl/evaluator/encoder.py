@@ -89,4 +89,4 @@ class Encoder(nn.Module):
             not body, f"{name!r} has no fitting weights for {', '.join(body[:3])}: set random_weights to start anew"
         )
         if absent:
-            log.info("The head of %s starts from random weights.", name)
+            log.info("%s has no weights for this head, so it gets a new one.", name)
