@@ -38,3 +38,5 @@ seeds:
   self-critical: &best { <<: *mixed, rl_k: 8, batch_size: 8, criterion: SelfCritical }
   moving-average: { <<: *best, criterion: MovingAverage }
   shuffled: { <<: *best, criterion: LeaveOneOut, control: shuffled }
+  kl-0.02: { <<: *best, criterion: LeaveOneOut, kl_weight: 0.02 }
+  bleu-alone: { <<: *best, criterion: LeaveOneOut, rewards: [BLEU] }

@@ -18,4 +18,4 @@ data:
   batch_size: 8
 trainer:
   default_root_dir: runs/multi30k/best
-  max_steps: 160
+  max_steps: 240
