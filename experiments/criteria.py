@@ -136,7 +136,7 @@ def once_on_val(options: argparse.Namespace) -> None:
 
 
 def seeds(options: argparse.Namespace) -> None:
-    """best.yaml runs as it is written, and the other rows get the time that it took."""
+    """best.yaml trains for its own number of steps, and the other rows get the time that it took."""
     decodings = [(corpus, beam_size) for beam_size in (1, 5) for corpus in ("test2016", "ntrex")]
     best = [Run(RUNS / "seeds" / f"best-{seed}", [f"--config={BEST}", f"--seed_everything={seed}"]) for seed in SEEDS]
     rows = {"best": best, "start": [Run(START, [])]}
