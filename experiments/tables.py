@@ -64,7 +64,7 @@ def plot_gains(name: str) -> None:
     names = list(dict.fromkeys(row["row"] for row in read_results(name)))
     figure = Figure((3 + 2 * len(panels), 1 + 0.25 * len(names)), layout="constrained")
     for axes, (corpus, beam_size) in zip(
-        figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True
+        figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0], panels, strict=True
     ):
         control, *rows = read_results(name, corpus=corpus, beam_size=beam_size)
         gains = [float(row["bleu"]) - float(control["bleu"]) for row in rows]
