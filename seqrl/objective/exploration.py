@@ -8,14 +8,14 @@ from seqrl.core.teacher_forcing import score_tokens
 from seqrl.core.translator import Encoded, Translator
 from seqrl.objective.lagrangian import Lagrangian, Verdicts
 from seqrl.records import Loss, Rollout, Sequences
-from seqrl.requirements.repair import Repair
-from seqrl.rewards import Guard
+from seqrl.requirements.repair import Attempt, Repair
 from seqrl.search import Searcher, Translation
 from seqrl.search.strategies.base import Greedy
 from seqrl.search.strategies.sampling import Sampling
 
 LEAST_SHARE = 0.25  # of a batch's sources get samples, so that quality is also trained where nothing fails
 PREFERENCE = 4  # how much likelier a source is to be one of those if a requirement applies to it
+ATTEMPTS = (Attempt(4, pull=3),)  # the one further search of a source in training
 REPAIR_WEIGHT = 2.0  # of a repaired output's log-probability, for each unit of the multiplier
 
 
@@ -24,7 +24,7 @@ class Explorer:
 
     def __init__(self, lagrangian: Lagrangian, searcher: Searcher) -> None:
         self._lagrangian, self._requirements = lagrangian, lagrangian.requirements
-        self._repair = Repair(self._requirements, searcher, searches=1)
+        self._repair = Repair(self._requirements, searcher, ATTEMPTS)
 
     def probe(self, encoded: Encoded, searcher: Searcher, seed: int | None) -> Verdicts:
         """How one output of each source fares: a sample or, in place of a beam's candidates, the greedy one."""
@@ -44,13 +44,10 @@ class Explorer:
         """
         examples, vocabulary, samples = encoded.batch.examples, encoded.vocabulary, rollout.samples
         # Without advice a beam finds little that samples do not, and costs as much as they do.
-        advises = verdicts.counted.new_tensor(
-            [type(one.guard).advise is not Guard.advise for one in self._requirements]
-        )
+        advises = verdicts.counted.new_tensor([one.advises for one in self._requirements])
         failed = verdicts.counted & ~verdicts.passed  # [B, K, R]
-        weights = self._lagrangian.priced(advises * failed.sum(1) / verdicts.counted.sum(1).clamp(min=1)).amax(
-            -1
-        )  # [B]
+        shares = failed.sum(1) / verdicts.counted.sum(1).clamp(min=1)
+        weights = self._lagrangian.priced(advises * shares).amax(-1)  # [B]
         stuck = [] if vocabulary.tags else weights.nonzero()[:, 0].tolist()  # a text alone has no tags to learn
         stuck = [b for b in stuck if not self._requirements.reference_passes(examples[b])]  # which shows the way better
         rows = zip(rollout.texts, samples.finished.tolist(), failed.any(-1).tolist(), strict=True)

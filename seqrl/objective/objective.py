@@ -13,14 +13,15 @@ from seqrl.core.teacher_forcing import score_tokens
 from seqrl.core.translator import Encoded, Translator
 from seqrl.criteria import Criterion, LeaveOneOut, label_smoothed_cross_entropy
 from seqrl.errors import InputError, require
-from seqrl.objective import starting_model
 from seqrl.objective.candidates import SamplingOptions, after_reference, searcher_for
 from seqrl.objective.controls import Control, controlled
 from seqrl.objective.diagnostics import Stopwatch, Watchdog, rollout_metrics
 from seqrl.objective.emphasis import emphasis, strength
 from seqrl.objective.exploration import Explorer, worth_sampling
 from seqrl.objective.lagrangian import Lagrangian, Verdicts
+from seqrl.objective.likelihood import Lessons
 from seqrl.objective.schedule import Schedule
+from seqrl.objective.starting_model import StartingModel, mean_log_likelihood
 from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
@@ -109,11 +110,11 @@ class Objective:
         self.requirements, self.kl_model = given(requirements), kl_model
         self.lagrangian = Lagrangian(self.requirements)
         self._explorer = Explorer(self.lagrangian, self.searcher)
+        self._lessons = Lessons(self.requirements, self.searcher)
         self._credit_names = [f"requirement/{name}" for name in self.requirements.by_name]  # among the rewards' parts
         self._has_own_rewards = rewards is not None
         self._has_references: bool | None = None  # whether the training examples do, once they have been seen
-        self._start: Translator | None = None
-        self._warmed_up: list[str] = []  # the names of its weights that are taken over after a warm-up
+        self._start: StartingModel | None = None
         self._watchdog, self.stopwatch = Watchdog(), Stopwatch()
         self._calls = self._rollouts = 0
 
@@ -135,6 +136,11 @@ class Objective:
     def _starts_after_warm_up(self) -> bool:
         return bool(self.requirements and self.schedule.likelihood_steps and self.kl_model is None)
 
+    @property
+    def _teaches(self) -> bool:
+        """Whether the requirements have a say in cross-entropy."""
+        return bool(self.requirements) and self.lambda_ratio > 0 and self.control is None
+
     def check(self, examples: Sequence[Example], parallel: Sequence[Example] = ()) -> None:
         """Refuse, before training starts, examples that a term cannot use. Cross-entropy takes `parallel`, if any."""
         has_likelihood = self.schedule.lambda_ratio(0, self.lambda_ratio) < 1
@@ -153,19 +159,17 @@ class Objective:
                 reward.check(examples)
             if self.seq_keep_reference:
                 _require_references(examples, "seq_keep_reference")
-        if has_likelihood:
+        if has_likelihood and (parallel or self._has_references or not self._teaches):
             _require_references(parallel or examples, "cross-entropy", NO_LIKELIHOOD)
+            if self._teaches and self.schedule.likelihood_steps:
+                self._lessons.study(parallel or examples)
 
     def start_from(self, translator: Translator) -> None:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""
         if self._start is not None or self.lambda_ratio == 0 or not self._needs_start:
             return
-        if self._starts_after_warm_up:  # a plain copy, whose adapters stay on
-            self._start = Translator.frozen_copy(translator)
-            self._warmed_up = [name for name, weight in translator.named_parameters() if weight.requires_grad]
-            return
-        self._start = starting_model.frozen(translator, self.kl_model)
-        if self.schedule.likelihood_steps and self.kl_model is None:
+        self._start = StartingModel(translator, self.kl_model, can_move=self._starts_after_warm_up)
+        if self.schedule.likelihood_steps and self.kl_model is None and not self._starts_after_warm_up:
             log.warning(
                 "kl_weight and Preference pull towards the model from before schedule.likelihood_steps. "
                 "To keep what those steps teach, make them a run of their own, and start from its model."
@@ -173,16 +177,13 @@ class Objective:
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps for requirements. It is the same on every device."""
-        weights = (
-            {} if self._start is None else {name: self._start.get_parameter(name).data for name in self._warmed_up}
-        )
-        return self.lagrangian.state_dict() | {"start": weights}
+        return self.lagrangian.state_dict() | {"start": {} if self._start is None else self._start.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Call `start_from` first."""
         self.lagrangian.load_state_dict(state)
-        if self._start is not None and self._warmed_up:
-            self._start.load_state_dict(state.get("start", {}), strict=False)
+        if self._start is not None:
+            self._start.load_state_dict(state.get("start", {}))
 
     @property
     def _needs_start(self) -> bool:
@@ -191,8 +192,8 @@ class Objective:
     def closeness(self, translator: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:
         """The texts' mean log-probability under the starting model."""
         if self._start is None:
-            self._start = starting_model.frozen(translator, self.kl_model)
-        return starting_model.mean_log_likelihood(self._start.to(next(translator.parameters())), examples, texts)
+            self._start = StartingModel(translator, self.kl_model)
+        return mean_log_likelihood(self._start.beside(translator), examples, texts)
 
     def __call__(
         self,
@@ -215,10 +216,9 @@ class Objective:
         if self._has_references is None:  # a plain loop need not call `check`
             self._has_references = any(example.references for example in batch.examples)
         self.start_from(translator)
-        if self._start is not None and self._warmed_up and step == self.schedule.likelihood_steps:
-            self._start.load_state_dict(
-                {name: translator.get_parameter(name) for name in self._warmed_up}, strict=False
-            )
+        has_learned_references = self._has_references or batch.parallel is not None
+        if self._start is not None and has_learned_references and step == self.schedule.likelihood_steps:
+            self._start.move_to(translator)
         ratio = self.schedule.lambda_ratio(step, self.lambda_ratio)
         outcome = self._sequence_outcome(translator, batch, seed, step, rollout) if ratio > 0 else Outcome({}, {})
         outcome.terms = {name: (ratio * weight, loss) for name, (weight, loss) in outcome.terms.items()}
@@ -290,18 +290,25 @@ class Objective:
         )
 
     def _likelihood_losses(self, translator: Translator, batch: Batch, step: int) -> dict[str, Loss]:
-        if not (self.requirements and self.lambda_ratio > 0 and self.control is None):
+        if not self._teaches:
             return {"ce_loss": self.cross_entropy(translator, batch)}
-        encoded, scores = _reference_scores(translator, batch)
-        loss, weights = self._smoothed(scores), emphasis(self.lagrangian, batch, encoded.vocabulary)
-        weights *= strength(step, self.schedule.likelihood_steps)
-        return {"ce_loss": loss, "emphasis_loss": Loss(-(weights * scores.log_probs[:, 0]).sum(), loss.count)}
+        if batch.target is None and not self._has_references and self._start is not None:
+            with self.stopwatch.timing("repairs"):
+                lesson = self._lessons.from_search(translator, self._start.beside(translator), batch)
+        else:
+            _require_references(batch.examples, "cross-entropy", NO_LIKELIHOOD)
+            lesson = self._lessons.from_references(translator, batch, step, self.schedule.likelihood_steps)
+        encoded, scores = _reference_scores(translator, lesson.batch)
+        scores, count = lesson.weigh(scores, self.sentence_avg)
+        extra = emphasis(self.lagrangian, lesson.batch, encoded.vocabulary)
+        emphasised = -strength(step, self.schedule.likelihood_steps) * (extra * scores.log_probs[:, 0]).sum()
+        return {"ce_loss": Loss(self._smoothed(scores).total, count), "emphasis_loss": Loss(emphasised, count)}
 
     def _sequence_outcome(
         self, translator: Translator, batch: Batch, seed: int | None, step: int, rollout: Rollout | None
     ) -> Outcome:
         if self._start is not None:
-            self._start.to(next(translator.parameters()))  # its device and precision
+            self._start.beside(translator)
         if rollout is None:
             encoded, outcome = self._new_rollout(translator, batch, seed, step)
         else:
@@ -335,7 +342,7 @@ class Objective:
         verdicts = self.lagrangian.verdicts(encoded.batch.examples, earned.samples, credits)
         if self.control is None:
             # The starting model knows best what else must change, as a verb does with its pronoun.
-            finder = self._start if self.stays_close and self._start is not None else translator
+            finder = self._start.model if self.stays_close and self._start is not None else translator
             with self.stopwatch.timing("repairs"):
                 loss, found = self._explorer.repair_loss(encoded, earned, verdicts, finder)
             outcome.terms["repair_loss"], metrics["repairs"] = (1.0, loss), torch.tensor(float(found))
@@ -354,7 +361,7 @@ class Objective:
         if self._start is None or not self.stays_close:
             return self.reward(encoded.batch.examples, texts)
         sampler = searcher if self.criterion.needs_sampling else None
-        close = starting_model.closeness(self._start, encoded, outputs, sampler).cpu()
+        close = self._start.closeness(encoded, outputs, sampler).cpu()
         own = self.reward(encoded.batch.examples, texts) if self.rewards_in_use else Rewards(0 * close, {})
         return Rewards(own.total.cpu() + close, own.parts | {"closeness": close}, own.notes)
 
@@ -365,7 +372,7 @@ class Objective:
         searcher = replace(self.searcher, temperature=rollout.temperature or self.searcher.temperature)
         score = searcher.rescore if self.criterion.needs_sampling else score_tokens
         is_compared = self.kl_weight or self.criterion.needs_starting_model
-        start = self._start.encode(encoded.batch) if self._start is not None and is_compared else None
+        start = self._start.model.encode(encoded.batch) if self._start is not None and is_compared else None
         scores = score(encoded, outputs, entropy=self.entropy_weight > 0, start=start if self.kl_weight else None)
         if start is not None and self.criterion.needs_starting_model:
             scores.starting_log_probs = score(start, outputs).log_probs

@@ -1,6 +1,6 @@
 """The frozen model that training stays close to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -18,10 +18,58 @@ from seqrl.search.strategies.sampling import Sampling
 CLOSENESS = 0.05  # the reward for one nat
 
 
-def frozen(translator: Translator, name: str | None) -> Translator:
-    """A copy of the translator or, by name, another model that reads and writes the same tokens."""
-    if name is None:
-        return translator.frozen_copy()
+class StartingModel:
+    """A copy of the translator or, by `name`, another model that reads and writes the same tokens.
+
+    A copy that `can_move` is one that `move_to` can give later weights.
+    """
+
+    def __init__(self, translator: Translator, name: str | None, can_move: bool = False) -> None:
+        self._moving = [key for key, weight in translator.named_parameters() if can_move and weight.requires_grad]
+        if name is not None:
+            self.model = _load(translator, name)
+        else:  # under LoRA, a model's own kind of copy is its base without the adapters
+            self.model = Translator.frozen_copy(translator) if can_move else translator.frozen_copy()
+
+    def beside(self, translator: Translator) -> Translator:
+        """The model, on the translator's device and in its precision."""
+        return self.model.to(next(translator.parameters()))
+
+    def move_to(self, translator: Translator) -> None:
+        self.load_state_dict({key: translator.get_parameter(key) for key in self._moving})
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {key: self.model.get_parameter(key).data for key in self._moving}
+
+    def load_state_dict(self, weights: Mapping[str, Tensor]) -> None:
+        if self._moving:
+            self.model.load_state_dict(weights, strict=False)
+
+    @torch.no_grad()
+    def closeness(self, encoded: Encoded, outputs: Hypotheses, sampler: Searcher | None) -> Tensor:
+        """[B, K] a reward whose mean over samples is minus the divergence of whole outputs from this model's.
+
+        It blames a word for what it leads to, which the divergence of each next token, as in `kl_weight`, cannot. Both
+        models get the `sampler`'s temperature and rules, but no top-k or top-p, which could ban the other's sample.
+        """
+        score = score_tokens if sampler is None else replace(sampler, strategy=Sampling()).rescore
+        strategy = sampler and sampler.strategy
+        is_known = isinstance(strategy, Sampling) and not (strategy.topk or strategy.topp)
+        own = outputs.log_probs if is_known else score(encoded, outputs).log_probs
+        return CLOSENESS * (score(self.model.encode(encoded.batch), outputs).log_probs - own).sum(-1)
+
+
+def mean_log_likelihood(model: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:
+    """In nats, for a whole text."""
+    paired = [replace(e, references=[text], constraints=()) for e, text in zip(examples, texts, strict=True)]
+    for example in paired:
+        # An output that ran into the length limit can take more tokens as a text, and is scored as far as it fits.
+        while example.references[0] and model.lengths([example])[0] > model.max_length:
+            example.references = [example.references[0][: len(example.references[0]) * 9 // 10]]
+    return fmean(sum(one.token_scores) for one in translate(model, Searcher(score_reference=True), paired))
+
+
+def _load(translator: Translator, name: str) -> Translator:
     require(isinstance(translator, HFTranslator), "kl_model needs a single Hugging Face model as the translator")
     assert isinstance(translator, HFTranslator)
     other = AutoTranslator(name, **translator.codec.settings.given())
@@ -31,27 +79,3 @@ def frozen(translator: Translator, name: str | None) -> Translator:
         f"kl_model: {name} must be the same kind of model as the translator, with the same vocabulary",
     )
     return other.requires_grad_(False)
-
-
-@torch.no_grad()
-def closeness(start: Translator, encoded: Encoded, outputs: Hypotheses, sampler: Searcher | None) -> Tensor:
-    """[B, K] a reward whose mean over samples is minus the divergence of whole outputs from the starting model's.
-
-    It blames a word for what it leads to, which the divergence of each next token, as in `kl_weight`, cannot. Both
-    models get the `sampler`'s temperature and rules, but no top-k or top-p, which could ban a sample under the other.
-    """
-    score = score_tokens if sampler is None else replace(sampler, strategy=Sampling()).rescore
-    strategy = sampler and sampler.strategy
-    is_known = isinstance(strategy, Sampling) and not (strategy.topk or strategy.topp)
-    own = outputs.log_probs if is_known else score(encoded, outputs).log_probs
-    return CLOSENESS * (score(start.encode(encoded.batch), outputs).log_probs - own).sum(-1)
-
-
-def mean_log_likelihood(start: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:
-    """In nats, for a whole text."""
-    paired = [replace(e, references=[text], constraints=()) for e, text in zip(examples, texts, strict=True)]
-    for example in paired:
-        # An output that ran into the length limit can take more tokens as a text, and is scored as far as it fits.
-        while example.references[0] and start.lengths([example])[0] > start.max_length:
-            example.references = [example.references[0][: len(example.references[0]) * 9 // 10]]
-    return fmean(sum(one.token_scores) for one in translate(start, Searcher(score_reference=True), paired))

@@ -1,42 +1,63 @@
 """Further searches, for the sources whose outputs fail a requirement."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from itertools import chain
 
-from torch import Tensor
+from sacrebleu.metrics import CHRF
 
-from seqrl.core.translator import Context, Encoded, Translator
+from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.errors import InputError
 from seqrl.records import Example
 from seqrl.requirements.requirement import Requirements
-from seqrl.search import Rule, Searcher, Strategy, Translation, translate_nbest
-from seqrl.search.rules.base import lower
+from seqrl.requirements.steering import COURSE, Course, Steering
+from seqrl.rewards import CopiedSource
+from seqrl.search import Searcher, Translation, translate_nbest
+from seqrl.search.strategies.forms import unwritable_forms
 from seqrl.search.strategies.lexical import LexicalBeam
-from seqrl.search.strategies.sampling import Sampling
 
-# Samples come last: they differ more than the results of a beam, and are worse.
-STRATEGIES = (LexicalBeam(8), LexicalBeam(32), Sampling(64, topp=0.9))
-MOST_WORDS = 50  # of the vocabulary may meet a guard's `include_word`. Beyond that, a search needs no help.
-DETERRENT = 100.0  # taken from a log-probability. A ban could leave no token beside the user's own rules.
-_AVOID = "seqrl avoid"  # the key in an example's `extra` under which the rule finds its phrases
+
+@dataclass(frozen=True)
+class Attempt:
+    beam_size: int
+    pull: float  # added to the log-probability of a word that a guard wants
+
+
+# Samples would pass more often than the widest beam, and are far worse translations.
+ATTEMPTS = (Attempt(8, pull=3), Attempt(32, pull=6), Attempt(128, pull=12))
+MOST_WORDS = 50  # of the vocabulary may meet `include_word` or `avoid_word`. More say too little to steer by.
+LIKENESS = 3.0  # what being like the first output is worth, beside a mean log-probability
+_CHRF = CHRF()
 
 
 @dataclass
 class _Case:
-    """What the failed outputs of one source have shown so far."""
+    """What the outputs of one source have shown so far."""
 
     example: Example
+    first: Translation
+    most_missed: int  # the requirements that a new output may miss, and still be an improvement
     found: Translation | None = None
     include: list[tuple[str, ...]] = field(default_factory=list)
     avoid: dict[str, None] = field(default_factory=dict)  # it adds up, since the next choice may be forbidden too
+    wanted: list[tuple[int, ...]] = field(default_factory=list)
 
-    def guided(self, strategy: Strategy) -> Example:
-        constraints = [*self.example.constraints, *self.include] if strategy.takes_constraints else ()
-        extra = {**self.example.extra, _AVOID: list(self.avoid)}
+    def guided(self) -> Example:
+        extra = {**self.example.extra, COURSE: Course(tuple(self.avoid), tuple(self.wanted))}
+        constraints = [*self.example.constraints, *self.include]
         return replace(self.example, constraints=constraints, extra=extra, temperature=None, topk=None)
+
+    def merit(self, output: Translation) -> float:
+        """Likeness keeps a shorter output from losing content. Under advice it would favour a half-made change."""
+        is_advised = self.include or self.avoid or self.wanted
+        return output.score + (0 if is_advised else LIKENESS * likeness(output.text, self.first.text))
+
+
+class _Lenient(Searcher):
+    """Advice that cannot be followed for one source must not stop the others."""
+
+    _insists = False
 
 
 class Repair:
@@ -45,85 +66,75 @@ class Repair:
     Args:
         requirements: What to pass.
         searcher: The first search, whose rules and limits still hold.
-        searches: The most further searches for a source. By default all of them.
+        attempts: The further searches.
     """
 
-    def __init__(self, requirements: Requirements, searcher: Searcher, searches: int | None = None) -> None:
-        self._requirements, self._strategies = requirements, STRATEGIES[:searches]
-        plain = replace(searcher, temperature=1.0, retain_dropout=False, seed=searcher.seed or 0)
-        self._searcher = replace(plain, rules=[*searcher.rules, _Avoiding()])
-        self._words = cache(_words)
+    def __init__(self, requirements: Requirements, searcher: Searcher, attempts: Sequence[Attempt] = ATTEMPTS) -> None:
+        self._requirements, self._attempts = requirements, attempts
+        settings = {one.name: getattr(searcher, one.name) for one in fields(Searcher)}
+        self._searcher = _Lenient(**settings | {"temperature": 1.0, "retain_dropout": False})
+        self._words, self._all_words = cache(self._matching), cache(_words)
 
     def __call__(
         self,
         translator: Translator,
         examples: Sequence[Example],
-        failed: Sequence[Sequence[Translation]],
+        earlier: Sequence[Sequence[Translation]],
         rows: int = 256,
     ) -> list[Translation | None]:
-        """An output that passes, or None, for each example and its `failed` ones. `rows` are decoded at once."""
-        cases = [_Case(example) for example in examples]
-        for case, outputs in zip(cases, failed, strict=True):
-            self._learn(translator, case, outputs)
-        for strategy in self._strategies:
-            unsolved = sorted((case for case in cases if case.found is None), key=lambda case: len(case.example.source))
-            size = max(1, rows // (strategy.groups * strategy.width))
-            for start in range(0, len(unsolved), size):
-                self._search(translator, unsolved[start : start + size], strategy)
+        """For each example an output that passes, or that misses fewer requirements than its first `earlier` one.
+
+        None if there is neither. `rows` are decoded at once.
+        """
+        cases = []
+        for example, outputs in zip(examples, earlier, strict=True):
+            [missed] = self._requirements.missed(example, outputs[:1])
+            cases.append(_Case(example, outputs[0], most_missed=max(0, missed - 1)))
+            self._learn(translator, cases[-1], outputs)
+        for attempt in self._attempts:
+            width, rules = attempt.beam_size, [*self._searcher.rules, Steering(attempt.pull)]
+            searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width, rules=rules)
+            unsolved = [case for case in cases if case.most_missed >= 0]
+            results = translate_nbest(translator, searcher, [c.guided() for c in unsolved], max(1, rows // width))
+            for case, outputs in zip(unsolved, results, strict=True):
+                self._choose(case, outputs)
+                if outputs and case.most_missed >= 0:
+                    self._learn(translator, case, outputs)
         return [case.found for case in cases]
 
-    def _search(self, translator: Translator, cases: list[_Case], strategy: Strategy) -> None:
-        searcher = replace(self._searcher, strategy=strategy, nbest=strategy.groups * strategy.width)
-        cases = [case for case in cases if strategy.takes_constraints or not case.example.constraints]
-        try:
-            results = translate_nbest(translator, searcher, [c.guided(strategy) for c in cases], max(1, len(cases)))
-        except InputError:  # the advice cannot be followed for some source, which must not stop the others
-            for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]) if cases[1:] else ():
-                self._search(translator, half, strategy)
-            return
-        for case, outputs in zip(cases, results, strict=True):
-            case.found = max(self._requirements.passing(case.example, outputs), key=lambda one: one.score, default=None)
-            if case.found is None:
-                self._learn(translator, case, outputs)
+    def _choose(self, case: _Case, outputs: Sequence[Translation]) -> None:
+        # The source itself fits any length and has no forbidden word, and a wide beam holds it.
+        if not CopiedSource().fires(case.example, case.first.text):
+            outputs = [one for one in outputs if not CopiedSource().fires(case.example, one.text)]
+        counts = self._requirements.missed(case.example, outputs)
+        if counts and (fewest := min(counts)) <= case.most_missed:
+            best = (one for one, missed in zip(outputs, counts, strict=True) if missed == fewest)
+            case.found, case.most_missed = max(best, key=case.merit), fewest - 1
 
-    def _learn(self, translator: Translator, case: _Case, failed: Sequence[Translation]) -> None:
+    def _learn(self, translator: Translator, case: _Case, outputs: Sequence[Translation]) -> None:
         guards = [one.guard for one in self._requirements if one.applies(case.example)]
-        advice = [[guard.advise(case.example, output.text) for guard in guards] for output in failed]
-        case.avoid |= {phrase: None for own in chain(*advice) for phrase in own.avoid if phrase.strip()}
-        vocabulary = translator.vocabulary_for(case.example)
-        phrases = [forms for own in advice[0] for forms in own.include]
-        phrases += [self._words(vocabulary, own.include_word) for own in advice[0] if own.include_word]
-        writable = (tuple(form for form in forms if not translator.unknown(list(form))) for forms in phrases)
+        advice = [[guard.advise(case.example, output.text) for guard in guards] for output in outputs]
+        vocabulary, first = translator.vocabulary_for(case.example), advice[0]
+        avoid = [phrase for own in chain(*advice) for phrase in own.avoid]
+        avoid += [word for own in first for word in self._words(vocabulary, own.avoid_word).values()]
+        case.avoid |= {phrase.strip(): None for phrase in avoid if phrase.strip()}
+        case.wanted = [tuple(words) for own in first if (words := self._words(vocabulary, own.include_word))]
+        phrases = [kept for own in first for forms in own.include if (kept := [f for f in forms if f.strip()])]
+        unwritable = unwritable_forms(replace(case.example, constraints=phrases), vocabulary)
+        writable = (tuple(form for form in forms if form not in unwritable) for forms in phrases)
         case.include = list(dict.fromkeys(filter(None, writable)))
 
-
-def _words(vocabulary: Vocabulary, is_wanted: Callable[[str], bool]) -> list[str]:
-    """The wanted ones among the tokens that begin a word."""
-    words = [text[1:] for text in vocabulary.texts_of_tokens() if text[:1] == " " and text[1:].strip()]
-    wanted = list(filter(is_wanted, dict.fromkeys(words)))
-    return wanted if len(wanted) <= MOST_WORDS else []
+    def _matching(self, vocabulary: Vocabulary, matches: Callable[[str], bool] | None) -> dict[int, str]:
+        words = {n: word for n, word in self._all_words(vocabulary).items() if matches(word)} if matches else {}
+        return words if len(words) <= MOST_WORDS else {}
 
 
-class _Avoiding(Rule):
-    """Deters each source's outputs from the last token of each of its phrases."""
+def likeness(text: str, other: str) -> float:
+    """From 0 to 1: how much of the other text this one has, by chrF."""
+    return _CHRF.sentence_score(text, [other]).score / 100
 
-    needs_log_probs = False
 
-    def prepare(self, encoded: Encoded, limits: Tensor) -> None:
-        phrases = [(b, text.strip()) for b, e in enumerate(encoded.batch.examples) for text in e.extra[_AVOID]]
-        vocabulary, banned = encoded.vocabulary, set()
-        for b, text in phrases:
-            # Its tokens differ at a text's start, after a space, and after a letter, where a full stop stands.
-            first, spaced, letter, joined = vocabulary.tokenize([text, f" {text}", "a", f"a{text}"])
-            attached = joined[len(letter) :] if joined[: len(letter)] == letter and not text[0].isalnum() else []
-            banned |= {(b, *row) for row in (first, spaced, attached) if row}
-        width = max(map(len, banned), default=2) - 1
-        self._owners = limits.new_tensor([b for b, *_ in banned])  # [M]
-        self._phrases = limits.new_tensor([[-1] * (width - len(row)) + row for _, *row in banned]).view(-1, width)
-
-    def __call__(self, scores: Tensor, context: Context) -> Tensor:
-        if len(self._owners):
-            before, last = self._phrases[:, :-1], self._phrases[:, -1]
-            follows = ((context.outputs.last(before.size(1))[:, None] == before) | (before < 0)).all(-1)  # [N, M]
-            lower(scores, last.expand_as(follows), follows & (context.source[:, None] == self._owners), DETERRENT)
-        return scores
+def _words(vocabulary: Vocabulary) -> dict[int, str]:
+    """The tokens that begin a word."""
+    texts = enumerate(vocabulary.texts_of_tokens())
+    return {token: text[1:] for token, text in texts if text[:1] == " " and text[1:].strip()}

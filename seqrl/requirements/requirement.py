@@ -33,6 +33,10 @@ class Requirement:
         require(isinstance(self.guard, Guard), f"a requirement's guard must be a Guard, not {self.guard!r:.50}")
         require(0 < self.rate <= 1, f"a requirement's rate is a share above 0 and up to 1, as in 0.97, not {self.rate}")
 
+    @property
+    def advises(self) -> bool:
+        return type(self.guard).advise is not Guard.advise
+
     def applies(self, example: Example) -> bool:
         return bool(example.source.strip() and self.guard.applies(example))
 
@@ -128,8 +132,12 @@ class Requirements:
 
     def passing(self, example: Example, outputs: Sequence[Translation]) -> list[Translation]:
         """Those that pass every requirement."""
+        return [one for one, missed in zip(outputs, self.missed(example, outputs), strict=True) if not missed]
+
+    def missed(self, example: Example, outputs: Sequence[Translation]) -> list[int]:
+        """How many requirements each one misses."""
         table = self.credits(example, [one.text for one in outputs], [one.finished for one in outputs])
-        return [one for one, credits in zip(outputs, table, strict=True) if min(credits, default=1) == 1]
+        return [sum(credit < 1 for credit in credits) for credits in table]
 
     def reference_passes(self, example: Example) -> bool:
         return bool(self.passing(example, [Translation(text, finished=True) for text in example.references[:1]]))

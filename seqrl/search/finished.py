@@ -71,10 +71,11 @@ class Finished:
     def results(self) -> Hypotheses:
         """[B, K, T], as wide as the longest."""
         self._refuse(self._saw_nan, "are NaN. If this is training, the model has diverged: lower the learning rate")
-        self._refuse(~self._best.valid.any(-1), "allow no token: the search options contradict each other there")
+        lost = ~self._best.valid.any(-1) & self._plan.insists
+        self._refuse(lost, "allow no token: the search options contradict each other there")
         best = self._without_violations(Hypotheses(**{name: x.flatten(0, 1) for name, x in vars(self._best).items()}))
         found = best.valid.any(-1).view_as(self._saw_nan)
-        self._refuse(~found, "reach the length limit before the constraints are met")
+        self._refuse(~found & self._plan.insists, "reach the length limit before the constraints are met")
         results = Hypotheses(**{name: x.view(len(found), -1, *x.shape[2:]) for name, x in vars(best).items()})
         longest = int(results.lengths.max())
         return replace(results, tokens=results.tokens[..., :longest], log_probs=results.log_probs[..., :longest])

@@ -1,11 +1,13 @@
 """A translator that is a trainable table, with twelve outputs: one or two of the letters a, b and c."""
 
+from dataclasses import replace
 from itertools import product
 
 import torch
 from torch import nn
 
 from seqrl.core.translator import Translator
+from seqrl.records import Sequences
 from tests.scripted import EOS, PAD, A, Scripted
 
 TEXTS = ["".join(letters) for length in (1, 2) for letters in product("abc", repeat=length)]
@@ -32,7 +34,11 @@ class Table(Translator):
         return torch.stack([step.sum() for step in steps]).exp().detach().double()
 
     def collate(self, examples):
-        return Scripted(None, examples).batch
+        batch = Scripted(None, examples).batch
+        if not all(example.references for example in examples):
+            return batch
+        rows = self.vocabulary.tokenize([example.references[0] for example in examples])
+        return replace(batch, target=Sequences.pad([[*row, EOS] for row in rows], PAD))
 
     def lengths(self, examples):
         return [1] * len(examples)

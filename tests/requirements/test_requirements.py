@@ -6,16 +6,13 @@ import pytest
 
 from seqrl.criteria import Risk
 from seqrl.errors import InputError
-from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, SamplingOptions
-from seqrl.objective.emphasis import EMPHASIS
 from seqrl.records import Example
 from seqrl.requirements import LengthBudget, Requirement, read_requirements
 from seqrl.requirements.files import REMEMBERED, as_files, remembered
-from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements, Tally
-from seqrl.rewards import DoNotTranslate, ForbiddenTerms, Guard, Length, Pattern, Terms
-from seqrl.search import Searcher, SearchOptions, Translation, translate, translate_nbest
+from seqrl.rewards import ForbiddenTerms, Guard, Length, Pattern, Terms
+from seqrl.search import SearchOptions, translate_nbest
 from tests.requirements.table import TEXTS, Table
 from tests.scripted import fits
 
@@ -98,27 +95,6 @@ def test_a_model_s_folder_runs_no_other_code_unasked(tmp_path):
     assert rule.credit(Example("x"), "y") == 0.25
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize(
-    "guard", [Pattern(forbid="[ab]"), Pattern(require="cb"), Length(max_length=1), Length(min_ratio=2)], ids=range(4)
-)
-def test_a_repair_is_the_likeliest_output_that_passes(seed, guard):
-    table, example, searcher = Table(seed), Example("x"), SearchOptions(beam_size=2, len_penalty=0).build()
-    passing = {text: p for text, p in zip(TEXTS, table.probabilities(), strict=True) if not guard.fires(example, text)}
-    failed = [Translation(text, finished=True) for text in TEXTS if text not in passing]
-    [found] = Repair(Requirements([Requirement(1, guard)]), searcher)(table, [example], [failed])
-    assert found.text == max(passing, key=passing.get)
-
-
-def test_a_repair_writes_a_term_that_the_model_never_would_or_gives_up(tiny):
-    translator, searcher = tiny("marian").eval(), SearchOptions(max_len_b=12).build()
-    examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("a Ä")]
-    repair = Repair(Requirements([Requirement(1, DoNotTranslate(["zyx", "abcdefghijklmnopq", "Ä"]))]), searcher)
-    found, too_long, unwritable = repair(translator, examples, translate_nbest(translator, searcher, examples))
-    assert "zyx" in found.text.split()
-    assert too_long is unwritable is None
-
-
 def test_a_budget_holds_in_the_search_and_the_loss_and_what_it_cuts_fails():
     table, guard = Table(), Length(max_length=1)
     searcher = SearchOptions(sampling=True, beam_size=400, rules=[LengthBudget(guard)]).build()
@@ -145,18 +121,6 @@ def test_a_budget_counts_as_its_guard_does(tiny, unit, most):
     searcher = SearchOptions(sampling=True, beam_size=50, nbest=50, temperature=3, rules=[LengthBudget(guard)]).build()
     [outputs] = translate_nbest(tiny().eval(), searcher, ["a dog"])
     assert max(guard.measure(one.text) for one in outputs) == most
-
-
-def test_only_the_tokens_of_a_term_count_more_in_cross_entropy(tiny):
-    translator, rules = tiny(dropout=0), [Requirement(1, DoNotTranslate(["cat"]))]
-    batch = translator.collate([Example("a cat", ["die cat da"]), Example("a dog", ["cat"]), Example("cat", ["katze"])])
-    objective = Objective(requirements=rules, max_decoding_len=2)
-    terms = objective(translator, batch).terms
-    [scored] = translate(translator, SearchOptions(score_reference=True).build(), batch.examples[:1])
-    assert scored.tokens[5:8] == list("cat")
-    wanted = -EMPHASIS * objective.lagrangian.multipliers["do_not_translate"] * sum(scored.token_scores[5:8])
-    assert float(terms["emphasis_loss"][1].total.detach()) == pytest.approx(wanted, rel=1e-4)
-    assert "emphasis_loss" not in Objective(requirements=rules, control="likelihood")(translator, batch).terms
 
 
 @pytest.mark.parametrize(
@@ -207,10 +171,3 @@ def test_the_starting_model_is_as_close_to_itself_as_can_be(tiny, tiny_folder, e
     assert objective.closeness(translator, examples[:1], ["a " * 200]) < objective.closeness(
         translator, examples[:1], [""]
     )
-
-
-def test_a_mark_is_avoided_after_a_word_too():
-    translator, searcher = AutoTranslator("google-t5/t5-small", "translate English to French: ").eval(), Searcher()
-    examples, rules = [Example("A dog runs.")], Requirements([Requirement(1, Pattern(forbid=r"\.$"))])
-    [found] = Repair(rules, searcher, searches=1)(translator, examples, translate_nbest(translator, searcher, examples))
-    assert found.text.startswith("Un chien")

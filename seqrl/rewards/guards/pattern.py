@@ -33,8 +33,15 @@ class Pattern(Guard):
         return sum(met) / len(met)
 
     def advise(self, example: Example, hypothesis: str) -> Advice:
-        avoid = self._forbid.matches(hypothesis) if self._forbid else ()
-        return Advice(avoid=avoid, include_word=self._passes_alone if self._require else None)
+        return Advice(
+            avoid=self._forbid.matches(hypothesis) if self._forbid else (),
+            include_word=self._passes_alone if self._require else None,
+            avoid_word=self._fails_anywhere if self._forbid else None,
+        )
+
+    def _fails_anywhere(self, word: str) -> bool:
+        """Not only at an output's start or end."""
+        return self._forbid is not None and word in self._forbid.matches(f"\0 {word} \0")
 
     def _passes_alone(self, word: str) -> bool:
         return all(self._met(word))

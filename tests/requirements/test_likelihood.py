@@ -1,0 +1,92 @@
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from seqrl.objective import Objective, Schedule
+from seqrl.objective.emphasis import EMPHASIS
+from seqrl.objective.likelihood import FAILING_WEIGHT
+from seqrl.records import Example
+from seqrl.requirements import Requirement
+from seqrl.rewards import DoNotTranslate, Length, Pattern, Terms
+from seqrl.search import SearchOptions, translate
+from tests.requirements.table import TEXTS, Table
+
+WARM_UP = Schedule(likelihood_steps=100)
+
+
+@pytest.fixture
+def terms(tmp_path):
+    Path(tmp_path, "terms.tsv").write_text("source\ttarget\ncat\tKatze\ndog\tHund\nfish\tFisch\nrun\tlaufen\n")
+    return Terms(str(tmp_path / "terms.tsv"))
+
+
+def test_only_the_tokens_of_a_term_count_more_in_cross_entropy(tiny):
+    translator, rules = tiny(dropout=0), [Requirement(1, DoNotTranslate(["cat"]))]
+    batch = translator.collate([Example("a cat", ["die cat da"]), Example("a dog", ["cat"]), Example("cat", ["katze"])])
+    objective = Objective(requirements=rules, max_decoding_len=2)
+    terms = objective(translator, batch).terms
+    [scored] = translate(translator, SearchOptions(score_reference=True).build(), batch.examples[:1])
+    assert scored.tokens[5:8] == list("cat")
+    first, second, failing = batch.target.lengths.tolist()
+    tokens = first + second + FAILING_WEIGHT * failing
+    wanted = -EMPHASIS * objective.lagrangian.multipliers["do_not_translate"] * sum(scored.token_scores[5:8])
+    assert float(terms["emphasis_loss"][1].mean.detach()) == pytest.approx(wanted / tokens, rel=1e-4)
+    assert "emphasis_loss" not in Objective(requirements=rules, control="likelihood")(translator, batch).terms
+
+
+@pytest.mark.parametrize("sentence_avg", [False, True])
+def test_a_failing_reference_counts_as_a_tenth_of_a_passing_one(tiny, sentence_avg):
+    translator, rules = tiny(dropout=0), [Requirement(1, Length(max_length=5))]
+    short, long = Example("a cat", ["katze"]), Example("a dog", ["ein hund"])
+    objective = Objective(requirements=rules, schedule=WARM_UP, sentence_avg=sentence_avg)
+    for own, repeated in (([short, long], [*[short] * 10, long]), ([long], [long])):
+        wanted = objective.cross_entropy(translator, translator.collate(repeated)).mean
+        assert objective(translator, translator.collate(own)).loss.item() == pytest.approx(wanted.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("guard", [Pattern(forbid="c"), Pattern(require="z")], ids=["reachable", "not"])
+def test_without_references_a_warm_up_learns_the_starting_model_s_best_passing_output(guard):
+    table, example = Table(), Example("x")
+    objective = Objective(requirements=[Requirement(1, guard)], schedule=WARM_UP, label_smoothing=0)
+    objective.check([example])
+    objective.start_from(table)
+    means = {text: p.log() / (len(text) + 1) for text, p in zip(TEXTS, table.probabilities(), strict=True)}
+    best = max((text for text in TEXTS if not guard.fires(example, text)), key=means.get, default=None)
+    assert best != max(TEXTS, key=means.get)
+    student = Table(seed=1)
+    wanted = -student.probabilities()[TEXTS.index(best)].log() / (len(best) + 1) if best else 0
+    loss = objective(student, student.collate([example])).loss
+    assert loss.item() == pytest.approx(float(wanted), abs=1e-5)
+    loss.backward()
+
+
+def test_without_references_the_starting_model_stays_after_a_warm_up():
+    table, rules = Table(), [Requirement(1, Length(max_length=1))]
+    objective = Objective(lambda_ratio=1, requirements=rules, schedule=Schedule(likelihood_steps=1))
+    objective.start_from(table)
+    student = Table(seed=1)
+    assert objective(student, student.collate([Example("x")]), step=1).rewards.parts["closeness"].abs().max() > 1e-3
+
+
+def test_variants_bring_rare_terms_and_stay_translations(terms):
+    german = {"cat": "Katze", "dog": "Hund", "fish": "Fisch"}
+    corpus = [Example(f"the {word} {n}", [f"{n} {german[word]}."]) for n, word in enumerate(["cat"] * 30 + ["dog"])]
+    vary, draws = terms._variation(corpus), Random(0)
+    varied = [vary(example, draws) for example in corpus * 10]
+    for example in varied:
+        _, word, number = example.source.split()
+        assert example.references == [f"{number} {german[word]}."]
+    counts = Counter(example.source.split()[1] for example in varied)
+    assert min(counts["dog"], counts["fish"]) > 50  # of 310, where the corpus has 10 and 0
+    assert sum(example == corpus[-1] for example in varied) > 20
+
+
+def test_variants_end_before_the_warm_up_does(tiny, terms):
+    translator, corpus = tiny(dropout=0), [Example(f"a cat {n}", ["eine Katze"]) for n in range(20)]
+    objective, batch = Objective(requirements=[Requirement(1, terms)], schedule=WARM_UP), translator.collate(corpus)
+    objective.check(corpus)
+    plain = pytest.approx(objective.cross_entropy(translator, batch).mean.item(), rel=1e-6)
+    early, again, late = (objective(translator, batch, step=n).metrics["ce_loss"].item() for n in (84, 84, 85))
+    assert again == early != plain == late

@@ -1,0 +1,88 @@
+import pytest
+
+from seqrl.models import AutoTranslator
+from seqrl.records import Example
+from seqrl.requirements import Requirement
+from seqrl.requirements import repair as module
+from seqrl.requirements.repair import ATTEMPTS, Attempt, Repair
+from seqrl.requirements.requirement import Requirements
+from seqrl.rewards import DoNotTranslate, Length, Pattern
+from seqrl.search import Searcher, SearchOptions, Translation, translate_nbest
+from tests.requirements.table import TEXTS, Table
+
+
+@pytest.fixture(scope="module")
+def german():
+    return AutoTranslator("google-t5/t5-small", "translate English to German: ").eval()
+
+
+def chosen(monkeypatch, guards, source, first, candidates):
+    """What a repair makes of these results, of which the first is the likeliest."""
+    results = [Translation(text, True, score=-0.1 * rank) for rank, text in enumerate(candidates)]
+    monkeypatch.setattr(module, "translate_nbest", lambda _, __, examples, size: [results] * len(examples))
+    repair = Repair(Requirements([Requirement(1, guard) for guard in guards]), Searcher())
+    [found] = repair(Table(), [Example(source)], [[Translation(first, True)]])
+    return found and found.text
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "guard", [Pattern(forbid="[ab]"), Pattern(require="cb"), Length(max_length=1), Length(min_ratio=2)], ids=range(4)
+)
+def test_a_repair_is_the_likeliest_output_that_passes(seed, guard):
+    table, example, searcher = Table(seed), Example("x"), SearchOptions(beam_size=2, len_penalty=0).build()
+    passing = {text: p for text, p in zip(TEXTS, table.probabilities(), strict=True) if not guard.fires(example, text)}
+    failed = [Translation(text, finished=True) for text in ("zz", "z", *TEXTS) if guard.fires(example, text)]
+    [found] = Repair(Requirements([Requirement(1, guard)]), searcher)(table, [example], [failed])
+    assert found.text == max(passing, key=passing.get)
+
+
+def test_a_repair_writes_a_term_that_the_model_never_would_or_gives_up(tiny):
+    translator, searcher = tiny("marian").eval(), SearchOptions(max_len_b=12).build()
+    examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("a Ä")]
+    repair = Repair(Requirements([Requirement(1, DoNotTranslate(["zyx", "abcdefghijklmnopq", "Ä"]))]), searcher)
+    found, too_long, unwritable = repair(translator, examples, translate_nbest(translator, searcher, examples))
+    assert "zyx" in found.text.split()
+    assert too_long is unwritable is None
+
+
+def test_a_mark_is_avoided_after_a_word_too():
+    translator, searcher = AutoTranslator("google-t5/t5-small", "translate English to French: ").eval(), Searcher()
+    examples, rules = [Example("A dog runs.")], Requirements([Requirement(1, Pattern(forbid=r"\.$"))])
+    [found] = Repair(rules, searcher, ATTEMPTS[:1])(
+        translator, examples, translate_nbest(translator, searcher, examples)
+    )
+    assert found.text.startswith("Un chien")
+
+
+def test_a_source_whose_advice_cannot_be_followed_costs_the_others_no_second_search(tiny, monkeypatch):
+    translator, searcher, sizes = tiny("marian").eval(), SearchOptions(max_len_b=12).build(), []
+    examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("zyx a")]
+    first, encode = translate_nbest(translator, searcher, examples), translator.encode
+    monkeypatch.setattr(translator, "encode", lambda batch, **own: sizes.append(len(batch)) or encode(batch, **own))
+    rules = Requirements([Requirement(1, DoNotTranslate(["zyx", "abcdefghijklmnopq"]))])
+    found = Repair(rules, searcher)(translator, examples, first)
+    assert [one is not None for one in found] == [True, False, True]
+    assert sizes == [3, 1, 1]
+
+
+def test_a_pull_brings_a_wanted_word_in_with_its_verb(german):
+    rules = Requirements([Requirement(1, Pattern(forbid=r"\b(Sie|Ihnen|Ihr\w*)\b", require=r"\b(du|dir|deine)\b"))])
+    examples = [Example("Can you help me?"), Example("Thanks for your help.")]
+    first = [[Translation("Ja.", True)]] * 2  # which shows no forbidden word
+    found = Repair(rules, Searcher(), [Attempt(4, pull=3)])(german, examples, first)
+    assert [one.text for one in found] == ["Kannst du mir helfen?", "Vielen Dank für deine Hilfe."]
+    assert Repair(rules, Searcher(), [Attempt(1, pull=0)])(german, examples[1:], first[1:]) == [None]
+
+
+def test_a_shorter_output_keeps_what_it_can_and_is_never_the_source(monkeypatch):
+    source, first, guards = "Is that the last bus?", "Ist das wohl der letzte Bus?", [Length(max_length=23)]
+    assert chosen(monkeypatch, guards, source, first, ["Ist das so?", "Ist das der letzte Bus?"]).endswith("Bus?")
+    assert chosen(monkeypatch, guards, source, first, [source]) is None
+
+
+def test_an_output_that_misses_fewer_requirements_is_a_repair(monkeypatch):
+    guards = [Length(max_length=3), Length(max_length=1)]
+    assert chosen(monkeypatch, guards, "x", "abcd", ["abcde", "abc"]) == "abc"
+    assert chosen(monkeypatch, guards, "x", "abcd", ["abc", "a"]) == "a"
+    assert chosen(monkeypatch, guards, "x", "ab", ["abc"]) is None
