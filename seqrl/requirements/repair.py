@@ -42,15 +42,16 @@ class _Case:
     include: list[tuple[str, ...]] = field(default_factory=list)
     avoid: dict[str, None] = field(default_factory=dict)  # it adds up, since the next choice may be forbidden too
     wanted: list[tuple[int, ...]] = field(default_factory=list)
+    endings: dict[str, int] = field(default_factory=dict)
 
     def guided(self) -> Example:
-        extra = {**self.example.extra, COURSE: Course(tuple(self.avoid), tuple(self.wanted))}
+        extra = {**self.example.extra, COURSE: Course(tuple(self.avoid), tuple(self.wanted), self.endings)}
         constraints = [*self.example.constraints, *self.include]
         return replace(self.example, constraints=constraints, extra=extra, temperature=None, topk=None)
 
     def merit(self, output: Translation) -> float:
         """Likeness keeps a shorter output from losing content. Under advice it would favour a half-made change."""
-        is_advised = self.include or self.avoid or self.wanted
+        is_advised = self.include or self.avoid or self.wanted or self.endings
         return output.score + (0 if is_advised else LIKENESS * likeness(output.text, self.first.text))
 
 
@@ -118,6 +119,8 @@ class Repair:
         avoid = [phrase for own in chain(*advice) for phrase in own.avoid]
         avoid += [word for own in first for word in self._words(vocabulary, own.avoid_word).values()]
         case.avoid |= {phrase.strip(): None for phrase in avoid if phrase.strip()}
+        for output, own in reversed(list(zip(outputs, advice, strict=True))):  # the best one has the last word
+            case.endings |= {mark: output.text.count(mark) - 1 for one in own if (mark := one.avoid_ending)}
         case.wanted = [tuple(words) for own in first if (words := self._words(vocabulary, own.include_word))]
         phrases = [kept for own in first for forms in own.include if (kept := [f for f in forms if f.strip()])]
         unwritable = unwritable_forms(replace(case.example, constraints=phrases), vocabulary)

@@ -1,11 +1,13 @@
 """The guards' advice on words, as a rule of the search."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from seqrl.core.translator import Context, Encoded
+from seqrl.core.vocabulary import Vocabulary
 from seqrl.search import Rule
 from seqrl.search.rules.base import lower
 
@@ -19,12 +21,14 @@ class Course:
 
     avoid: tuple[str, ...]  # phrases
     wanted: tuple[tuple[int, ...], ...]  # sets of tokens, of each of which an output should have one
+    endings: Mapping[str, int]  # marks that an output should end before, once it has had so many of them
 
 
 class Steering(Rule):
     """Deters outputs from the last token of each phrase to avoid, and adds `pull` for the first token of a wanted set.
 
     A pull leaves it to the model where the word goes. A lexical constraint would put it anywhere, at twice the cost.
+    The EOS takes over the probability of a final mark. If that were only banned, an output would run on.
     """
 
     def __init__(self, pull: float) -> None:
@@ -34,13 +38,17 @@ class Steering(Rule):
         courses: list[Course] = [example.extra[COURSE] for example in encoded.batch.examples]
         vocabulary, banned = encoded.vocabulary, set()
         for b, text in ((b, text) for b, course in enumerate(courses) for text in course.avoid):
-            # Its tokens differ at a text's start, after a space, and after a letter, where a full stop stands.
-            first, spaced, letter, joined = vocabulary.tokenize([text, f" {text}", "a", f"a{text}"])
-            attached = joined[len(letter) :] if joined[: len(letter)] == letter and not text[0].isalnum() else []
-            banned |= {(b, *row) for row in (first, spaced, attached) if row}
+            banned |= {(b, *row) for row in _spellings(text, vocabulary)}
         width = max(map(len, banned), default=2) - 1
         self._owners = limits.new_tensor([b for b, *_ in banned])  # [M]
         self._phrases = limits.new_tensor([[-1] * (width - len(row)) + row for _, *row in banned]).view(-1, width)
+        ends = {
+            (b, row[-1], count)
+            for b, course in enumerate(courses)
+            for mark, count in course.endings.items()
+            for row in _spellings(mark, vocabulary)
+        }
+        self._ends = limits.new_tensor(sorted(ends)).view(-1, 3).T  # [3, E] a source, a token, and how many may come
         self._wanted = [  # each set [n], and the sources [B] that want it
             (limits.new_tensor(tokens), limits.new_tensor([tokens in course.wanted for course in courses]).bool())
             for tokens in dict.fromkeys(tokens for course in courses for tokens in course.wanted)
@@ -54,4 +62,22 @@ class Steering(Rule):
         for tokens, sources in self._wanted:
             has_one = (torch.isin(context.outputs.tokens, tokens) & context.outputs.mask).any(-1)
             scores[:, tokens] += self._pull * (sources[context.source] & ~has_one)[:, None]
+        if self._ends.numel():
+            self._end_early(scores, context)
         return scores
+
+    def _end_early(self, scores: Tensor, context: Context) -> None:
+        (owners, marks, allowed), outputs, eos = self._ends, context.outputs, context.vocabulary.eos
+        had = ((outputs.tokens[..., None] == marks) & outputs.mask[..., None]).sum(1)  # [N, E]
+        is_due = (context.source[:, None] == owners) & (had >= allowed)
+        spilled = scores[:, marks].masked_fill(~is_due, -torch.inf).logsumexp(-1)
+        scores[:, eos] = torch.where(scores[:, eos].isneginf(), scores[:, eos], spilled.logaddexp(scores[:, eos]))
+        lower(scores, marks.expand_as(is_due), is_due, DETERRENT)
+
+
+def _spellings(text: str, vocabulary: Vocabulary) -> list[list[int]]:
+    """Its tokens at a text's start, after a space, and joined on: a word as in l'homme, or a mark after a letter."""
+    joint = "'" * text[0].isalnum()
+    first, spaced, letter, joined = vocabulary.tokenize([text, f" {text}", "a", f"a{joint}{text}"])
+    attached = joined[len(letter) :] if joined[: len(letter)] == letter else []
+    return [row for row in (first, spaced, attached) if row]

@@ -46,13 +46,20 @@ def test_a_repair_writes_a_term_that_the_model_never_would_or_gives_up(tiny):
     assert too_long is unwritable is None
 
 
-def test_a_mark_is_avoided_after_a_word_too():
-    translator, searcher = AutoTranslator("google-t5/t5-small", "translate English to French: ").eval(), Searcher()
-    examples, rules = [Example("A dog runs.")], Requirements([Requirement(1, Pattern(forbid=r"\.$"))])
-    [found] = Repair(rules, searcher, ATTEMPTS[:1])(
-        translator, examples, translate_nbest(translator, searcher, examples)
-    )
-    assert found.text.startswith("Un chien")
+@pytest.mark.parametrize(
+    ("forbid", "source", "wanted"),
+    [
+        (r"\W$", "A dog runs.", "Ein Hund läuft"),
+        (r"\.$", "It costs 3.50 euros.", "Es kostet 3,50 Euro"),
+        (r"\.$", "Mr. J. Smith is here.", "Herr J. Smith ist hier"),
+        ("!", "Thank you very much!", "Vielen Dank."),
+    ],
+)
+def test_a_final_mark_is_left_out_and_any_other_is_replaced(german, forbid, source, wanted):
+    rules, searcher = Requirements([Requirement(1, Pattern(forbid=forbid))]), Searcher()
+    first = [[Translation(wanted.removesuffix(".") + source[-1], True)]]
+    [found] = Repair(rules, searcher, ATTEMPTS[:1])(german, [Example(source)], first)
+    assert found.text == wanted
 
 
 def test_a_source_whose_advice_cannot_be_followed_costs_the_others_no_second_search(tiny, monkeypatch):

@@ -22,6 +22,7 @@ class Advice:
     avoid: Sequence[str] = ()
     include_word: Callable[[str], bool] | None = None  # any word of the model's vocabulary for which this is true
     avoid_word: Callable[[str], bool] | None = None  # and none for which this is
+    avoid_ending: str = ""  # the mark with which the output ends, if it should end there without it
 
 
 class Guard(Named, ABC):

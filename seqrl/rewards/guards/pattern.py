@@ -33,11 +33,19 @@ class Pattern(Guard):
         return sum(met) / len(met)
 
     def advise(self, example: Example, hypothesis: str) -> Advice:
+        found = self._forbid.matches(hypothesis) if self._forbid else []
+        ending = found.pop() if found and self._is_final_mark(found, hypothesis) else ""
         return Advice(
-            avoid=self._forbid.matches(hypothesis) if self._forbid else (),
+            avoid=found,
+            avoid_ending=ending.strip(),
             include_word=self._passes_alone if self._require else None,
             avoid_word=self._fails_anywhere if self._forbid else None,
         )
+
+    def _is_final_mark(self, found: list[str], hypothesis: str) -> bool:
+        """Whether the last match is punctuation that more text would make right."""
+        is_anchored = self._forbid is not None and self._forbid.matches(f"{hypothesis} a") == found[:-1]
+        return is_anchored and not any(map(str.isalnum, found[-1]))
 
     def _fails_anywhere(self, word: str) -> bool:
         """Not only at an output's start or end."""
