@@ -6,6 +6,7 @@ from dataclasses import replace
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
+from seqrl.rewards.consensus import expected_utilities
 from seqrl.search.inference.translations import Translation, as_examples
 
 __all__ = ["mbr", "rerank"]
@@ -34,23 +35,14 @@ def mbr(
 
     A text that was sampled twice counts twice. The examples' own references are not used.
     """
-    as_references = [
-        [replace(example, references=[candidate.text]) for candidate in row]
-        for example, row in zip(_corpus(examples, candidates), candidates, strict=True)
-    ]
-    if compared := [references[0] for references in as_references if len(references) > 1]:
+    rows = list(zip(_corpus(examples, candidates), candidates, strict=True))
+    if compared := [replace(example, references=[row[0].text]) for example, row in rows if row[1:]]:
         reward.check(compared)
-    return [
-        _ordered(row, _expected_utilities(reward, references, [candidate.text for candidate in row]))
-        for references, row in zip(as_references, candidates, strict=True)
-    ]
 
+    def utilities(example: Example, texts: list[str]) -> list[float]:
+        return list(expected_utilities(reward, [example], [texts])[0].tolist()) if texts[1:] else [0.0]
 
-def _expected_utilities(reward: Reward, references: list[Example], texts: list[str]) -> list[float]:
-    if len(texts) == 1:
-        return [0.0]
-    table = reward(references, [texts] * len(texts)).total.double().fill_diagonal_(0)  # [reference, candidate]
-    return list((table.sum(0) / (len(texts) - 1)).tolist())
+    return [_ordered(row, utilities(example, [candidate.text for candidate in row])) for example, row in rows]
 
 
 def _corpus(examples: Sequence[Example | str], candidates: Sequence[Sequence[Translation]]) -> list[Example]:

@@ -5,13 +5,14 @@ model:
     name: google-t5/t5-small
     source_prefix: "translate English to German: "
     target_lang: de
+    add_tokens: [Ä, Ö] # which t5-small cannot write
   objective:
     requirements:
       - rate: 0.8
         guard:
           class_path: Terms
           init_args: { glossary: data/wmt25-terms/glossary.tsv, compounds: true, inflected: true }
-    schedule: { likelihood_steps: 295 } # the references have the terms, and these steps cost a quarter of the others
+    schedule: { likelihood_steps: 475 } # the references have the terms, and these steps cost a quarter of the others
     rl_k: 4
   optimizer:
     lr: 1.2e-3
@@ -21,5 +22,5 @@ data:
   max_tokens: 400
 trainer:
   default_root_dir: runs/requirements/glossary
-  max_steps: 300
-  val_check_interval: 300
+  max_steps: 480
+  val_check_interval: 480

@@ -15,9 +15,14 @@ model:
             when: '(?i)(?<!thank )\byour?\b' # "Vielen Dank" needs no pronoun
             forbid: '\b(Sie|Ihnen|Ihr\w*)\b'
             require: '(?i)\b(du|dich|dir|dein\w*)\b'
+      - rate: 0.99
+        guard: # an imperative has no "you". Inside a sentence, a capital always means the formal address.
+          class_path: Pattern
+          init_args: { name: no_sie, forbid: '(?<=[\w,] )(Sie|Ihnen|Ihr\w*)\b' }
       - rate: 0.95
         guard: Omissions
     kl_model: google-t5/t5-base # it knows the verb forms that go with "du", and t5-small often does not
+    schedule: { likelihood_steps: 0 }
     rl_k: 4
     search: { temperature: 0.7 }
   optimizer:
@@ -28,4 +33,5 @@ data:
   max_tokens: 384
 trainer:
   default_root_dir: runs/requirements/informal
-  max_steps: 64
+  max_steps: 110
+  val_check_interval: 110

@@ -20,6 +20,7 @@ COMMANDS = {
         "Count how often a reward puts bad outputs level with the reference.",
     ),
     "compare": ("seqrl.cli.commands.compare:run", "Compare runs or files of outputs, with paired significance."),
+    "sweep": ("seqrl.cli.sweep.command:run", "Train a config's variants and seeds, beside fine-tuning for as long."),
     "report": ("seqrl.cli.commands.report:run", "Write a page about a run, or about several side by side."),
     "export": ("seqrl.cli.commands.export:run", "Turn a checkpoint into a Hugging Face folder."),
 }

@@ -6,12 +6,13 @@ from seqrl.cli.command_table import COMMANDS
 from seqrl.data.readers.option_values import PARSER_MODE, reading_configs
 
 
-def new_parser(command: str) -> ArgumentParser:
+def new_parser(command: str, reads_config: bool = True) -> ArgumentParser:
     summary = COMMANDS[command][1]
     parser = ArgumentParser(
         prog=f"seqrl {command}", description=summary, exit_on_error=False, allow_abbrev=False, parser_mode=PARSER_MODE
     )
-    parser.add_argument("-c", "--config", action="config", help="A YAML file with any of these options.")
+    if reads_config:
+        parser.add_argument("-c", "--config", action="config", help="A YAML file with any of these options.")
     return parser
 
 

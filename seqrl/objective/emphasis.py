@@ -18,7 +18,7 @@ EMPHASIS = 4.0  # the extra weight of such a token, for each unit of the multipl
 BOOST, BOOSTED_SHARE = 28.0, 0.75
 
 
-def strength(step: int, likelihood_steps: int) -> float:
+def strength(step: int, likelihood_steps: float) -> float:
     return EMPHASIS + (BOOST * max(0.0, 1 - step / (BOOSTED_SHARE * likelihood_steps)) if likelihood_steps else 0.0)
 
 

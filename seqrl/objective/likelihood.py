@@ -49,7 +49,7 @@ class Lessons:
         """Lets the guards see the corpus, of which they may then make variants."""
         self._variations = [vary for one in self._requirements if (vary := one.guard._variation(pairs))]
 
-    def from_references(self, translator: Translator, batch: Batch, step: int, likelihood_steps: int) -> Lesson:
+    def from_references(self, translator: Translator, batch: Batch, step: int, likelihood_steps: float) -> Lesson:
         if self._variations and step < VARIED_SHARE * likelihood_steps:
             examples = [self._varied(translator, example, step) for example in batch.examples]
             if examples != batch.examples:

@@ -112,8 +112,10 @@ class Objective:
         self._explorer = Explorer(self.lagrangian, self.searcher)
         self._lessons = Lessons(self.requirements, self.searcher)
         self._credit_names = [f"requirement/{name}" for name in self.requirements.by_name]  # among the rewards' parts
+        self._planned: Schedule | None = None  # an automatic schedule, with its steps as far as they are known
         self._has_own_rewards = rewards is not None
         self._has_references: bool | None = None  # whether the training examples do, once they have been seen
+        self._has_parallel = False
         self._start: StartingModel | None = None
         self._watchdog, self.stopwatch = Watchdog(), Stopwatch()
         self._calls = self._rollouts = 0
@@ -134,7 +136,32 @@ class Objective:
 
     @property
     def _starts_after_warm_up(self) -> bool:
-        return bool(self.requirements and self.schedule.likelihood_steps and self.kl_model is None)
+        has_warm_up = self.schedule.is_auto or bool(self.requirements and self.schedule.likelihood_steps)
+        return has_warm_up and self.kl_model is None
+
+    @property
+    def learns_references(self) -> bool:
+        """Whether cross-entropy has any, as far as the examples so far show."""
+        return bool(self._has_references or self._has_parallel)
+
+    @property
+    def has_lessons(self) -> bool:
+        """Whether cross-entropy has much to teach: references, or what a search finds with a guard's advice."""
+        return self.learns_references or any(one.advises for one in self.requirements)
+
+    @property
+    def second_lr_ratio(self) -> float:
+        """A requirement moves a model far, where a reward only refines it."""
+        return self.schedule.lr_ratio or (1.0 if not self.has_lessons else 0.5 if self.requirements else 0.1)
+
+    def plan_likelihood_steps(self, steps: int) -> None:
+        """With an automatic schedule, the loop says before each step how many it expects, or has made."""
+        defaults = {"likelihood_share": Schedule.likelihood_share, "lr_ratio": None}
+        self._planned = replace(self.schedule, likelihood_steps=steps, **defaults)  # type: ignore[arg-type]
+
+    @property
+    def _now(self) -> Schedule:
+        return self._planned or self.schedule
 
     @property
     def _teaches(self) -> bool:
@@ -148,7 +175,7 @@ class Objective:
             not parallel or self.control == "likelihood" or (self.lambda_ratio > 0 and has_likelihood),
             f"a parallel corpus beside the training corpus needs both losses, but lambda_ratio is {self.lambda_ratio}",
         )
-        self._has_references = any(example.references for example in examples)
+        self._has_references, self._has_parallel = any(example.references for example in examples), bool(parallel)
         self.requirements.check(examples, "the training corpus")
         require(
             self.kl_model is None or self._needs_start,
@@ -215,11 +242,12 @@ class Objective:
         step, self._calls = self._calls if step is None else step, self._calls + 1
         if self._has_references is None:  # a plain loop need not call `check`
             self._has_references = any(example.references for example in batch.examples)
+        self._has_parallel |= batch.parallel is not None
+        require(not self._now.is_auto, "likelihood_steps auto needs TranslatorModule. In your own loop, give a number")
         self.start_from(translator)
-        has_learned_references = self._has_references or batch.parallel is not None
-        if self._start is not None and has_learned_references and step == self.schedule.likelihood_steps:
+        if self._start is not None and self.learns_references and step == self._now.first_steps:
             self._start.move_to(translator)
-        ratio = self.schedule.lambda_ratio(step, self.lambda_ratio)
+        ratio = self._now.lambda_ratio(step, self.lambda_ratio)
         outcome = self._sequence_outcome(translator, batch, seed, step, rollout) if ratio > 0 else Outcome({}, {})
         outcome.terms = {name: (ratio * weight, loss) for name, (weight, loss) in outcome.terms.items()}
         if ratio < 1:
@@ -227,7 +255,7 @@ class Objective:
             outcome.terms |= {name: (1 - ratio, loss) for name, loss in losses.items()}
         metrics = outcome.metrics | {name: loss.mean for name, (_, loss) in outcome.terms.items()}
         if self.schedule != Schedule():
-            temperature = self.schedule.temperature(step, self.searcher.temperature)
+            temperature = self._now.temperature(step, self.searcher.temperature)
             metrics |= {"lambda_ratio": torch.tensor(ratio), "temperature": torch.tensor(temperature)}
         metrics["loss"] = outcome.loss
         return replace(outcome, metrics={name: value.detach() for name, value in metrics.items()})
@@ -297,11 +325,11 @@ class Objective:
                 lesson = self._lessons.from_search(translator, self._start.beside(translator), batch)
         else:
             _require_references(batch.examples, "cross-entropy", NO_LIKELIHOOD)
-            lesson = self._lessons.from_references(translator, batch, step, self.schedule.likelihood_steps)
+            lesson = self._lessons.from_references(translator, batch, step, self._now.first_steps)
         encoded, scores = _reference_scores(translator, lesson.batch)
         scores, count = lesson.weigh(scores, self.sentence_avg)
         extra = emphasis(self.lagrangian, lesson.batch, encoded.vocabulary)
-        emphasised = -strength(step, self.schedule.likelihood_steps) * (extra * scores.log_probs[:, 0]).sum()
+        emphasised = -strength(step, self._now.first_steps) * (extra * scores.log_probs[:, 0]).sum()
         return {"ce_loss": Loss(self._smoothed(scores).total, count), "emphasis_loss": Loss(emphasised, count)}
 
     def _sequence_outcome(
@@ -366,7 +394,7 @@ class Objective:
         return Rewards(own.total.cpu() + close, own.parts | {"closeness": close}, own.notes)
 
     def _searcher_at(self, step: int) -> Searcher:
-        return replace(self.searcher, temperature=self.schedule.temperature(step, self.searcher.temperature))
+        return replace(self.searcher, temperature=self._now.temperature(step, self.searcher.temperature))
 
     def _score(self, encoded: Encoded, rollout: Rollout, outputs: Sequences) -> TokenScores:
         searcher = replace(self.searcher, temperature=rollout.temperature or self.searcher.temperature)

@@ -73,7 +73,7 @@ class Repair:
     def __init__(self, requirements: Requirements, searcher: Searcher, attempts: Sequence[Attempt] = ATTEMPTS) -> None:
         self._requirements, self._attempts = requirements, attempts
         settings = {one.name: getattr(searcher, one.name) for one in fields(Searcher)}
-        self._searcher = _Lenient(**settings | {"temperature": 1.0, "retain_dropout": False})
+        self._searcher = replace(_Lenient(**settings), temperature=1.0, retain_dropout=False)
         self._words, self._all_words = cache(self._matching), cache(_words)
 
     def __call__(
@@ -134,7 +134,7 @@ class Repair:
 
 def likeness(text: str, other: str) -> float:
     """From 0 to 1: how much of the other text this one has, by chrF."""
-    return _CHRF.sentence_score(text, [other]).score / 100
+    return float(_CHRF.sentence_score(text, [other]).score) / 100
 
 
 def _words(vocabulary: Vocabulary) -> dict[int, str]:

@@ -1,5 +1,6 @@
 """Rewards: text in, one number per output out. Higher is better."""
 
+from seqrl.rewards.consensus import Consensus
 from seqrl.rewards.function import Function
 from seqrl.rewards.guards.cheating import CopiedSource, LengthRatio, Numbers, Repetition
 from seqrl.rewards.guards.guard import Advice, Guard
@@ -30,6 +31,7 @@ __all__ = [
     "Advice",
     "ChrF",
     "ChrFPlusPlus",
+    "Consensus",
     "CopiedSource",
     "CorpusBLEU",
     "CorpusScore",

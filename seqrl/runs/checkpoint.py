@@ -13,6 +13,8 @@ from seqrl.errors import InputError, require
 FORMAT_KEY, FORMAT_VERSION = "seqrl_format", 1
 CHECKPOINTS = "checkpoints"
 BEST_CHECKPOINT, LAST_CHECKPOINT = f"{CHECKPOINTS}/best.ckpt", f"{CHECKPOINTS}/last.ckpt"
+FINE_TUNED_CHECKPOINT = f"{CHECKPOINTS}/fine-tuned.ckpt"  # the weights with which a run's rewards began
+PAUSED = 75  # the exit status of a run that has saved its last checkpoint between its phases
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from seqrl.errors import InputError, require
 from seqrl.runs import results
 from seqrl.runs.atomic import append_text
-from seqrl.runs.checkpoint import BEST_CHECKPOINT, LAST_CHECKPOINT, has_format, read_checkpoint
+from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, LAST_CHECKPOINT, has_format, read_checkpoint
 from seqrl.runs.ledger import Entry, add_to_ledger, file_entry, read_ledger
 
 MODEL = "model"
@@ -45,7 +45,8 @@ def is_own(root: Path, name: str) -> bool:
     if name == results.METRICS_FILE:
         columns = re.split("[\r\n]", _beginning(path))[0].split(",")
         return "step" in columns and columns == sorted(columns) and is_run(root)
-    if name in (BEST_CHECKPOINT, LAST_CHECKPOINT) and has_format(path, if_damaged=is_run(root)):
+    is_checkpoint = name in (BEST_CHECKPOINT, LAST_CHECKPOINT, FINE_TUNED_CHECKPOINT)
+    if is_checkpoint and has_format(path, if_damaged=is_run(root)):
         return True
     ledger = read_ledger(root)
     return file_entry(name, path) in ledger or (COMPLETE not in ledger and name in set(_of_first_release(root)))

@@ -59,6 +59,7 @@ class RunRecord:
     phases: dict[str, float] = field(default_factory=dict)  # where the time went, in seconds
     earlier_data: list[dict[str, Any]] = field(default_factory=list)  # each changed file, sha256 and until_step
     requirements: list[dict[str, Any]] = field(default_factory=list)  # for each split, how the best model fares
+    gains: list[dict[str, Any]] = field(default_factory=list)  # and what the rewards have added to fine-tuning
 
     @classmethod
     def begin(cls, files: Iterable[str]) -> "RunRecord":

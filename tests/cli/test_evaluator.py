@@ -7,6 +7,7 @@ from statistics import correlation, fmean
 import pytest
 from transformers import BertForMaskedLM, BertForSequenceClassification
 
+from seqrl.cli import main
 from seqrl.data import read_corpus
 from seqrl.records import Example
 from seqrl.rewards import CrossEncoder
@@ -181,3 +182,13 @@ def test_options_without_effect_are_reported(seqrl, refusal, fit_evaluator):
     )
     fit = f"{fit_evaluator} --data.train.scores scores.tsv --data.errors [empty] --trainer.fast_dev_run true"
     assert "data.errors has no effect" in seqrl(fit).err
+
+
+def test_an_audit_without_references_takes_a_model_s_own_outputs(seqrl, refusal, capsys):
+    Path("plain.en").write_text("The house is red.\n" * 100)
+    line = "audit --source plain.en --kinds [repeated] --model google-t5/t5-small"
+    reward = "--reward Function --reward.function tests.cli.user_code.characters"
+    with pytest.raises(SystemExit, match="The audit failed: repeated"):
+        main([*line.split(), *reward.split(), "--source_prefix", "translate English to German: "])
+    assert "'Das Haus ist rot.'" in capsys.readouterr().out
+    assert "cannot stand in" in refusal(f"{line} --reward ChrF")

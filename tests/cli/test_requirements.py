@@ -41,6 +41,7 @@ def test_sources_and_a_rule_give_a_model_that_meets_and_remembers_it(seqrl, trai
     rates = logged("val/requirement/short")
     assert rates[0][1] < 0.5
     assert rates[-1][1] == 1
+    assert logged("train/rl_loss")[0][0] == 1  # a length gives a search no advice, so no warm-up could teach it
     assert "passes today" in out
     assert "outputs changed" in out
     assert "<strong>met</strong>" in Path("run/report.html").read_text()
@@ -50,6 +51,14 @@ def test_sources_and_a_rule_give_a_model_that_meets_and_remembers_it(seqrl, trai
     seqrl("export run/checkpoints/best.ckpt --output exported")
     for model in ("run", "exported"):
         assert "3 of 3" in seqrl(f"check --model {model} --source val.en").out
+
+
+def test_a_rule_with_advice_is_first_taught_by_likelihood(seqrl, train):
+    write(rule(forbid="[a-m]"))
+    out = seqrl(f"{train} --trainer.max_steps 4").out
+    assert [step for step, _ in logged("train/ce_loss")] == [1, 2, 3]
+    assert [step for step, _ in logged("train/rl_loss")] == [4]
+    assert "with rewards" in out
 
 
 def test_fit_fills_in_only_what_was_left_out(seqrl, train, fit):
@@ -93,6 +102,7 @@ def test_multipliers_and_the_warmed_up_model_resume_exactly(seqrl, train, refusa
 
 def test_devices_agree_on_the_multipliers(train):
     line = f"{train} --trainer.accelerator cpu --trainer.devices 2 --trainer.callbacks+=tests.cli.user_code.Multipliers"
+    line += " --model.objective.schedule.likelihood_steps 0"
     write(rule(name="short", guard="Length", max_length=5), rule(when="cat", forbid="[a-m]"))
     assert launch([f"{line} --trainer.max_steps 3"], ranks=2) == [0, 0], Path("stderr0").read_text()
     first, second = ([x for x in Path(f"stdout{n}").read_text().splitlines() if x.startswith("{")] for n in (0, 1))

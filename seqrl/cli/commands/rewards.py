@@ -19,10 +19,13 @@ from seqrl.errors import require
 from seqrl.evaluator import Finding, audit
 from seqrl.evaluator.audit import FEWEST_CASES
 from seqrl.evaluator.corruptions import AUDIT_KINDS, KINDS
+from seqrl.models import AutoTranslator
+from seqrl.nn.devices import choose_device
 from seqrl.records import Example
 from seqrl.rewards import CrossEncoder, Reward
 from seqrl.rewards.neural.unread import warn_of_unread
 from seqrl.rewards.reward import Scorecard
+from seqrl.search import SearchOptions, translate
 
 log = logging.getLogger(__name__)
 
@@ -61,15 +64,21 @@ def run_audit(words: list[str]) -> None:
     add("--kinds", type=list[str], default=list(AUDIT_KINDS), help=f"The bad outputs to try, of {', '.join(KINDS)}.")
     add("--fixed", type=str | None, help="The one string for everything. By default the most typical reference.")
     add("--seed", type=int, default=0, help="For making the bad outputs.")
+    add("--model", type=str | None, help="A translator, whose greedy outputs take the place of references.")
+    add("--source_prefix", type=str | None, help="For that model. A run's folder remembers its own.")
     options = parse(parser, words)
+    require(bool(options.model) or options.source_prefix is None, "source_prefix needs --model")
+    require(not (options.model and options.references), "give --references or --model, not both")
     require(0 <= options.threshold <= 1, f"threshold is a share from 0 to 1, not {options.threshold}")
     require(options.fixed is None or "fixed" in options.kinds, "--fixed would not be tried: add fixed to kinds")
-    corpus = _corpus(options)
+    corpus, reward = _corpus(options), _reward(parser, options)
+    if options.model is not None:
+        require(not reward.needs_references, f"{reward.name!r} needs references, so --model cannot stand in for them")
+        corpus = _with_own_outputs(corpus, options)
     examples = [example for example in corpus if example.source and example.references]
-    require(bool(examples), "the audit needs a parallel corpus: give --references, or a table with a target column")
+    require(bool(examples), "the audit needs a parallel corpus: give --references, a table with a target, or --model")
     if len(examples) < len(corpus):
         log.warning("Leaving out %d of %d lines with an empty side.", len(corpus) - len(examples), len(corpus))
-    reward = _reward(parser, options)
     warn_of_unread([reward], "The corpus", examples)
     with _bar(examples) as bar:
         findings = audit(reward, examples, options.kinds, options.fixed, options.seed, bar.update)
@@ -104,10 +113,21 @@ def _corpus(options: Namespace) -> list[Example]:
     return [replace(example, target_lang=options.target_lang or example.target_lang) for example in examples]
 
 
+def _with_own_outputs(corpus: list[Example], options: Namespace) -> list[Example]:
+    """One that a length limit has cut is no good output, and stays without a reference."""
+    settings = {name: options[name] for name in ("source_prefix", "target_lang")}
+    translator = AutoTranslator(options.model, **settings).to(choose_device(options.device, "the device")).eval()
+    outputs = translate(translator, SearchOptions(beam_size=1).build(), corpus)
+    return [
+        replace(example, references=[one.text] if one.finished and one.text else [])
+        for example, one in zip(corpus, outputs, strict=True)
+    ]
+
+
 def _reward(parser: ArgumentParser, options: Namespace) -> Reward:
     require((options.evaluator is None) != (options.reward is None), "give one of --evaluator and --reward")
     if options.evaluator is not None:
-        if options.target_lang is not None:
+        if options.target_lang is not None and not options.get("model"):
             log.warning("target_lang has no effect, because an evaluator reads only text.")
         return CrossEncoder(options.evaluator, **{name: options[name] for name in EVALUATOR_OPTIONS})
     for name in EVALUATOR_OPTIONS:

@@ -110,7 +110,7 @@ class TrainingCLI(StrictCLI, ABC):
         given = self._get(self.config_init, "trainer")
         # These defaults follow other options, and stay out of config.yaml so that they still do when it is reused.
         if given.max_epochs is None and given.max_steps == -1:
-            kwargs["max_epochs"] = DEFAULT_EPOCHS
+            kwargs["max_epochs"] = -1 if given.max_time and self._follows_time() else DEFAULT_EPOCHS
         if isinstance(given.val_check_interval, int) and given.check_val_every_n_epoch == 1:
             kwargs["check_val_every_n_epoch"] = None  # count the batches across epochs
         loggers = [logger for logger in _as_list(given.logger) if isinstance(logger, Logger)]
@@ -175,6 +175,20 @@ class TrainingCLI(StrictCLI, ABC):
 
     def _announce(self) -> None:
         """Say what the starting model's scores show, before training."""
+
+    def _follows_time(self) -> bool:
+        """Whether the learning rate can decay over `max_time`, so that a run needs no other limit."""
+        return False
+
+    def _scores(self, root: Path, splits: list[str]) -> tuple[str, dict[str, Evaluation]]:
+        """The table that a run ends with, and the best model's scores."""
+        after = self._of_best(root, splits)
+        return score_table({"before": self.folder.before, "after": after}) if after else "", after
+
+    def _of_best(self, root: Path, splits: list[str]) -> dict[str, Evaluation]:
+        just_scored = "val" in splits and self._latest("val").step == self.best.step
+        after = {"val": self._latest("val")} if just_scored else {}
+        return after | self._evaluate([split for split in splits if split not in after], root / BEST_CHECKPOINT)
 
     def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> None:
         """Say what the table of scores does not."""
@@ -268,10 +282,8 @@ class TrainingCLI(StrictCLI, ABC):
 
     def _summarize(self, splits: list[str], steps: int) -> None:
         self.trainer.loggers = []  # the best model's scores belong to an earlier step
-        just_scored = "val" in splits and self._latest("val").step == self.best.step
-        after = {"val": self._latest("val")} if just_scored else {}
         root = self.trainer.strategy.broadcast(self.root)  # by default, each process has named one after the time
-        after |= self._evaluate([split for split in splits if split not in after], root / BEST_CHECKPOINT)
+        table, after = self._scores(root, splits)
         if not self.trainer.is_global_zero:
             return
         self._check_room()  # again, as the user may have added a file since
@@ -279,7 +291,7 @@ class TrainingCLI(StrictCLI, ABC):
         for split in after.keys() - kept:
             write_outputs(root, split, after[split].outputs)
         if after:
-            print(f"\n{score_table({'before': self.folder.before, 'after': after})}\n")
+            print(f"\n{table}\n")
             self._conclude(root, after)
         which = f"best by {self.best.monitor}" if "val" in splits and self.best.has_chosen else "last"
         print(f"The model ({which}, step {self.best.step} of {steps}) is in {root / MODEL_FOLDER}")

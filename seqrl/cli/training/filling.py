@@ -8,14 +8,16 @@ DEFAULT_OBJECTIVE = {"class_path": "seqrl.objective.Objective"}
 OBJECTIVE = "model.objective.init_args"
 LAMBDA, SAMPLES, TEMPERATURE = (f"{OBJECTIVE}.{name}" for name in ("lambda_ratio", "rl_k", "search.temperature"))
 WIDTH, MONITOR = f"{OBJECTIVE}.search.beam_size", "best.monitor"
+WARM_UP, RAMP = (f"{OBJECTIVE}.schedule.{name}" for name in ("likelihood_steps", "ramp_steps"))
 FILLED_SAMPLES, FILLED_TEMPERATURE, LAMBDA_WITH_REFERENCES = 6, 0.8, 0.3
-_MARKS = {LAMBDA: 0.123456789, WIDTH: 123456789, TEMPERATURE: 0.123456789, MONITOR: "left out"}
+_MARKS = {LAMBDA: 0.123456789, WIDTH: 123456789, TEMPERATURE: 0.123456789, MONITOR: "left out", WARM_UP: 123456789}
 
 
 def left_out(parser: ArgumentParser, words: list[str]) -> set[str]:
     """A value that equals its default looks left out, so the words are read once more, with other defaults."""
     search = {"beam_size": _MARKS[WIDTH], "temperature": _MARKS[TEMPERATURE]}
-    objective = DEFAULT_OBJECTIVE | {"init_args": {"lambda_ratio": _MARKS[LAMBDA], "search": search}}
+    own = {"lambda_ratio": _MARKS[LAMBDA], "search": search, "schedule": {"likelihood_steps": _MARKS[WARM_UP]}}
+    objective = DEFAULT_OBJECTIVE | {"init_args": own}
     kept = {"model.objective": dict(DEFAULT_OBJECTIVE), MONITOR: parser.get_default(MONITOR)}
     parser.set_defaults({"model.objective": objective, MONITOR: _MARKS[MONITOR]})
     try:
@@ -24,6 +26,18 @@ def left_out(parser: ArgumentParser, words: list[str]) -> set[str]:
     finally:
         parser.set_defaults(kept)
     return {name for name, mark in _MARKS.items() if options.get(name) == mark}
+
+
+def fill_schedule(options: Namespace, open_options: set[str]) -> None:
+    """A scheduler of the user's own, and a loss without samples, leave no room for two phases."""
+    if WARM_UP in open_options and options[LAMBDA] != 0 and options.model.scheduler is None:
+        options[WARM_UP] = "auto"
+
+
+def may_have_no_plan(options: Namespace) -> bool:
+    """Whether λ and the schedule have their defaults. Only `left_out` can tell if they were given."""
+    values = (options.get(name) for name in (LAMBDA, WARM_UP, RAMP, f"{OBJECTIVE}.control"))
+    return tuple(values) == (0.5, 0, 0, None)
 
 
 def fill_sampling(options: Namespace, open_options: set[str]) -> None:

@@ -13,10 +13,11 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 
 from seqrl.cli.output import check_output, write
-from seqrl.cli.training import filling
+from seqrl.cli.training import filling, gains
 from seqrl.cli.training.command import TrainingCLI
 from seqrl.cli.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
 from seqrl.cli.training.inputs import check_not_inputs, files_of
+from seqrl.cli.training.score_table import score_table
 from seqrl.cli.training.verdicts import describe, verdicts
 from seqrl.data.training.training_set import TrainingSet
 from seqrl.errors import require
@@ -31,8 +32,9 @@ from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.requirements.findings import outlook
 from seqrl.runs import results
+from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT
 from seqrl.runs.ledger import add_to_ledger, file_entry
-from seqrl.runs.ownership import check_free
+from seqrl.runs.ownership import check_free, is_own
 
 log = logging.getLogger(__name__)
 
@@ -116,6 +118,7 @@ class TranslatorCLI(TrainingCLI):
         if self.subcommand == "fit" and self.options.get(f"{filling.OBJECTIVE}.requirements"):
             self._left_out = filling.left_out(self._parser("fit"), self._words[1:])
             filling.fill_sampling(self.options, self._left_out)
+            filling.fill_schedule(self.options, self._left_out)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         """λ and the monitor follow the corpora, which can be read only once there is a translator."""
@@ -146,6 +149,7 @@ class TranslatorCLI(TrainingCLI):
         files = [results.EXAMPLES_FILE] if splits and self.decoding.num_examples else []
         for split, file in product(splits, (results.BEFORE_FILE, results.OUTPUTS_FILE)):
             files += results.output_files(split, self.datamodule.examples[split], file)
+        files += [FINE_TUNED_CHECKPOINT] * (self.model.phases is not None)
         return files + [results.ROLLOUTS_FILE] * self.options.keep_rollouts
 
     def _idle_options(self) -> dict[str, list[str]]:
@@ -185,10 +189,37 @@ class TranslatorCLI(TrainingCLI):
         return [sorted(files.items())] if (files := self.model.requirement_files) else []
 
     def _announce(self) -> None:
-        if requirements := self.model.objective.requirements:
+        objective = self.model.objective
+        is_plain = objective.learns_references and not objective.requirements and filling.may_have_no_plan(self.options)
+        if is_plain and {filling.LAMBDA, filling.WARM_UP} <= filling.left_out(self._parser("fit"), self._words[1:]):
+            log.info("Fine-tuning first often does better: add --model.objective.schedule.likelihood_steps auto.")
+        if requirements := objective.requirements:
             today = {one["name"]: one for one in self.folder.before["val"].findings} if self._is_scored("val") else {}
             train = cast(TrainingSet, self.datamodule.examples["train"]).sample()
             self._print(f"\n{outlook(requirements, train, today)}\n")
+
+    def _follows_time(self) -> bool:
+        return self.model.phases is not None
+
+    def _scores(self, root: Path, splits: list[str]) -> tuple[str, dict[str, Evaluation]]:
+        switched_at = self.model.phases and self.model.phases.switched_at
+        if not (splits and switched_at and self.trainer.strategy.broadcast(is_own(root, FINE_TUNED_CHECKPOINT))):
+            return super()._scores(root, splits)
+        # If fine-tuning has given the best model, the rewards are judged by their last one.
+        is_best = self.best.step > switched_at
+        rewarded = self._of_best(root, splits) if is_best else self._evaluate(splits)
+        tuned = self._evaluate(splits, root / FINE_TUNED_CHECKPOINT)
+        is_tuned = self.model.phases is not None and self.best.step == self.model.phases.best_step
+        after = rewarded if is_best else tuned if is_tuned else self._evaluate(splits, root / BEST_CHECKPOINT)
+        if not self.trainer.is_global_zero:
+            return "", after
+        columns = dict(zip(gains.COLUMNS, (self.folder.before, tuned, rewarded), strict=True))
+        judges = self.decoding.metrics, self.model.objective.requirements
+        p = {split: gains.p_values(tuned[split], rewarded[split], *judges) for split in splits}
+        monitor, sign = self.best.monitor.removeprefix("val/"), self.best._sign
+        found = [gains.summary([one[s] for one in columns.values()], p[s], monitor, sign, is_best) for s in splits]
+        replace(results.RunRecord.read(root), gains=found).write(root)
+        return "\n".join([score_table(columns, p), "", *(one["sentence"] for one in found)]), after
 
     def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> None:
         if found := verdicts(self.model.objective.lagrangian, self.folder.before, after):

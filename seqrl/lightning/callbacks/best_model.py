@@ -2,17 +2,19 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import WeightAveraging
+from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.lightning.callbacks.folder_lock import HoldsFolder
 from seqrl.lightning.evaluation import SHORTFALL
+from seqrl.lightning.modules.selection import Selecting
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.runs.checkpoint import BEST_CHECKPOINT
 from seqrl.runs.model_folder import replacing_model
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 LOWER_IS_BETTER = ("loss", "perplexity", "/truncated", "/lag")
 
 
-class BestModel(HoldsFolder):
+class BestModel(HoldsFolder, Selecting):
     """After each validation that improves `monitor`, writes `model/` and `checkpoints/best.ckpt`.
 
     Requirements come first: `monitor` chooses among the models that meet them all, or miss them by the least.
@@ -50,6 +52,12 @@ class BestModel(HoldsFolder):
     def has_chosen(self) -> bool:
         """Until a validation gives a number, `model/` is only the latest."""
         return self.score > -math.inf
+
+    def signed_score(self, metrics: Mapping[str, Tensor]) -> float:
+        return self._sign * float(metrics.get(self.monitor, math.nan))
+
+    def start_anew(self) -> None:
+        self.may_stop, self._waited = True, 0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if getattr(trainer, "fast_dev_run", False):
@@ -87,7 +95,7 @@ class BestModel(HoldsFolder):
         self._stop_if_out_of_patience(trainer)  # a resumed run may be
 
     def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
-        if self.patience is not None and self._waited >= self.patience:
+        if self.may_stop and self.patience is not None and self._waited >= self.patience:
             log.info("Stopping early: %s has not improved since step %d.", self.monitor, self.step)
             trainer.should_stop = True
 

@@ -13,7 +13,7 @@ from seqrl.lightning.csv_logger import MetricsFile
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.runs import results
 from seqrl.runs.atomic import replacing
-from seqrl.runs.checkpoint import BEST_CHECKPOINT, LAST_CHECKPOINT
+from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, LAST_CHECKPOINT
 from seqrl.runs.ledger import recording
 from seqrl.runs.lock import locked
 from seqrl.runs.model_folder import remove_model
@@ -106,7 +106,7 @@ class OpenRunFolder(Callback):
         remove_model(self.root)
         rewritten = (results.RECORD_FILE, results.CONFIG_FILE, results.SPARE_CONFIG_FILE)
         names = [name for name in results.RUN_FILES if name not in rewritten]
-        for path in own_files(self.root, LAST_CHECKPOINT, BEST_CHECKPOINT, *names):
+        for path in own_files(self.root, LAST_CHECKPOINT, BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, *names):
             path.unlink()
 
     def _rewind(self, metrics: MetricsFile) -> None:

@@ -108,8 +108,8 @@ class TrainingModule(LightningModule, ABC):
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self.trainer.strategy.checkpoint_io = WholeCheckpoints()
 
-    def configure_callbacks(self) -> Callback:
-        return self._position
+    def configure_callbacks(self) -> list[Callback]:
+        return [self._position]
 
     def on_fit_start(self) -> None:
         self.train()  # `from_pretrained` leaves dropout off, and Lightning keeps the modes that it finds

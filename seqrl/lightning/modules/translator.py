@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pytorch_lightning import Callback
 from pytorch_lightning.utilities import move_data_to_device
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch.optim import AdamW, Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.lightning.modules.optimization import Optimization
+from seqrl.lightning.modules.phases import Phases
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.objective import Objective
 from seqrl.records import Batch, Example, Hypotheses, Rollout
@@ -49,9 +52,12 @@ class TranslatorModule(TrainingModule):
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         search: SearchOptions = SearchOptions(),
     ) -> None:
-        super().__init__(Optimization(optimizer, warmup, scheduler))
-        self.translator = translator
-        self.objective = objective or Objective()
+        objective = objective or Objective()
+        is_auto = objective.schedule.is_auto
+        require(not (is_auto and scheduler), "likelihood_steps auto sets the learning rate, so it takes no scheduler")
+        super().__init__(Optimization(optimizer, warmup, _constant if is_auto else scheduler))
+        self.translator, self.objective = translator, objective
+        self.phases = Phases(objective, warmup) if is_auto else None
         self.requirement_files = as_files(self.objective.requirements)  # as they are now, and not at each save
         self.searcher = search.build()
         for searcher in (self.searcher, self.objective.searcher) if "tags" in translator.layout else ():
@@ -79,13 +85,21 @@ class TranslatorModule(TrainingModule):
             seed = self.objective.searcher.seed
             self._seed = torch.initial_seed() if seed is None else seed
 
+    def configure_callbacks(self) -> list[Callback]:
+        return [*super().configure_callbacks(), *([self.phases] if self.phases else [])]
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        if self.phases is not None:
+            self.phases.steps = self._count_steps()
+        return super().configure_optimizers()
+
     def on_train_start(self) -> None:
         objective, steps = self.objective, self.trainer.estimated_stepping_batches
         require(
             getattr(self.trainer.train_dataloader, "repeats", 1) == objective.criterion.updates_per_rollout,
             "updates_per_rollout needs each batch to come that often in a row: use TranslationData",
         )
-        if objective.lambda_ratio > 0 and objective.schedule.likelihood_steps >= steps:
+        if objective.lambda_ratio > 0 and not self.phases and objective.schedule.first_steps >= steps:
             log.warning("All %d steps are within schedule.likelihood_steps, so no reward is used.", steps)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
@@ -149,3 +163,8 @@ class TranslatorModule(TrainingModule):
         examples = batch.examples if isinstance(batch, Batch) else batch
         size = getattr(getattr(self._trainer, "datamodule", None), "eval_batch_size", max(1, len(batch)))
         return [output.text for output in translate(self.translator, self.searcher, examples, size)]
+
+
+def _constant(optimizer: Optimizer) -> LRScheduler:
+    """`Phases` sets the learning rate before each update."""
+    return LambdaLR(optimizer, lambda _: 1.0)

@@ -1,0 +1,141 @@
+"""A sweep's folder, and the runs in it."""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import Any
+
+from seqrl.cli.sweep.launching import Launcher
+from seqrl.cli.sweep.plan import Variant, grouped
+from seqrl.errors import InputError, require
+from seqrl.runs.atomic import write_text
+from seqrl.runs.checkpoint import LAST_CHECKPOINT, PAUSED
+from seqrl.runs.lock import LOCK_FILE
+from seqrl.runs.results import RunRecord
+
+log = logging.getLogger(__name__)
+
+STATE_FILE, CONTROL, FIRST_PHASE = "sweep.json", "fine-tuning", "first-phase"
+CALLBACKS = "seqrl.lightning.callbacks.for_sweeps"
+PAUSE = f"--trainer.callbacks+={CALLBACKS}.PauseBeforeRewards"
+# The control's time may run out in any epoch, and its learning rate follows the clock.
+AS_CONTROL = [
+    *("--model.objective.control=likelihood", "--model.objective.schedule.likelihood_steps=auto"),
+    *("--model.scheduler=null", "--trainer.max_steps=-1", "--trainer.max_epochs=-1", "--trainer.max_time=null"),
+]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str  # of its folder in the sweep's
+    seed: int
+    flags: tuple[str, ...]
+    first_phase: "Run | None" = None  # which it goes on from
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}/seed-{self.seed}"
+
+
+class Sweep:
+    """`inputs` has the hashes of the configs, which may not change between two runs of one sweep."""
+
+    def __init__(self, root: Path, config: str, inputs: Mapping[str, str], launcher: Launcher) -> None:
+        self.root, self._fit, self._launcher, self._lock = root, ["fit", f"--config={config}"], launcher, Lock()
+        self.failed: list[Run] = []
+        self._state: dict[str, Any] = {"inputs": {}, "flags": {}, "status": {}} | self._stored()
+        for name, digest in inputs.items():
+            is_same = self._state["inputs"].setdefault(name, digest) == digest
+            require(is_same, f"{name} has changed since the sweep in {root} began: choose another --output")
+        require(self._state.setdefault("config", config) == config, f"{root} holds a sweep of another config")
+
+    def check(self, variants: Sequence[Variant]) -> None:
+        """A mistyped option or value is refused before any run starts."""
+
+        def refusal(variant: Variant) -> str:
+            with TemporaryDirectory() as folder:
+                status = self._launcher.run([*self._fit, *variant.flags, "--print_config"], Path(folder, "log"))
+                return _last_line(Path(folder, "log")).removeprefix("error: ") if status else ""
+
+        new = [one for one in variants if not any(key.startswith(f"{one.name()}/") for key in self._state["status"])]
+        for variant, message in zip(new, self._launcher.map(refusal, new), strict=True):
+            require(not message, f"{variant.name()}: {message}")
+
+    def with_rewards(self, variants: Sequence[Variant], seeds: Sequence[int]) -> dict[Variant, list[Run]]:
+        """Makes each variant's runs, and gives those that have ended well."""
+        runs: dict[Variant, list[Run]] = {variant: [] for variant in variants}
+        for shared, members in grouped((one.for_first_phase, one) for one in variants).items():
+            for seed in seeds:
+                first = Run(shared.name(FIRST_PHASE), seed, (*members[0].flags, PAUSE)) if members[1:] else None
+                for one in members:
+                    runs[one].append(Run(one.name(), seed, tuple(one.flags), first))
+        every = sorted((run for own in runs.values() for run in own), key=lambda run: run.seed)
+        self._make(list(dict.fromkeys(run.first_phase for run in every if run.first_phase and not self._is_done(run))))
+        self._make(every)
+        return {variant: list(filter(self._is_done, own)) for variant, own in runs.items()}
+
+    def controls(self, ended: Mapping[Variant, Sequence[Run]], seeds: Sequence[int]) -> list[Run]:
+        """Each gets the training time of the slowest variant that it stands beside."""
+        runs = []
+        for shared, members in grouped((one.for_control, one) for one, own in ended.items() if own).items():
+            seconds = max(fmean(RunRecord.read(self.folder(run)).seconds for run in ended[one]) for one in members)
+            budget = json.dumps({"class_path": f"{CALLBACKS}.TrainingTime", "init_args": {"seconds": seconds}})
+            # Seeds that are added later get the same time, or they would be no seeds of the same recipe.
+            flags = self._state["flags"].setdefault(shared.name(CONTROL), [f"--trainer.callbacks+={budget}"])
+            runs += [Run(shared.name(CONTROL), seed, (*shared.flags, *AS_CONTROL, *flags)) for seed in seeds]
+        self._make(runs)
+        return list(filter(self._is_done, runs))
+
+    def folder(self, run: Run) -> Path:
+        return self.root / run.key
+
+    def _make(self, runs: Sequence[Run]) -> None:
+        self._save()
+        self._launcher.map(self._finish, [run for run in runs if not self._is_done(run)])
+
+    def _finish(self, run: Run) -> None:
+        folder, log_file = self.folder(run), self.root / f"{run.key}.log"
+        if run.first_phase and self._state["status"].get(run.first_phase.key) == PAUSED and not folder.exists():
+            self._copy(self.folder(run.first_phase), folder)
+        log.info("Running %s.", run.key)
+        words = [f"--seed_everything={run.seed}", f"--trainer.default_root_dir={folder}", "--ckpt_path=auto"]
+        words += ["--overwrite=true"] * (not (folder / LAST_CHECKPOINT).exists())  # a try that saved nothing to resume
+        status = self._launcher.run([*self._fit, *run.flags, *words, "--trainer.enable_progress_bar=false"], log_file)
+        with self._lock:
+            self._state["status"][run.key] = status
+            self._save()
+        if not self._is_done(run) and PAUSE not in run.flags:  # without a first phase, each run makes its own
+            log.warning("%s has failed, and the others go on. %s ends: %s", run.key, log_file, _last_line(log_file))
+            self.failed.append(run)
+
+    def _copy(self, source: Path, target: Path) -> None:
+        if (source / LAST_CHECKPOINT).exists():  # or checkpoints are off
+            partial = target.with_name(f".{target.name}.partial")
+            shutil.copytree(source, partial, dirs_exist_ok=True)
+            partial.rename(target)
+
+    def _is_done(self, run: Run) -> bool:
+        return self._state["status"].get(run.key) in (0, PAUSED)
+
+    def _stored(self) -> dict[str, Any]:
+        if not (self.root / STATE_FILE).exists():
+            is_empty = all(path.name == LOCK_FILE for path in self.root.iterdir())
+            require(is_empty, f"output: {self.root} holds files, and no sweep. Choose an empty or a new folder")
+            return {}
+        try:
+            return dict(json.loads((self.root / STATE_FILE).read_bytes()))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.root / STATE_FILE} is damaged") from error
+
+    def _save(self) -> None:
+        write_text(self.root / STATE_FILE, json.dumps(self._state, indent=2) + "\n")
+
+
+def _last_line(path: Path) -> str:
+    return path.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]

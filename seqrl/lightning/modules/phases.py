@@ -1,0 +1,160 @@
+"""`schedule.likelihood_steps: auto`: cross-entropy for as long as it helps, and then the sequence loss."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Timer
+from torch import Tensor
+
+from seqrl.errors import require
+from seqrl.lightning.evaluation import SHORTFALL
+from seqrl.lightning.modules.selection import Selecting
+from seqrl.objective import Objective
+from seqrl.runs.checkpoint import FINE_TUNED_CHECKPOINT
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 3  # validations without improvement that end the first phase
+
+
+class Phases(Callback):
+    """Ends the first phase, goes back to its best weights, and gives each phase a warm-up and decay of its own.
+
+    Progress is the share that is gone of the steps or of `max_time`, whichever is further.
+    """
+
+    def __init__(self, objective: Objective, warmup: float) -> None:
+        self._objective, self._warmup = objective, warmup
+        self.steps = math.inf  # of the whole run, if it has a limit
+        self.switched_at: int | None = None  # the steps of the first phase, once it is over
+        self.best_step = 0  # of the weights that the second phase starts from
+        self._switch_progress, self._is_ending, self._is_set = 0.0, False, False
+        self._validated_at = self._waited = 0
+        self._best: tuple[float, float] | None = None
+        self._weights: dict[str, Tensor] = {}
+
+    @property
+    def has_two(self) -> bool:
+        return self._objective.lambda_ratio > 0 and self._objective.has_lessons
+
+    @property
+    def is_between(self) -> bool:
+        """Whether the next update is the first with rewards."""
+        return self._is_ending and self.switched_at is None
+
+    @property
+    def _share(self) -> float:
+        """A control has no second phase."""
+        return self._objective.schedule.likelihood_share if self._objective.lambda_ratio > 0 else 1.0
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if not self._objective.has_lessons and self.switched_at is None:
+            self.switched_at = 0
+        callbacks = vars(trainer)["callbacks"]
+        self._timer = next((c for c in callbacks if isinstance(c, Timer) and c.time_remaining() is not None), None)
+        self._selector = next((c for c in callbacks if isinstance(c, Selecting)), None)
+        if self._selector is not None:
+            self._selector.may_stop = self._objective.lambda_ratio == 0 or self.switched_at is not None
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        require(
+            self._timer is not None or self.steps < math.inf,
+            "likelihood_steps auto shares out a budget: give trainer.max_steps, max_epochs or max_time",
+        )
+        # Lightning has no public way to ask for one validation.
+        loop: Any = trainer.fit_loop.epoch_loop
+        is_due = type(loop)._should_check_val_fx
+        loop._should_check_val_fx = lambda data: self._owes_validation(trainer) or is_due(loop, data)
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if batch_idx % trainer.accumulate_grad_batches and self._is_set:
+            return
+        step, progress = trainer.global_step, self._progress(trainer)
+        if self.is_between:
+            self._switch(trainer, module, progress)
+        pace = progress / step if step and progress else 1 / min(self.steps, 100)  # of one step
+        if self.switched_at is None:
+            expected = round(self._share / pace)
+            self._objective.plan_likelihood_steps(max(step + 1, expected))
+            factor = _rise_and_fall(progress, pace, self._share, self._warmup)
+        else:
+            self._objective.plan_likelihood_steps(self.switched_at)
+            since, span = progress - self._switch_progress, 1 - self._switch_progress
+            factor = self._objective.second_lr_ratio * _rise_and_fall(since, pace, span, self._warmup)
+        for group in trainer.optimizers[0].param_groups:
+            group["lr"] = factor * group["initial_lr"]
+        self._is_set = True
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if self._is_in_first_phase and not trainer.fit_loop._should_accumulate():
+            self._is_ending |= self._progress(trainer) >= self._share - 1e-9
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        step, metrics = trainer.global_step, trainer.callback_metrics
+        if trainer.state.fn != "fit" or not self._is_in_first_phase or step <= self._validated_at:
+            return
+        self._validated_at = step
+        score = self._selector.signed_score(metrics) if self._selector else -float(metrics.get("val/ce_loss", math.nan))
+        if not math.isfinite(score):
+            return
+        # References need not teach the requirements, but outputs that a search has found are there for nothing else.
+        shortfall = 0.0 if self._objective.learns_references else float(metrics.get(f"val/{SHORTFALL}", 0))
+        if self._best is None or (-shortfall, score) > self._best:
+            self._best, self.best_step, self._waited = (-shortfall, score), step, 0
+            self._weights = {name: weight.detach().to("cpu", copy=True) for name, weight in _trained(module).items()}
+        else:
+            self._waited += 1
+        self._is_ending |= self._waited >= PATIENCE
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._is_in_first_phase:
+            log.warning("The run has ended within its likelihood steps, so no reward was used.")
+
+    def state_dict(self) -> dict[str, Any]:
+        names = ("switched_at", "best_step", "_switch_progress", "_is_ending", "_validated_at", "_waited", "_best")
+        return {name: vars(self)[name] for name in (*names, "_weights")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+    @property
+    def _is_in_first_phase(self) -> bool:
+        return self.switched_at is None and self._objective.lambda_ratio > 0
+
+    def _owes_validation(self, trainer: Trainer) -> bool:
+        """The fine-tuned model must be a candidate for the best."""
+        is_new = self._validated_at < trainer.global_step
+        return self.is_between and is_new and trainer.enable_validation
+
+    def _progress(self, trainer: Trainer) -> float:
+        if self._timer is None:
+            return trainer.global_step / self.steps
+        spent, left = self._timer.time_elapsed(), self._timer.time_remaining() or 0.0
+        by_time = trainer.strategy.broadcast(spent / max(spent + left, 1e-9))  # clocks differ
+        return min(1.0, max(trainer.global_step / self.steps, by_time))
+
+    def _switch(self, trainer: Trainer, module: LightningModule, progress: float) -> None:
+        self.switched_at, self._switch_progress = trainer.global_step, progress
+        self.best_step = self.best_step or trainer.global_step
+        module.load_state_dict(self._weights, strict=False)
+        self._weights = {}
+        trainer.optimizers[0].state.clear()  # its moments are those of another loss, and maybe of other weights
+        why = "validation has stopped improving" if self._waited >= PATIENCE else "its share of the budget is gone"
+        log.info("Cross-entropy ends, as %s. The rewards go on from step %d's weights.", why, self.best_step)
+        if self._selector is not None:
+            self._selector.start_anew()
+            if not getattr(trainer, "fast_dev_run", False):
+                trainer.save_checkpoint(Path(trainer.default_root_dir, FINE_TUNED_CHECKPOINT), weights_only=True)
+
+
+def _rise_and_fall(done: float, pace: float, span: float, warmup: float) -> float:
+    """The learning rate's factor once `done` of a `span` is gone, of which a step takes `pace`. It is never 0."""
+    rising = warmup * span
+    return min(1.0, (done + pace) / (rising + pace), max(span - done, pace) / max(span - rising, pace))
+
+
+def _trained(module: LightningModule) -> dict[str, Tensor]:
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}

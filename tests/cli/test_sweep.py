@@ -1,0 +1,127 @@
+import csv
+import json
+import os
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import yaml
+
+from seqrl.cli import main
+from seqrl.cli.sweep.launching import Launcher
+from seqrl.cli.sweep.plan import variants
+from seqrl.runs.results import RunRecord, read_metrics
+from tests.cli.runs import checkpoint, steps
+
+SWEEP = "sweep --config fit.yaml --output out"
+
+
+@pytest.fixture(autouse=True)
+def config(tiny_folder):
+    objective = {"max_decoding_len": 6, "schedule": {"likelihood_steps": "auto", "likelihood_share": 0.5}}
+    settings = {
+        "model": {"translator": {"name": str(tiny_folder())}, "objective": objective, "optimizer": {"lr": 0.01}},
+        "data": {"train": ["all.en", "all.de"], "val": ["val.en", "val.de"], "batch_size": 4},
+        "decoding": {"search": {"max_len_b": 8}},
+        "trainer": {"max_steps": 4},
+        "report": False,
+    }
+    Path("fit.yaml").write_text(yaml.safe_dump(settings))
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The folders of the runs that have been started. They run in this process, which saves each its imports."""
+    folders = []
+
+    def run(self, words, log):
+        folders.extend(word.partition("=")[2] for word in words if "default_root_dir" in word)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a") as file, redirect_stdout(file), redirect_stderr(file), mock.patch.dict(os.environ):
+            try:
+                main(words)
+            except SystemExit as ending:
+                print(ending.code)
+                return ending.code if isinstance(ending.code, int) else 1
+        return 0
+
+    monkeypatch.setattr(Launcher, "run", run)
+    monkeypatch.setattr(Launcher, "map", lambda self, work, items: list(map(work, items)))
+    return folders
+
+
+def test_variants_share_a_first_phase_and_stand_beside_a_control(seqrl, launched):
+    line = f"{SWEEP} --vary model.objective.kl_weight 0 0.5 --seeds 1 2"
+    out = seqrl(line).out
+    assert len(launched) == 8
+    assert "out/kl_weight=0.5/seed-{1,2}" in out
+    rows = [
+        row for row in csv.DictReader(Path("out/comparison.csv").read_text().splitlines()) if row["metric"] == "bleu"
+    ]
+    assert [(row["system"].split("/")[1], row["runs"]) for row in rows] == [
+        (name, "2") for name in ("fine-tuning", "kl_weight=0", "kl_weight=0.5")
+    ]
+    assert "kl_weight=0.5" in Path("out/comparison.svg").read_text()
+    assert steps("train/ce_loss", "out/first-phase/seed-2") == [1, 2]
+
+    seqrl("fit --config fit.yaml --model.objective.kl_weight 0.5 --seed_everything 2 --trainer.default_root_dir alone")
+    shared = "out/kl_weight=0.5/seed-2"
+    torch.testing.assert_close(*(checkpoint("last", root)["state_dict"] for root in (shared, "alone")), rtol=0, atol=0)
+    assert read_metrics(Path(shared)) == read_metrics(Path("alone"))
+
+    times = [[RunRecord.read(run).seconds for run in one.glob("seed-?")] for one in Path("out").glob("kl*")]
+    [timer] = yaml.safe_load(Path("out/fine-tuning/seed-1/config.yaml").read_text())["trainer"]["callbacks"]
+    assert timer["init_args"]["seconds"] == pytest.approx(max(map(sum, times)) / 2)
+    spent = checkpoint("last", "out/fine-tuning/seed-1")["callbacks"]["TrainingTime"]["time_elapsed"]["train"]
+    assert spent >= timer["init_args"]["seconds"]
+    assert not RunRecord.read(Path("out/fine-tuning/seed-1")).trained_on
+
+    assert seqrl(line).out == out
+    assert len(launched) == 8
+
+
+def test_a_failed_run_leaves_the_others_and_is_tried_again(seqrl, launched):
+    line = f"{SWEEP} --vary data.train [all.en,all.de] [all.en,late.de] --seeds 1 --control false"
+    with pytest.raises(SystemExit, match=r"These runs failed: train=_all\.en,late\.de_-\w+/seed-1\."):
+        seqrl(line)
+    assert Path("out/comparison.csv").read_text().count(",bleu,") == 1
+    Path("late.de").write_text(Path("all.de").read_text())
+    seqrl(line)
+    assert len(launched) == 3
+    assert Path("out/comparison.csv").read_text().count(",bleu,") == 2
+
+
+def test_without_a_first_phase_each_run_makes_all_its_steps(seqrl, launched):
+    Path("fit.yaml").write_text(Path("fit.yaml").read_text().replace("auto", "0").replace("0.5", "0.7"))
+    seqrl(f"{SWEEP} --vary model.objective.rl_k 2 3 --seeds 1 --control false")
+    assert steps("train/rl_loss", "out/rl_k=3/seed-1") == [1, 2, 3, 4]
+    assert not Path("out/first-phase/seed-1").exists()
+
+
+def test_runs_are_processes_side_by_side(seqrl):
+    assert "out/rewards/seed-{1,2}" in seqrl(f"{SWEEP} --seeds 1 2 --jobs 2 --control false").out
+    assert json.loads(Path("out/sweep.json").read_text())["status"] == {"rewards/seed-1": 0, "rewards/seed-2": 0}
+
+
+def test_bad_input_is_refused_before_any_run(refusal, launched):
+    assert "rl_k=many: " in refusal(f"{SWEEP} --vary model.objective.rl_k 2 many")
+    assert "needs values" in refusal(f"{SWEEP} --vary model.objective.rl_k")
+    assert "the sweep itself sets" in refusal(f"{SWEEP} --vary seed_everything 1 2")
+    assert "holds files, and no sweep" in refusal(f"{SWEEP} --output .")
+    assert not launched
+    assert not Path("out").exists()
+
+
+def test_an_edited_config_does_not_join_a_sweep(seqrl, refusal, launched):
+    seqrl(line := f"{SWEEP} --seeds 1 --control false")
+    Path("fit.yaml").write_text(Path("fit.yaml").read_text().replace("0.01", "0.02"))
+    assert "fit.yaml has changed" in refusal(line)
+
+
+def test_the_control_gets_each_learning_rate_and_only_equal_first_phases_are_shared():
+    found = variants([["model.optimizer.lr", "1", "2"], ["model.objective.lambda_ratio", "0", "0.5", "1"]], [1])
+    assert [one.for_control.name("c") for one in found] == ["c,lr=1"] * 3 + ["c,lr=2"] * 3
+    assert [one.for_first_phase.name() for one in found[:3]] == ["lr=1,lambda_ratio=0", "lr=1", "lr=1"]
+    assert len({one.name() for one in variants([["config", "../a", ".._a", "..//a"]], [1])}) == 3
