@@ -24,4 +24,4 @@ data:
 trainer:
   default_root_dir: runs/requirements/isometric
   max_steps: 190
-  val_check_interval: 30
+  val_check_interval: 190

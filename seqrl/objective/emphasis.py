@@ -3,14 +3,15 @@
 A reference that has the term shows how to write it, in the right form and place, at no cost in search.
 """
 
+import re
 from collections.abc import Iterator
 
 from torch import Tensor
 
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.objective.lagrangian import Lagrangian
-from seqrl.records import Batch, Example
-from seqrl.requirements import Requirement
+from seqrl.records import Batch
+from seqrl.rewards import Advice
 
 EMPHASIS = 4.0  # the extra weight of such a token, for each unit of the multiplier
 # A likelihood warm-up starts with this much more, which is gone after this share of its steps. Rare words are then
@@ -29,24 +30,27 @@ def emphasis(lagrangian: Lagrangian, batch: Batch, vocabulary: Vocabulary) -> Te
     weights = [[0.0] * len(row) for row in rows]
     for requirement, multiplier in zip(lagrangian.requirements, lagrangian.multipliers.values(), strict=True):
         for example, row, own in zip(batch.examples, rows, weights, strict=True):
-            for place in _places(_asked_for(requirement, example), row, vocabulary):
-                own[place] = max(own[place], multiplier)
+            if requirement.applies(example):
+                for place in _places(requirement.guard.advise(example, example.references[0]), row, vocabulary):
+                    own[place] = max(own[place], multiplier)
     return batch.target.tokens.float().new_tensor(weights)
 
 
-def _asked_for(requirement: Requirement, example: Example) -> list[str]:
-    if not requirement.applies(example):
-        return []
-    return [form for forms in requirement.guard.advise(example, example.references[0]).include for form in forms]
-
-
-def _places(phrases: list[str], row: list[int], vocabulary: Vocabulary) -> Iterator[int]:
-    """Of the tokens that hold a part of one of the phrases."""
-    if not phrases:
+def _places(advice: Advice, row: list[int], vocabulary: Vocabulary) -> Iterator[int]:
+    """Of the tokens that hold a part of what the advice asks for."""
+    if not (advice.include or advice.include_word):
         return
     texts = vocabulary.texts([row[: place + 1] for place in range(len(row))])
     ends = [len(text) for text in texts]
-    for phrase in phrases:
-        if (start := texts[-1].find(phrase)) >= 0:
-            spans = enumerate(zip([0, *ends], ends, strict=False))
-            yield from (place for place, (first, end) in spans if end > start and first < start + len(phrase))
+    for start, stop in _spans(advice, texts[-1]):
+        tokens = enumerate(zip([0, *ends], ends, strict=False))
+        yield from (place for place, (first, end) in tokens if end > start and first < stop)
+
+
+def _spans(advice: Advice, text: str) -> list[tuple[int, int]]:
+    """Where each phrase first stands, and the first wanted word."""
+    phrases = [form for forms in advice.include for form in forms]
+    spans = [(start, start + len(phrase)) for phrase in phrases if (start := text.find(phrase)) >= 0]
+    if is_wanted := advice.include_word:
+        spans += [word.span() for word in re.finditer(r"\w+|\S", text) if is_wanted(word[0])][:1]
+    return spans

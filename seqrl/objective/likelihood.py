@@ -1,4 +1,4 @@
-"""What cross-entropy learns from under requirements: references as far as they pass, or else a search's outputs."""
+"""What cross-entropy learns from under requirements: references, mended where they fail, or else a search's outputs."""
 
 import random
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from seqrl.records import Batch, Example, TokenScores
 from seqrl.requirements.repair import Repair, likeness
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards.guards.guard import Variation
-from seqrl.search import Searcher, translate
+from seqrl.search import Searcher, Translation, translate
 from seqrl.search.strategies.base import Greedy
 
 FAILING_WEIGHT = 0.1  # of a reference that fails. Weights are relative, so a corpus in which all fail loses nothing.
@@ -22,6 +22,7 @@ VARIED_SHARE = 0.85  # of a warm-up's steps take the guards' variants. The rest 
 OTHERS_SHARE = 0.25  # further sources for each that gets advice, so that the model keeps what no rule speaks of
 # A search's output that has less than this of the model's own is taken for a hallucination, unless that one is short.
 LEAST_LIKENESS, SHORT = 0.25, 20
+LEAST_KEPT = 0.5  # of a reference, for a search to have mended it
 
 
 @dataclass
@@ -50,10 +51,11 @@ class Lessons:
         self._variations = [vary for one in self._requirements if (vary := one.guard._variation(pairs))]
 
     def from_references(self, translator: Translator, batch: Batch, step: int, likelihood_steps: float) -> Lesson:
+        examples = batch.examples
         if self._variations and step < VARIED_SHARE * likelihood_steps:
-            examples = [self._varied(translator, example, step) for example in batch.examples]
-            if examples != batch.examples:
-                batch = translator.collate(examples).to(batch.prompt.device)
+            examples = [self._varied(translator, example, step) for example in examples]
+        if (examples := self._mended(translator, examples)) != batch.examples:
+            batch = translator.collate(examples).to(batch.prompt.device)
         weights = [1.0 if self._requirements.reference_passes(e) else FAILING_WEIGHT for e in batch.examples]
         # At least 1, which is the least that a loss is divided by.
         return Lesson(batch, torch.tensor(weights, device=batch.prompt.device) / FAILING_WEIGHT)
@@ -72,6 +74,23 @@ class Lessons:
         # With nothing to learn, the loss still needs a graph for `backward`.
         part = translator.collate(taught or [replace(examples[0], references=[""])]).to(batch.prompt.device)
         return Lesson(part, part.prompt.new_full((len(part),), bool(taught), dtype=torch.float32))
+
+    def _mended(self, translator: Translator, examples: list[Example]) -> list[Example]:
+        """A reference that fails still shows everything else, so a search changes just what a guard advises."""
+        failing = [place for place, example in enumerate(examples) if self._is_mendable(translator, example)]
+        earlier = [[Translation(examples[place].references[0], finished=True)] for place in failing]
+        found = self._repair(translator, [examples[place] for place in failing], earlier, faithful=True)
+        examples = list(examples)
+        for place, [old], new in zip(failing, earlier, found, strict=True):
+            mended = new and replace(examples[place], references=[new.text])
+            if mended and likeness(mended.references[0], old.text) >= LEAST_KEPT and _fits(translator, mended):
+                examples[place] = mended
+        return examples
+
+    def _is_mendable(self, translator: Translator, example: Example) -> bool:
+        advising = (one for one in self._requirements if one.advises and one.applies(example))
+        fails = any(one.credit(example, example.references[0]) < 1 for one in advising)
+        return fails and not translator.vocabulary_for(example).tags  # a text alone has no tags to learn
 
     def _varied(self, translator: Translator, example: Example, step: int) -> Example:
         varied, draws = example, random.Random(f"{step} {example.source}")

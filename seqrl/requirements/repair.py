@@ -38,6 +38,7 @@ class _Case:
     example: Example
     first: Translation
     most_missed: int  # the requirements that a new output may miss, and still be an improvement
+    model: tuple[int, ...]  # the first output's tokens, if it is to be followed
     found: Translation | None = None
     include: list[tuple[str, ...]] = field(default_factory=list)
     avoid: dict[str, None] = field(default_factory=dict)  # it adds up, since the next choice may be forbidden too
@@ -45,7 +46,8 @@ class _Case:
     endings: dict[str, int] = field(default_factory=dict)
 
     def guided(self) -> Example:
-        extra = {**self.example.extra, COURSE: Course(tuple(self.avoid), tuple(self.wanted), self.endings)}
+        course = Course(tuple(self.avoid), tuple(self.wanted), self.endings, self.model)
+        extra = {**self.example.extra, COURSE: course}
         constraints = [*self.example.constraints, *self.include]
         return replace(self.example, constraints=constraints, extra=extra, temperature=None, topk=None)
 
@@ -82,15 +84,18 @@ class Repair:
         examples: Sequence[Example],
         earlier: Sequence[Sequence[Translation]],
         rows: int = 256,
+        faithful: bool = False,
     ) -> list[Translation | None]:
         """For each example an output that passes, or that misses fewer requirements than its first `earlier` one.
 
-        None if there is neither. `rows` are decoded at once.
+        None if there is neither. `rows` are decoded at once. A `faithful` search changes that first text as little
+        as it can, also where the model would write something else.
         """
         cases = []
         for example, outputs in zip(examples, earlier, strict=True):
             [missed] = self._requirements.missed(example, outputs[:1])
-            cases.append(_Case(example, outputs[0], most_missed=max(0, missed - 1)))
+            [model] = translator.vocabulary_for(example).tokenize([outputs[0].text]) if faithful else [[]]
+            cases.append(_Case(example, outputs[0], max(0, missed - 1), tuple(model)))
             self._learn(translator, cases[-1], outputs)
         for attempt in self._attempts:
             width, rules = attempt.beam_size, [*self._searcher.rules, Steering(attempt.pull)]
@@ -122,7 +127,9 @@ class Repair:
         for output, own in reversed(list(zip(outputs, advice, strict=True))):  # the best one has the last word
             case.endings |= {mark: output.text.count(mark) - 1 for one in own if (mark := one.avoid_ending)}
         case.wanted = [tuple(words) for own in first if (words := self._words(vocabulary, own.include_word))]
-        phrases = [kept for own in first for forms in own.include if (kept := [f for f in forms if f.strip()])]
+        spares = [own.spare_words for own in first if not self._words(vocabulary, own.include_word)]
+        asked = [*(forms for own in first for forms in own.include), *spares]
+        phrases = [kept for forms in asked if (kept := [form for form in forms if form.strip()])]
         unwritable = unwritable_forms(replace(case.example, constraints=phrases), vocabulary)
         writable = (tuple(form for form in forms if form not in unwritable) for forms in phrases)
         case.include = list(dict.fromkeys(filter(None, writable)))

@@ -1,5 +1,6 @@
 """The guards' advice on words, as a rule of the search."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,10 +9,15 @@ from torch import Tensor
 
 from seqrl.core.translator import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary
+from seqrl.records import Sequences
 from seqrl.search import Rule
 from seqrl.search.rules.base import lower
 
 DETERRENT = 100.0  # taken from a log-probability. A ban could leave no token beside the user's own rules.
+# The share of the probability that goes to the next token of a text to follow.
+FAITH = 0.8
+START, GAP, END = -1, -2, -3  # in that text's tokens: before them, in place of a phrase to avoid, and after them
+LOOKBACK = 4  # the last tokens that tell where in that text an output is
 COURSE = "seqrl course"  # the key in an example's `extra` under which the rule finds its course
 
 
@@ -22,6 +28,7 @@ class Course:
     avoid: tuple[str, ...]  # phrases
     wanted: tuple[tuple[int, ...], ...]  # sets of tokens, of each of which an output should have one
     endings: Mapping[str, int]  # marks that an output should end before, once it has had so many of them
+    model: tuple[int, ...] = ()  # the tokens of a text to follow wherever the rest allows
 
 
 class Steering(Rule):
@@ -49,12 +56,16 @@ class Steering(Rule):
             for row in _spellings(mark, vocabulary)
         }
         self._ends = limits.new_tensor(sorted(ends)).view(-1, 3).T  # [3, E] a source, a token, and how many may come
+        rows = [[START] * LOOKBACK + _with_gaps(course, vocabulary) for course in courses]
+        self._models = Sequences.pad(rows, END).tokens.to(limits.device)  # [B, LOOKBACK + L]
         self._wanted = [  # each set [n], and the sources [B] that want it
             (limits.new_tensor(tokens), limits.new_tensor([tokens in course.wanted for course in courses]).bool())
             for tokens in dict.fromkeys(tokens for course in courses for tokens in course.wanted)
         ]
 
     def __call__(self, scores: Tensor, context: Context) -> Tensor:
+        if self._models.size(1) > LOOKBACK:
+            self._follow(scores, context)
         if len(self._owners):
             before, last = self._phrases[:, :-1], self._phrases[:, -1]
             follows = ((context.outputs.last(before.size(1))[:, None] == before) | (before < 0)).all(-1)  # [N, M]
@@ -66,6 +77,18 @@ class Steering(Rule):
             self._end_early(scores, context)
         return scores
 
+    def _follow(self, scores: Tensor, context: Context) -> None:
+        """Mixes in the tokens that come after the longest match of an output's end in its model."""
+        models = self._models[context.source]
+        windows, coming = models[:, :-1].unfold(1, LOOKBACK, 1), models[:, LOOKBACK:]  # [N, L, LOOKBACK] and [N, L]
+        runs = (windows == context.outputs.last(LOOKBACK)[:, None]).flip(-1).cumprod(-1).sum(-1) * (coming != END)
+        is_next = (runs > 0) & (runs == runs.amax(-1, keepdim=True))
+        shares = (is_next & (coming >= 0)) / is_next.sum(-1, keepdim=True).clamp(min=1)
+        tokens = coming.clamp(min=0)
+        shares = torch.zeros_like(scores).scatter_add_(1, tokens, shares.to(scores)).gather(1, tokens)
+        own = scores.add_(math.log(1 - FAITH)).gather(1, tokens)
+        scores.scatter_(1, tokens, torch.where(own.isneginf(), own, own.logaddexp((FAITH * shares).log())))
+
     def _end_early(self, scores: Tensor, context: Context) -> None:
         (owners, marks, allowed), outputs, eos = self._ends, context.outputs, context.vocabulary.eos
         had = ((outputs.tokens[..., None] == marks) & outputs.mask[..., None]).sum(1)  # [N, E]
@@ -73,6 +96,18 @@ class Steering(Rule):
         spilled = scores[:, marks].masked_fill(~is_due, -torch.inf).logsumexp(-1)
         scores[:, eos] = torch.where(scores[:, eos].isneginf(), scores[:, eos], spilled.logaddexp(scores[:, eos]))
         lower(scores, marks.expand_as(is_due), is_due, DETERRENT)
+
+
+def _with_gaps(course: Course, vocabulary: Vocabulary) -> list[int]:
+    """Without each phrase to avoid, and the token before it: an article may have to change with its noun."""
+    if not course.model:
+        return []
+    tokens, gaps = [*course.model, vocabulary.eos], set()
+    for row in (row for text in course.avoid for row in _spellings(text, vocabulary)):
+        for start in range(len(tokens)):
+            if tokens[start : start + len(row)] == row:
+                gaps |= set(range(start - 1, start + len(row)))
+    return [GAP if place in gaps else token for place, token in enumerate(tokens)]
 
 
 def _spellings(text: str, vocabulary: Vocabulary) -> list[list[int]]:

@@ -77,6 +77,31 @@ def test_fit_fills_in_only_what_was_left_out(seqrl, train, fit):
         assert settings() == (0.5, None, 0.7, "val/bleu")
 
 
+@pytest.mark.parametrize(
+    ("size", "flags", "wanted"),
+    [
+        (0.5, "", 1e-3),
+        (0.5, "--model.objective.requirements null --model.objective.schedule.likelihood_steps auto", 1e-3),
+        (0.5, "--data.train train.en", 5e-4),
+        (0.01, "", 1e-4),
+        (0.5, "--model.optimizer.lr 1e-4", 1e-4),
+        (0.5, "--model.objective.requirements null", 1e-4),
+    ],
+)
+def test_the_learning_rate_follows_the_size_of_the_weights(seqrl, tiny, size, flags, wanted):
+    translator = tiny("marian")
+    for weight in translator.parameters():
+        weight.data.normal_(std=size)
+    translator.save(Path("start"))
+    write(rule(name="short", guard="Length", max_length=3))
+    seqrl(
+        "fit --model.translator.name start --model.objective.requirements rules.yaml --data.train [train.en,train.de] "
+        f"--data.val_size 0 --trainer.max_steps 1 --trainer.default_root_dir run --report false {flags}"
+    )
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["model"]["optimizer"]["init_args"]["lr"] == wanted
+    assert checkpoint("last")["optimizer_states"][0]["param_groups"][0]["initial_lr"] == wanted
+
+
 def test_the_best_model_meets_the_rates_or_is_nearest(seqrl, train):
     write(rule(1, "tests.cli.user_code.ScriptedFailures", failures=[3, 2, 1, 0, 0, 0, 1]))
     line = f"{train} --data.train [train.en,train.de] --model.objective.lambda_ratio 0 --trainer.val_check_interval 1"

@@ -59,12 +59,12 @@ def test_a_recipe_trains_its_architecture_with_both_losses(seqrl, tiny_folder, n
     assert seqrl(f"translate --model runs/{name} --input val.en --search.max_len_b 5").out.count("\n") == 3
 
 
-@pytest.mark.parametrize("name", ["informal", "isometric", "glossary"])
+@pytest.mark.parametrize("name", ["informal", "isometric", "glossary", "french"])
 def test_a_recipe_with_requirements_trains(seqrl, tiny_folder, name):
     for folder in map(Path, ("data/bcontrast", "data/wmt25-terms")):
         folder.mkdir(parents=True)
         for split in ("train", "val"):
-            (folder / f"{split}.en").write_text("you and the man\nopen your file\n")
+            (folder / f"{split}.en").write_text("okay you and the man!\nopen your file\n")
             (folder / f"{split}.de").write_text("du und der mann\ndeine datei\n")
     Path("data/wmt25-terms/glossary.tsv").write_text("source\ttarget\nfile\tdatei\n")
     options = f"--model.translator.name {tiny_folder()} --model.objective.kl_model {tiny_folder()} {QUICKLY}"

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, Schedule
 from seqrl.objective.emphasis import EMPHASIS
 from seqrl.objective.likelihood import FAILING_WEIGHT
@@ -34,6 +35,25 @@ def test_only_the_tokens_of_a_term_count_more_in_cross_entropy(tiny):
     wanted = -EMPHASIS * objective.lagrangian.multipliers["do_not_translate"] * sum(scored.token_scores[5:8])
     assert float(terms["emphasis_loss"][1].mean.detach()) == pytest.approx(wanted / tokens, rel=1e-4)
     assert "emphasis_loss" not in Objective(requirements=rules, control="likelihood")(translator, batch).terms
+
+
+def test_the_first_word_that_a_pattern_requires_counts_more_too(tiny):
+    translator, example = tiny(dropout=0), Example("you", ["dumm du du"])
+    objective = Objective(requirements=[Requirement(1, Pattern(require=r"\bdu\b"))], max_decoding_len=2)
+    loss = objective(translator, translator.collate([example])).terms["emphasis_loss"][1].mean.item()
+    [scored] = translate(translator, SearchOptions(score_reference=True).build(), [example])
+    assert scored.tokens[6:8] == list("du")
+    wanted = -EMPHASIS * objective.lagrangian.multipliers["pattern"] * sum(scored.token_scores[6:8])
+    assert loss == pytest.approx(wanted / len(scored.token_scores), rel=1e-4)
+
+
+def test_a_reference_that_a_search_can_mend_counts_in_full():
+    translator = AutoTranslator("google-t5/t5-small", "translate English to German: ").eval()
+    rules = [Requirement(1, Pattern(forbid=r"\.$"))]
+    objective = Objective(requirements=rules, schedule=WARM_UP)
+    given, mended = ([Example("Dog", ["Hund"]), Example("A bike.", [text])] for text in ("Dein Rad.", "Dein Rad"))
+    wanted = objective.cross_entropy(translator, translator.collate(mended)).mean.item()
+    assert objective(translator, translator.collate(given)).loss.item() == pytest.approx(wanted, rel=1e-5)
 
 
 @pytest.mark.parametrize("sentence_avg", [False, True])

@@ -62,6 +62,22 @@ def test_a_final_mark_is_left_out_and_any_other_is_replaced(german, forbid, sour
     assert found.text == wanted
 
 
+def test_a_faithful_search_keeps_the_words_that_the_model_would_not_choose(german):
+    guard = Pattern(forbid="Entgelt", require="Gebühr")
+    repair = Repair(Requirements([Requirement(1, guard)]), Searcher(), ATTEMPTS[:1])
+    examples = [Example("We charge a fee if you leave your bike at the station.")]
+    first = [[Translation("Wir berechnen ein Entgelt, wenn du dein Rad an der Radstation lässt.", True)]]
+    [free], [faithful] = (repair(german, examples, first, faithful=is_faithful) for is_faithful in (False, True))
+    assert "dein Rad" not in free.text
+    assert faithful.text == "Wir berechnen eine Gebühr, wenn du dein Rad an der Radstation lässt."
+
+
+def test_a_required_word_of_several_tokens_is_found_too(german):
+    repair = Repair(Requirements([Requirement(1, Pattern(require=r"(?i)\bKundenservice\b"))]), Searcher(), ATTEMPTS[:1])
+    [found] = repair(german, [Example("Call the hotline.")], [[Translation("Rufen Sie die Hotline an.", True)]])
+    assert "Kundenservice" in found.text
+
+
 def test_a_source_whose_advice_cannot_be_followed_costs_the_others_no_second_search(tiny, monkeypatch):
     translator, searcher, sizes = tiny("marian").eval(), SearchOptions(max_len_b=12).build(), []
     examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("zyx a")]

@@ -11,13 +11,15 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any
 
+import yaml
+
 from seqrl.cli.sweep.launching import Launcher
 from seqrl.cli.sweep.plan import Variant, grouped
 from seqrl.errors import InputError, require
 from seqrl.runs.atomic import write_text
 from seqrl.runs.checkpoint import LAST_CHECKPOINT, PAUSED
 from seqrl.runs.lock import LOCK_FILE
-from seqrl.runs.results import RunRecord
+from seqrl.runs.results import CONFIG_FILE, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -81,13 +83,15 @@ class Sweep:
         return {variant: list(filter(self._is_done, own)) for variant, own in runs.items()}
 
     def controls(self, ended: Mapping[Variant, Sequence[Run]], seeds: Sequence[int]) -> list[Run]:
-        """Each gets the training time of the slowest variant that it stands beside."""
+        """Each gets the training time and the learning rate of the slowest variant that it stands beside."""
         runs = []
         for shared, members in grouped((one.for_control, one) for one, own in ended.items() if own).items():
-            seconds = max(fmean(RunRecord.read(self.folder(run)).seconds for run in ended[one]) for one in members)
+            times = {one: fmean(RunRecord.read(self.folder(run)).seconds for run in ended[one]) for one in members}
+            slowest, seconds = max(times.items(), key=lambda pair: pair[1])
             budget = json.dumps({"class_path": f"{CALLBACKS}.TrainingTime", "init_args": {"seconds": seconds}})
             # Seeds that are added later get the same time, or they would be no seeds of the same recipe.
-            flags = self._state["flags"].setdefault(shared.name(CONTROL), [f"--trainer.callbacks+={budget}"])
+            own = [f"--trainer.callbacks+={budget}", *_learning_rate(self.folder(ended[slowest][0]))]
+            flags = self._state["flags"].setdefault(shared.name(CONTROL), own)
             runs += [Run(shared.name(CONTROL), seed, (*shared.flags, *AS_CONTROL, *flags)) for seed in seeds]
         self._make(runs)
         return list(filter(self._is_done, runs))
@@ -135,6 +139,13 @@ class Sweep:
 
     def _save(self) -> None:
         write_text(self.root / STATE_FILE, json.dumps(self._state, indent=2) + "\n")
+
+
+def _learning_rate(run: Path) -> list[str]:
+    """As a flag, since `fit` would fill in another for a control whose schedule differs."""
+    optimizer = yaml.safe_load((run / CONFIG_FILE).read_bytes())["model"]["optimizer"]
+    rate = optimizer.get("init_args", {}).get("lr") if isinstance(optimizer, dict) else None
+    return [f"--model.optimizer.lr={rate}"] if rate else []
 
 
 def _last_line(path: Path) -> str:

@@ -1,5 +1,8 @@
-"""The settings that `fit` fills in for a run with requirements, where the user has left them out."""
+"""The settings that `fit` fills in for a run with requirements or two phases, where the user has left them out."""
 
+from statistics import median
+
+import torch
 from jsonargparse import ArgumentParser, Namespace
 
 from seqrl.data.readers.option_values import reading_configs
@@ -9,8 +12,15 @@ OBJECTIVE = "model.objective.init_args"
 LAMBDA, SAMPLES, TEMPERATURE = (f"{OBJECTIVE}.{name}" for name in ("lambda_ratio", "rl_k", "search.temperature"))
 WIDTH, MONITOR = f"{OBJECTIVE}.search.beam_size", "best.monitor"
 WARM_UP, RAMP = (f"{OBJECTIVE}.schedule.{name}" for name in ("likelihood_steps", "ramp_steps"))
+OPTIMIZER, RATE, ADAMW = "model.optimizer", "model.optimizer.init_args.lr", "torch.optim.AdamW"
+# A learning rate over the size of the weights. Sources alone have less to teach, and the higher rate harms the grammar.
+RELATIVE_RATE, RELATIVE_RATE_ON_SOURCES = 2e-3, 1e-3
 FILLED_SAMPLES, FILLED_TEMPERATURE, LAMBDA_WITH_REFERENCES = 6, 0.8, 0.3
-_MARKS = {LAMBDA: 0.123456789, WIDTH: 123456789, TEMPERATURE: 0.123456789, MONITOR: "left out", WARM_UP: 123456789}
+_MARKS: dict[str, object] = {
+    **dict.fromkeys([LAMBDA, TEMPERATURE, RATE], 0.123456789),
+    **dict.fromkeys([WIDTH, WARM_UP], 123456789),
+    MONITOR: "left out",
+}
 
 
 def left_out(parser: ArgumentParser, words: list[str]) -> set[str]:
@@ -18,8 +28,11 @@ def left_out(parser: ArgumentParser, words: list[str]) -> set[str]:
     search = {"beam_size": _MARKS[WIDTH], "temperature": _MARKS[TEMPERATURE]}
     own = {"lambda_ratio": _MARKS[LAMBDA], "search": search, "schedule": {"likelihood_steps": _MARKS[WARM_UP]}}
     objective = DEFAULT_OBJECTIVE | {"init_args": own}
-    kept = {"model.objective": dict(DEFAULT_OBJECTIVE), MONITOR: parser.get_default(MONITOR)}
-    parser.set_defaults({"model.objective": objective, MONITOR: _MARKS[MONITOR]})
+    optimizer = {"class_path": ADAMW, "init_args": {"lr": _MARKS[RATE]}}
+    kept = {"model.objective": dict(DEFAULT_OBJECTIVE)} | {
+        name: parser.get_default(name) for name in (MONITOR, OPTIMIZER)
+    }
+    parser.set_defaults({"model.objective": objective, MONITOR: _MARKS[MONITOR], OPTIMIZER: optimizer})
     try:
         with reading_configs():
             options = parser.parse_args(words)
@@ -32,6 +45,23 @@ def fill_schedule(options: Namespace, open_options: set[str]) -> None:
     """A scheduler of the user's own, and a loss without samples, leave no room for two phases."""
     if WARM_UP in open_options and options[LAMBDA] != 0 and options.model.scheduler is None:
         options[WARM_UP] = "auto"
+
+
+def fill_rate(options: Namespace, model: torch.nn.Module, has_references: bool) -> float | None:
+    """Adam moves a weight by about the learning rate, whatever its size, and T5's weights are ten times BERT's.
+
+    Gives the new rate, if that is above the default.
+    """
+    if options[OPTIMIZER].class_path != ADAMW:
+        return None
+    matrices = (weight.detach() for weight in model.parameters() if weight.requires_grad and weight.dim() == 2)
+    sizes = [float(weight.norm()) / weight.numel() ** 0.5 for weight in matrices]
+    relative = RELATIVE_RATE if has_references else RELATIVE_RATE_ON_SOURCES
+    rate = float(f"{relative * median(sizes or [0]):.0e}")
+    if not rate > options[RATE]:
+        return None
+    options[RATE] = rate
+    return rate
 
 
 def may_have_no_plan(options: Namespace) -> bool:

@@ -119,13 +119,15 @@ class TranslatorCLI(TrainingCLI):
             self._left_out = filling.left_out(self._parser("fit"), self._words[1:])
             filling.fill_sampling(self.options, self._left_out)
             filling.fill_schedule(self.options, self._left_out)
+        elif self.subcommand == "fit" and self.options.get(filling.WARM_UP) == "auto":
+            self._left_out = filling.left_out(self._parser("fit"), self._words[1:]) & {filling.RATE}
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        """λ and the monitor follow the corpora, which can be read only once there is a translator."""
-        objective, data = self.model.objective, self.datamodule
-        has_references = partial(data._has_references, translator=self.model.translator)
+        """What follows the model or the corpora can be filled in only once there is a translator."""
+        objective, data, translator = self.model.objective, self.datamodule, self.model.translator
+        has_references = partial(data._has_references, translator=translator)
+        has_likelihood = bool(self._left_out) and (has_references("train") or bool(data.files["parallel"]))
         if filling.LAMBDA in self._left_out:
-            has_likelihood = has_references("train") or bool(data.files["parallel"])
             self.options[filling.LAMBDA] = filling.LAMBDA_WITH_REFERENCES if has_likelihood else 1.0
             if objective.control != "likelihood":
                 objective.lambda_ratio = self.options[filling.LAMBDA]
@@ -133,6 +135,9 @@ class TranslatorCLI(TrainingCLI):
             best = self._get(self.config_init, "best")
             is_scored = has_references("val" if data.files["val"] else "train")
             self.options[filling.MONITOR] = best.monitor = "val/chrf" if is_scored else "val/closeness"
+        if filling.RATE in self._left_out and (rate := filling.fill_rate(self.options, translator, has_likelihood)):
+            self.model._optimization.learning_rate = rate
+            log.info("model.optimizer.lr is %g, by the size of this model's weights.", rate)
         return super().instantiate_trainer(**kwargs)
 
     def _score(self, split: str) -> None:

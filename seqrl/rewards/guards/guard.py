@@ -23,6 +23,7 @@ class Advice:
     include_word: Callable[[str], bool] | None = None  # any word of the model's vocabulary for which this is true
     avoid_word: Callable[[str], bool] | None = None  # and none for which this is
     avoid_ending: str = ""  # the mark with which the output ends, if it should end there without it
+    spare_words: Sequence[str] = ()  # of which one is included, if no word of the vocabulary meets `include_word`
 
 
 class Guard(Named, ABC):

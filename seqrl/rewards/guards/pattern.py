@@ -1,5 +1,7 @@
 """A guard made of regular expressions."""
 
+import re
+
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards.guards.expression import Expression
@@ -21,6 +23,8 @@ class Pattern(Guard):
     ) -> None:
         self.name = name or self.name
         self._when, self._forbid, self._require = _compiled(self.name, when=when, forbid=forbid, require=require)
+        words = re.findall(r"\w[\w-]*", re.sub(r"\\\w|\(\?\w+\)", " ", require or ""))  # without \b, (?i) and the like
+        self._spelled_out = [word for word in words if len(word) > 1 and self._passes_alone(word)]
 
     def applies(self, example: Example) -> bool:
         return self._when is None or bool(self._when.matches(example.source))
@@ -40,6 +44,7 @@ class Pattern(Guard):
             avoid_ending=ending.strip(),
             include_word=self._passes_alone if self._require else None,
             avoid_word=self._fails_anywhere if self._forbid else None,
+            spare_words=self._spelled_out,
         )
 
     def _is_final_mark(self, found: list[str], hypothesis: str) -> bool:

@@ -1,0 +1,31 @@
+# Three rules for French service chat, from English alone, with every setting left to fit.
+# Results: docs/requirement-results.md. First: python experiments/download_data.py bcontrast
+model:
+  translator:
+    name: google-t5/t5-small
+    source_prefix: "translate English to French: "
+    target_lang: fr
+  objective:
+    requirements:
+      - rate: 0.9
+        guard:
+          class_path: Pattern
+          init_args:
+            name: tu
+            when: '(?i)(?<!thank )\byour?\b'
+            forbid: '(?i)\b(vous|votre|vos)\b'
+            require: '(?i)\b(tu|te|toi|ton|ta|tes)\b|\bt[''’]'
+      - rate: 0.95
+        guard:
+          class_path: Pattern
+          init_args: { name: calm, when: "!", forbid: "!" }
+      - rate: 0.95
+        guard:
+          class_path: Pattern
+          init_args: { name: no_okay, when: '(?i)\bok(ay)?\b', forbid: '(?i)\bok(ay)?\b' }
+data:
+  train: data/bcontrast/train.en
+  val: data/bcontrast/val.en
+trainer:
+  default_root_dir: runs/requirements/french
+  max_steps: 120
