@@ -1,0 +1,14 @@
+# Multi30k with likelihood_steps auto, and every other setting left alone. Results: docs/results.md
+model:
+  translator:
+    name: google-t5/t5-small
+    source_prefix: "translate English to German: "
+    target_lang: de
+  objective:
+    schedule: { likelihood_steps: auto }
+data:
+  train: [data/multi30k/train.en, data/multi30k/train.de]
+  val: [data/multi30k/val.en, data/multi30k/val.de]
+  test: [data/multi30k/test2016.en, data/multi30k/test2016.de]
+trainer:
+  max_time: "00:00:04:00"

@@ -1,0 +1,14 @@
+# The WMT25 pairs with likelihood_steps auto, and every other setting left alone. Results: docs/results.md
+model:
+  translator:
+    name: google-t5/t5-small
+    source_prefix: "translate English to German: "
+    target_lang: de
+  objective:
+    schedule: { likelihood_steps: auto }
+data:
+  train: [data/wmt25-terms/train.en, data/wmt25-terms/train.de]
+  val: [data/wmt25-terms/val.en, data/wmt25-terms/val.de]
+  test: [data/wmt25-terms/test.en, data/wmt25-terms/test.de]
+trainer:
+  max_time: "00:00:04:00"
