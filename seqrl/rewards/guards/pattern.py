@@ -3,8 +3,8 @@
 import re
 
 from seqrl.errors import require
+from seqrl.protect.expression import Expression
 from seqrl.records import Example
-from seqrl.rewards.guards.expression import Expression
 from seqrl.rewards.guards.guard import Advice, Guard
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from seqrl.data.spans import PATTERNS, Branch, Span, find_spans, is_plural
+from seqrl.protect.expression import Expression
+from seqrl.protect.spans import PATTERNS, Branch, Span, find_spans, is_plural
 from seqrl.records import Example
-from seqrl.rewards.guards.expression import Expression
 from seqrl.rewards.guards.guard import Guard
 
 # These defaults stand for the parser of spans. Stored configs hold them, so they must not change.

@@ -1,0 +1,1 @@
+"""The parts of a text that a translation must keep."""
