@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 RESULTS = Path(__file__).with_name("results")
 DOCS = Path(__file__).parents[1] / "docs"
 MARKED = re.compile(r"(<!-- table (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)  # a result's name, then column=value
-SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms")
+SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "carried", "intact", "same_neighbours")
 # Each column's title and format. A column that is not listed shows as it is, and one with no title does not show.
 COLUMNS = {
     **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF", "lag": "Average lagging"}.items()},
@@ -21,6 +21,8 @@ COLUMNS = {
     "row": ("Training", ""),
     **{name: (name.replace("_", " ").capitalize(), ".1%") for name in SHARES},
     "matched": ("Matched lines", ".0f"),
+    "`protect`": ("`protect`", ""),
+    "msgfmt errors": ("`msgfmt` errors", ""),
     "add_tokens": ("`add_tokens`", ""),
     "length_ratio": ("Length ratio", ".3f"),
     "right": ("Right", ".1%"),

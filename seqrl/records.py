@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrl.errors import require
+from seqrl.protect.slots import Protected
 
 __all__ = ["Batch", "Example", "Loss", "Rewards", "Rollout", "Sequences", "TokenScores"]
 
@@ -119,6 +120,7 @@ class Batch:
     audio: list[Tensor] | None = None  # each one's features. `source` then has a filler for each frame with sound
     wait_k: WaitK | None = None
     room: Tensor | None = None  # [B] the most tokens of an output, if the input takes up some of the positions
+    protected: list[Protected] | None = None  # with `protect`, what was taken out of each source
 
     def __len__(self) -> int:
         return len(self.examples)

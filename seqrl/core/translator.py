@@ -128,6 +128,10 @@ class Translator(KeepsFrequencies, ABC):
         """A corpus, in order, with what each example needs of its surroundings. One that is unusable is refused."""
         return iter(examples) if self.lookback is None else self.lookback.attach(examples)
 
+    def as_seen(self, example: Example) -> Example:
+        """With the source and the references that the model gets, which under `protect` have stand-ins."""
+        return example
+
     def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
         """Only examples with equal keys may share a batch. None if any may."""
         return None

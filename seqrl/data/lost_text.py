@@ -10,6 +10,7 @@ from functools import cache
 from itertools import compress
 
 from seqrl.core.translator import Translator
+from seqrl.protect.spans import PATTERNS
 from seqrl.records import Example
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ SHOWN = 30  # characters or tokens
 ADD_TOKENS = "add them with --model.translator.add_tokens {quoted}"
 TRAIN_ON_THEM = "train on text that has them, with seqrl fit --model.translator.add_tokens {quoted}"
 TRAIN_IN_PYTHON = "train on text that has them, with AutoTranslator(..., add_tokens={listed})"
+USE_PROTECT = "  For placeholders and tags, set the option protect to true."
+_SPAN = re.compile("|".join(PATTERNS[kind] for kind in ("tag", "braces", "newline")))
 # How tokenizers spell special tokens: </s>, <|endoftext|>, [SEP], __de__, de_DE and deu_Latn.
 _LIKE_A_TOKEN = re.compile(r"<[^<>\s]{1,40}>|\[[A-Z_]{3,10}\]|__[a-z]{2,3}__|[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
 
@@ -79,6 +82,7 @@ class LostText:
     def __init__(self, translator: Translator) -> None:
         self._translator = translator
         self._unknown, self._special, self._banned = Lines(), Lines(), Lines()
+        self._has_spans = False
         # An ensemble's models share a tokenizer, but those for language pairs have their own.
         self._checks: dict[tuple[str | None, str | None], _Checks] = {}
         for model in single_models(translator):
@@ -88,10 +92,12 @@ class LostText:
         """Gives the ids of the examples that have unknown characters."""
         with_unknown: set[int] = set()
         for checks, own in self._by_model(examples).items():
-            references = [" ".join(example.references) for example in own]
-            sources = ["" if self._translator.hears else example.source for example in own]
+            seen = list(map(checks.as_seen, own))
+            references = [" ".join(example.references) for example in seen]
+            sources = ["" if self._translator.hears else example.source for example in seen]
             texts = list(map(" ".join, zip(sources, references, strict=True)))
             unknown = checks.characters.find(texts)
+            self._has_spans |= any(map(_SPAN.search, compress(sources, unknown)))
             with_unknown |= {example.id for example in compress(own, unknown)}
             for lines, found in (
                 (self._unknown, unknown),
@@ -110,8 +116,9 @@ class LostText:
             listed = "".join(sign if sign.isprintable() else json.dumps(sign)[1:-1] for sign in listed)
             log.warning(
                 "%s has characters that the tokenizer turns into <unk>, so the model cannot read or write them, "
-                "in %s: %s  Replace them in the text, or %s",
+                "in %s: %s  Replace them in the text, or %s%s",
                 *(corpus, lines, lines.name_causes(), remedy.format(listed=listed, quoted=shlex.quote(listed))),
+                USE_PROTECT * self._has_spans,
             )
         if lines := self._special:
             log.warning(
@@ -142,6 +149,7 @@ class _Checks:
 
     def __init__(self, model: Translator) -> None:
         self.characters, self._vocabulary = UnknownCharacters(model.unknown), model.vocabulary
+        self.as_seen = model.as_seen
         self._tokens = cache(lambda text: self._vocabulary.tokenize([text])[0])
         self._text = cache(lambda token: self._vocabulary.texts([[token]])[0].strip())
 

@@ -50,6 +50,9 @@ class AutoTranslator(HFTranslator):
         context: Condition each sentence on the sources or the outputs before it in its document.
         context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
         tags: The names of tags, of which a second head then gives one with each token.
+        protect: Keep placeholders, tags, entities, URLs and line breaks from the model, and put them into its output.
+        protect_terms: Words to protect too, which must not be translated.
+        protect_pattern: A regular expression for further spans to protect.
     """
 
     def __init__(
@@ -77,6 +80,9 @@ class AutoTranslator(HFTranslator):
         context: ContextSide | None = None,
         context_size: int | None = None,
         tags: list[str] | None = None,
+        protect: bool | None = None,
+        protect_terms: list[str] | None = None,
+        protect_pattern: str | None = None,
     ) -> None:
         name = model_folder(name)
         model_config = load_config(name, trust_remote_code)
@@ -114,6 +120,9 @@ class AutoTranslator(HFTranslator):
             context=context,
             context_size=context_size,
             tags=tags,
+            protect=protect,
+            protect_terms=protect_terms,
+            protect_pattern=protect_pattern,
         )
         freeze_modules(model, freeze or [])
         if add_tokens and not output_layer(model).weight.requires_grad:

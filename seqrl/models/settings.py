@@ -1,11 +1,12 @@
 """How a translator lays out its input, which a saved model remembers."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from seqrl.core.documents import ContextSide, Lookback
 from seqrl.errors import require
+from seqrl.protect.finding import own_pattern
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Settings:
     context: ContextSide | None = None
     context_size: int | None = None
     tags: list[str] | None = None
+    protect: bool | None = None
+    protect_terms: list[str] | None = None
+    protect_pattern: str | None = None
 
     def over(self, saved: Mapping[str, Any]) -> "Settings":
         """These settings, with the open ones as they were saved."""
@@ -38,6 +42,15 @@ class Settings:
             is_usable = len(set(tags)) == len(tags) > 1 and all(tag.split() == [tag] for tag in tags)
             require(is_usable, f"tags must be two or more different words, not {tags}")
             require(tags == (saved.get("tags") or tags), f"tags: the model was trained with {saved.get('tags')}")
+        if settings.protect_pattern:
+            own_pattern(settings.protect_pattern)  # refuses a wrong one
+        has_own = self.protect_terms or self.protect_pattern
+        require(not (has_own and self.protect is False), "protect_terms and protect_pattern need protect")
+        settings = replace(settings, protect=True) if has_own else settings
+        require(
+            not (settings.protect and (settings.wait_k or settings.tags)),
+            "protect cannot be combined with wait_k or tags",
+        )
         return settings
 
     def given(self) -> dict[str, Any]:

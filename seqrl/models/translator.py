@@ -38,6 +38,9 @@ class HFTranslator(Translator):
         context: Condition each sentence on the sources or the outputs before it in its document.
         context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
         tags: The names of tags, of which a second head then gives one with each token.
+        protect: Keep placeholders, tags, entities, URLs and line breaks from the model, and put them into its output.
+        protect_terms: Words to protect too, which must not be translated.
+        protect_pattern: A regular expression for further spans to protect.
     """
 
     def __init__(
@@ -58,11 +61,14 @@ class HFTranslator(Translator):
         context: ContextSide | None = None,
         context_size: int | None = None,
         tags: list[str] | None = None,
+        protect: bool | None = None,
+        protect_terms: list[str] | None = None,
+        protect_pattern: str | None = None,
     ) -> None:
         super().__init__()
         saved = getattr(model.config, SAVED_SETTINGS, {})
         given = source_prefix, language_prefixes, source_lang, target_lang, prompt, chat, wait_k, context, context_size
-        settings = Settings(*given, tags).over(saved)
+        settings = Settings(*given, tags, protect, protect_terms, protect_pattern).over(saved)
         self.model, self.source_lang, self.target_lang = model, settings.source_lang, settings.target_lang
         self.codec = codec_for(model.config, type(model).__name__)(model, tokenizer, settings, max_length)
         self.max_length, self.hears, self.lookback = self.codec.max_length, self.codec.hears, self.codec.lookback
@@ -85,6 +91,9 @@ class HFTranslator(Translator):
 
     def read(self, examples: Iterable[Example]) -> Iterator[Example]:
         return self.codec.read(examples)
+
+    def as_seen(self, example: Example) -> Example:
+        return self.codec.as_seen(example)[0]
 
     def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
         return self.codec.batch_keys(examples)

@@ -7,9 +7,11 @@ from math import ceil
 from seqrl.core.teacher_forcing import score_tokens
 from seqrl.core.translator import Encoded, Translator
 from seqrl.objective.lagrangian import Lagrangian, Verdicts
+from seqrl.protect.taking_out import with_stand_ins
 from seqrl.records import Loss, Rollout, Sequences
 from seqrl.requirements.repair import Attempt, Repair
 from seqrl.search import Searcher, Translation
+from seqrl.search.restoring import restored
 from seqrl.search.strategies.base import Greedy
 from seqrl.search.strategies.sampling import Sampling
 
@@ -31,8 +33,8 @@ class Explorer:
         own = searcher.strategy
         single = replace(searcher, strategy=Sampling(1, own.topk, own.topp) if isinstance(own, Sampling) else Greedy())
         examples, outputs = encoded.batch.examples, single(encoded, seed)
-        credits = self._lagrangian.credits(examples, outputs, single.texts(encoded.vocabulary, outputs))
-        return self._lagrangian.verdicts(examples, outputs, credits)
+        texts = restored(encoded, outputs, single.texts(encoded.vocabulary, outputs))
+        return self._lagrangian.verdicts(examples, outputs, self._lagrangian.credits(examples, outputs, texts))
 
     def repair_loss(
         self, encoded: Encoded, rollout: Rollout, verdicts: Verdicts, finder: Translator
@@ -59,6 +61,8 @@ class Explorer:
         count = samples.lengths.new_tensor(len(examples))
         if not texts:
             return Loss(weights.new_zeros(()), count), 0
+        if protected := encoded.batch.protected:
+            texts = {b: with_stand_ins(text, protected[b]) for b, text in texts.items()}
         tokens = dict(zip(texts, vocabulary.tokenize(list(texts.values())), strict=True))
         ended = [[*tokens[b], vocabulary.eos] if b in tokens else [] for b in range(len(examples))]
         targets = Sequences.pad(ended, vocabulary.pad).to(count.device)

@@ -27,6 +27,7 @@ from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
 from seqrl.rewards import BLEU, Reward, WeightedSum
 from seqrl.search import Searcher
+from seqrl.search.restoring import restored
 
 log = logging.getLogger(__name__)
 
@@ -281,7 +282,7 @@ class Objective:
             assert batch.target is not None
             outputs = after_reference(batch.target, outputs, encoded.vocabulary.pad)
         with self.stopwatch.timing("rewards"):
-            texts = searcher.texts(encoded.vocabulary, outputs)
+            texts = restored(encoded, outputs, searcher.texts(encoded.vocabulary, outputs))
             rewards = self._quality(encoded, outputs, texts, searcher)
             left = quality = rewards.total.to(outputs.tokens.device)
             if self.requirements:

@@ -24,8 +24,12 @@ class Expression:
         self._owner = owner
 
     def matches(self, text: str) -> list[str]:
+        text = normalize("NFC", text)
+        return [text[start:end] for start, end in self.places(text)]
+
+    def places(self, text: str) -> list[tuple[int, int]]:
         try:
-            return [match[0] for match in self._compiled.finditer(normalize("NFC", text), timeout=MOST_SECONDS)]
+            return [match.span() for match in self._compiled.finditer(text, timeout=MOST_SECONDS)]
         except TimeoutError:
             raise InputError(
                 f"{self._owner} took over {MOST_SECONDS:g} seconds on {text!r:.60}. Avoid a repeat inside a repeat"

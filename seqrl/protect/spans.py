@@ -21,7 +21,8 @@ PATTERNS = {
 # What only occurs in a choice, which is ICU's plural or select.
 _IN_BRANCH = {"count": "#", "branch_end": r"\}"}
 _BETWEEN_BRANCHES = re.compile(r"\s*(?:(?P<branch>=?[\w-]+\s*\{)|(?P<choice_end>\}))")
-_ACCELERATOR = re.compile(r"(?<![_&])[_&](?=[^\W\d_])(?![a-zA-Z]+;)")
+ACCELERATOR = re.compile(r"(?<![_&])[_&](?=[^\W\d_])(?![a-zA-Z]+;)")
+ARGUMENT_NUMBER = re.compile(r"(\d+)\$")
 
 Branch = tuple[str, str]  # a choice's head, such as "{n,plural,", and a selector, such as "one"
 
@@ -62,6 +63,10 @@ def is_plural(branch: Branch) -> bool:
     return branch[0].split(",")[1] != "select"
 
 
+def tag_name(tag: str) -> str:
+    return re.split(r"[\s/>]", tag.lstrip("</"))[0].lower()
+
+
 def prose(text: str) -> str:
     """The words that a person reads: a space for each span, and no mark of an accelerator, as in `_Open` or `&File`."""
     parts, at = [], 0
@@ -70,7 +75,7 @@ def prose(text: str) -> str:
         at = span.end
     plain = " ".join([*parts, text[at:]])
     # A label has one accelerator. More marks than that are names, such as max_file_size.
-    return _ACCELERATOR.sub("", plain) if len(_ACCELERATOR.findall(plain)) == 1 else plain
+    return ACCELERATOR.sub("", plain) if len(ACCELERATOR.findall(plain)) == 1 else plain
 
 
 @cache

@@ -94,7 +94,8 @@ class Repair:
         cases = []
         for example, outputs in zip(examples, earlier, strict=True):
             [missed] = self._requirements.missed(example, outputs[:1])
-            [model] = translator.vocabulary_for(example).tokenize([outputs[0].text]) if faithful else [[]]
+            [text] = translator.as_seen(replace(example, references=[outputs[0].text])).references if faithful else [""]
+            [model] = translator.vocabulary_for(example).tokenize([text]) if text else [[]]
             cases.append(_Case(example, outputs[0], max(0, missed - 1), tuple(model)))
             self._learn(translator, cases[-1], outputs)
         for attempt in self._attempts:

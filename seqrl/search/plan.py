@@ -14,6 +14,7 @@ from seqrl.errors import InputError
 from seqrl.records import Example, Hypotheses, Sequences
 from seqrl.search.beams import Beams
 from seqrl.search.rules.base import Rule, ban
+from seqrl.search.rules.stand_ins import StandIns
 from seqrl.search.steppers import Covering, Uncached
 from seqrl.search.strategies.base import Greedy, Strategy
 from seqrl.search.tagging import Tagging
@@ -49,6 +50,8 @@ class Plan:
         self._tagging: Tagging | None = None
         self._banned = batch.prompt.new_tensor(encoded.vocabulary.banned)
         self.strategy, self.rules = copy(searcher.strategy), [copy(rule) for rule in searcher.rules]
+        if any(slot.stand_in for source in batch.protected or () for slot in source.slots):
+            self.rules.append(StandIns())
         for example in batch.examples:
             self._check(example)
         wanted = (searcher.max_len_a * length + searcher.max_len_b for length in batch.source.lengths.tolist())

@@ -78,3 +78,10 @@ def test_transformers_and_ctranslate2_write_what_seqrl_does(run, seqrl, fit, tin
     assert len(set(expected)) > 2
     run("deploy.py", "run/model", *Path("train.en").read_text().splitlines())
     assert [line.strip() for line in capsys.readouterr().out.splitlines()] == expected * 2
+
+
+def test_spans_survive_a_deployment(tiny, capsys):
+    tiny(protect_terms=["cat"]).save("model")
+    run("deploy_protected.py", "model", "the cat <b>has</b> %s")
+    output = capsys.readouterr().out
+    assert all(output.count(span) == 1 for span in ("cat", "<b>", "</b>", "%s"))

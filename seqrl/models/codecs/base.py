@@ -1,6 +1,7 @@
 """What all layouts share: the decoder is given a prompt, and predicts the text and the EOS."""
 
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
@@ -19,11 +20,14 @@ from seqrl.hf.added_characters import unknown_characters
 from seqrl.hf.anatomy import output_layer, positions_by_side
 from seqrl.models.settings import Settings
 from seqrl.models.wrappers.tags import tagged_tokens
+from seqrl.protect.slots import Protected
+from seqrl.protect.taking_out import take_out, with_stand_ins
 from seqrl.records import Batch, Example, Sequences
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MAX_LENGTH = 1024  # for models like T5, whose positions have no end
+PROTECT_OPTIONS = {"protect", "protect_terms", "protect_pattern"}  # for codecs that read text
 SHARED_OPTIONS = {"source_lang", "target_lang", "context", "context_size", "tags"}
 
 
@@ -35,6 +39,7 @@ class Tokenized:
     prompt: list[int]
     target: list[int] = field(default_factory=list)
     own: range = range(0)  # for wait-k: the places in `source` of the sentence itself
+    protected: Protected | None = None
 
 
 class Codec(ABC):
@@ -53,8 +58,9 @@ class Codec(ABC):
     def __init__(
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings, max_length: int | None
     ) -> None:
+        options = self.options | SHARED_OPTIONS | (set() if self.hears else PROTECT_OPTIONS)
         for option, value in settings.given().items():
-            require(not value or option in self.options | SHARED_OPTIONS, f"{option} does not apply to {self.kind}")
+            require(not value or option in options, f"{option} does not apply to {self.kind}")
         self.tokenizer, self.settings, self.lookback = _keeping_spaces(tokenizer), settings, settings.lookback
         for_encoder, for_decoder = positions_by_side(model)
         self.max_length = _max_length(getattr(model.config, self.positions_key, None), for_encoder, max_length)
@@ -95,7 +101,21 @@ class Codec(ABC):
                 raise InputError(f"the target of {example.describe()} has {length} tokens, and {limit}")
             if (length := self._length(row)) > self.max_length:
                 raise InputError(f"{example.describe()} has {length} tokens, and max_length is {self.max_length}")
-        return self._batch(examples, rows)
+        batch = self._batch(examples, rows)
+        batch.protected = [row.protected for row in rows if row.protected] or None
+        return batch
+
+    def as_seen(self, example: Example) -> tuple[Example, Protected | None]:
+        if not self.settings.protect:
+            return example, None
+        terms, pattern = self.settings.protect_terms or (), self.settings.protect_pattern
+        takes_numbers = "c-format" in re.split(r"[,\s]+", str(example.extra.get("flags")))  # as gettext marks it
+        try:
+            found = take_out(example.source, terms, pattern, takes_numbers)
+        except InputError as error:
+            raise InputError(f"{example.describe()}: {error}") from None
+        references = [with_stand_ins(reference, found) for reference in example.references]
+        return replace(example, source=found.text, references=references), found
 
     def lengths(self, examples: Sequence[Example]) -> list[int]:
         return list(map(self._length, self._rows(examples)))
@@ -133,7 +153,8 @@ class Codec(ABC):
         return example
 
     def _rows(self, examples: Sequence[Example]) -> list[Tokenized]:
-        rows = self._inputs(examples)
+        seen = list(map(self.as_seen, examples))
+        rows = self._inputs(examples := [example for example, _ in seen])
         for place, example in enumerate(examples):
             while example.context and not self._leaves_room(rows[place]):
                 example = replace(example, context=example.context[1:])
@@ -142,8 +163,8 @@ class Codec(ABC):
             targets = [tagged_tokens(e, self.vocabulary) if e.references else [] for e in examples]
         else:
             targets = self._target_tokens([example.references[0] if example.references else "" for example in examples])
-        for row, target in zip(rows, targets, strict=True):
-            row.target = [*target, self.vocabulary.eos]
+        for row, target, (_, protected) in zip(rows, targets, seen, strict=True):
+            row.target, row.protected = [*target, self.vocabulary.eos], protected
         return rows
 
     def _batch(self, examples: Sequence[Example], rows: Sequence[Tokenized]) -> Batch:

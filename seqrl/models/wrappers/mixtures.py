@@ -45,6 +45,9 @@ class Mixture(Translator):
     def read(self, examples: Iterable[Example]) -> Iterator[Example]:
         return self._reader.read(examples)
 
+    def as_seen(self, example: Example) -> Example:
+        return self._reader.as_seen(example)
+
     def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
         return self._reader.batch_keys(examples)
 

@@ -64,6 +64,10 @@ class PerPair(Translator):
         runs = groupby(examples, lambda example: self._member(example) if example.source else None)
         return chain.from_iterable(run if member is None else member.read(self._named(run)) for member, run in runs)
 
+    def as_seen(self, example: Example) -> Example:
+        [named] = self.with_languages([example])
+        return self._member(named).as_seen(named)
+
     def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable]:
         members = [self._member(example) if example.source else None for example in examples]
         return [

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from seqrl.protect.sentences import hoisted
 from seqrl.protect.expression import Expression
-from seqrl.protect.spans import PATTERNS, Branch, Span, find_spans, is_plural
+from seqrl.protect.spans import ARGUMENT_NUMBER, PATTERNS, Branch, Span, find_spans, is_plural, tag_name
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Guard
 
@@ -14,7 +15,6 @@ from seqrl.rewards.guards.guard import Guard
 ANY_PLACEHOLDER = r"\$?\{\{?[^{}]*\}\}?|(?<!\d)%(?:\d+\$|\(\w+\))?[\d.]*[sdifx@]"
 ANY_TAG = r"</?\w[^<>]*>"
 _PLURAL_SELECTOR = re.compile(r"zero|one|two|few|many|other|=\d+")
-_NUMBERED = re.compile(r"(\d+)\$")
 
 Part = tuple[tuple[Branch, ...], tuple[str | int, ...]]  # the branches around a span, and its meaning
 
@@ -23,7 +23,8 @@ class Placeholders(Guard):
     """Fires unless a program could fill in the output as it does the source.
 
     It knows printf and Python formats, {name}, {{name}}, ${name}, Qt's %1, ICU plurals and selects, and line breaks.
-    Arguments without a number must keep their order, or get numbers. A plural may have other forms than the source's.
+    Arguments without a number must keep their order, or get numbers. A plural may have other forms than the source's,
+    and the text around a choice may move into its branches.
 
     Args:
         pattern: A regular expression in place of all these. The output must have its matches, in any order.
@@ -38,7 +39,11 @@ class Placeholders(Guard):
         return bool(self._parts(example.source))
 
     def fires(self, example: Example, hypothesis: str) -> bool:
-        source, output = self._parts(example.source), self._parts(hypothesis)
+        return all(
+            self._differ(self._parts(one), self._parts(hypothesis)) for one in {example.source, hoisted(example.source)}
+        )
+
+    def _differ(self, source: list[Part], output: list[Part]) -> bool:
         if not any(meaning[0] == "qt" for _, meaning in source):  # then %50 is a percentage, as Turkish writes it
             output = [part for part in output if part[1][0] != "qt"]
         known = {meaning for _, meaning in source}
@@ -67,7 +72,7 @@ class Markup(Placeholders):
         super().__init__(pattern)
 
     def fires(self, example: Example, hypothesis: str) -> bool:
-        is_tangled = self._own is None and _tangles(hypothesis) > _tangles(example.source)
+        is_tangled = self._own is None and _tangles(hypothesis) > _tangles(hoisted(example.source))
         return is_tangled or super().fires(example, hypothesis)
 
     def _parts(self, text: str) -> list[Part]:
@@ -85,10 +90,10 @@ def _meanings(spans: Sequence[Span]) -> Iterator[Part]:
     for span in spans:
         text = span.text
         if span.kind == "printf" and "(" not in text:
-            written = [int(number) for number in _NUMBERED.findall(text)]
+            written = [int(number) for number in ARGUMENT_NUMBER.findall(text)]
             # Each * takes an argument before the value, whose number is written first.
             places = written[1:] + written[:1] or [next(arguments) for _ in range(1 + text.count("*"))]
-            yield span.within, (span.kind, _NUMBERED.sub("", text), *places)
+            yield span.within, (span.kind, ARGUMENT_NUMBER.sub("", text), *places)
         elif span.kind == "braces":
             text = f"{{{next(fields)}{text[1:]}" if text[:2] in ("{}", "{:", "{!") else text
             yield span.within, (span.kind, re.sub(r"\s*([{},])\s*", r"\1", text))
@@ -107,7 +112,7 @@ def _required(parts: Sequence[Part]) -> Counter[Part]:
 def _tangles(text: str) -> int:
     """The closing tags that do not close the innermost open one. A tag that is never closed, as <br>, opens nothing."""
     tags = [span.text for span in find_spans(text, ("tag",))]
-    names = [re.split(r"[\s/>]", tag.lstrip("</"))[0].lower() for tag in tags]
+    names = list(map(tag_name, tags))
     closed = {name for tag, name in zip(tags, names, strict=True) if tag.startswith("</")}
     opened: list[str] = []
     tangles = 0

@@ -13,6 +13,7 @@ from seqrl.records import Batch, Example, Hypotheses, Sequences
 from seqrl.search.inference.alignment import attention_to_source, hard_alignment
 from seqrl.search.inference.batches import batches_by_length, waves
 from seqrl.search.random_streams import stream_keys
+from seqrl.search.restoring import needs_alignment, restored
 from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
 
@@ -91,7 +92,9 @@ def as_examples(examples: Sequence[Example | str]) -> list[Example]:
 def describe_outputs(encoded: Encoded, searcher: Searcher, outputs: Hypotheses) -> list[list[Translation]]:
     batch, vocabulary = encoded.batch, encoded.vocabulary
     texts, sources = searcher.texts(vocabulary, outputs), batch.source.to("cpu")
-    attention = attention_to_source(encoded, outputs).cpu() if searcher.print_alignment else None
+    is_aligned = searcher.print_alignment or needs_alignment(encoded, texts)
+    attention = attention_to_source(encoded, outputs).cpu() if is_aligned else None
+    texts = restored(encoded, outputs, texts, attention)
     lags = None if batch.wait_k is None else batch.wait_k.lags(outputs.lengths - outputs.finished.long()).tolist()
     found = Hypotheses(**{name: tensor.cpu() for name, tensor in vars(outputs).items()})
 
@@ -106,7 +109,7 @@ def describe_outputs(encoded: Encoded, searcher: Searcher, outputs: Hypotheses) 
             tags=[vocabulary.tags[tag] for tag in tags.tolist() if tag >= 0] if vocabulary.tags else None,
             lag=None if lags is None else lags[b][k],
         )
-        if attention is None:
+        if attention is None or not searcher.print_alignment:
             return plain
         source = sources.tokens[b, : sources.lengths[b]]
         weights = attention[b, k, : len(tokens), : len(source)]

@@ -1,0 +1,130 @@
+"""The figures of docs/protect.md, for untuned t5-small. It needs gettext's msgfmt.
+
+python experiments/download_catalogues.py
+python experiments/protection.py stand_ins   # on the programs of train and val
+python experiments/protection.py protect     # on those of test
+"""
+
+import argparse
+import random
+import re
+import subprocess
+from pathlib import Path
+from statistics import fmean
+from unittest import mock
+
+import polib
+from sacrebleu import corpus_chrf
+from tables import write_results
+
+from seqrl.models import AutoTranslator
+from seqrl.protect import put_back, take_out
+from seqrl.protect.finding import all_spans
+from seqrl.protect.putting_back import placed
+from seqrl.protect.spans import prose
+from seqrl.protect.taking_out import with_stand_ins
+from seqrl.records import Example
+from seqrl.rewards import Markup, Placeholders
+from seqrl.runs.atomic import write_text
+from seqrl.search import SearchOptions, translate
+
+SEARCH, LONGEST = SearchOptions(max_len_a=2, max_len_b=10).build(), 300  # characters
+KINDS = {
+    **{form.format(1): [form.format(n) for n in range(1, 6)] for form in ("X{}", "Q{}", "[{}]", "#{}", "%{}", "_{}_")},
+    **{words[0]: words for words in map(str.split, ("71 72 73 74 75", "X Y Z Q W", "Bob Kim Joe Tim Lee"))},
+}
+
+
+def strings(*splits: str) -> list[Example]:
+    """Those with words and a span, each once, in a fixed random order."""
+    paths = sorted(path for split in splits for path in Path("data/software", split).glob("*.po"))
+    entries = {entry.msgid: entry for path in paths for entry in polib.pofile(path) if entry.msgstr}
+    examples = [Example(text, [one.msgstr], {"flags": ",".join(one.flags)}) for text, one in entries.items()]
+    random.Random(0).shuffle(examples)
+    return [e for e in examples if len(e.source) <= LONGEST and (found := take_out(e.source)).slots and found.has_words]
+
+
+def model(protect: bool) -> AutoTranslator:
+    return AutoTranslator("google-t5/t5-small", "translate English to German: ", protect=protect).eval()
+
+
+def chrf(examples: list[Example], outputs: list[str]) -> float:
+    """Without any span."""
+
+    def words(text: str) -> str:
+        for span in reversed(all_spans(text, (), None)):
+            text = f"{text[: span.start]} {text[span.end :]}"
+        return prose(text)
+
+    return corpus_chrf(list(map(words, outputs)), [[words(example.references[0]) for example in examples]]).score
+
+
+def stand_ins() -> list[dict]:
+    examples = [e for e in strings("train", "val") if 0 < sum(bool(s.stand_in) for s in take_out(e.source).slots) < 6]
+    sources, translator, records = [take_out(example.source) for example in examples[:300]], model(False), []
+    for name, words in KINDS.items():
+        own = [dict(zip((s.stand_in for s in one.slots if s.stand_in), words, strict=False)) for one in sources]
+        shown = [_swapped(one.text, names) for one, names in zip(sources, own, strict=True)]
+        written = [output.text for output in translate(translator, SEARCH, shown)]
+        outputs = [_swapped(text, {b: a for a, b in names.items()}) for text, names in zip(written, own, strict=True)]
+        kept = sum(len(placed(text, one)) for text, one in zip(outputs, sources, strict=True))
+        score = chrf(examples[:300], list(map(put_back, outputs, sources)))
+        records.append({"stand-in": f"`{name}`", "carried": kept / sum(map(len, own)), "chrf": score})
+    return records
+
+
+def _swapped(text: str, names: dict[str, str]) -> str:
+    return re.sub(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, names))})(?![^\W_])", lambda word: names[word[0]], text)
+
+
+def neighbours(text: str, source: str) -> dict[str, tuple[str, str]]:
+    """The words on either side of each stand-in."""
+    words = ["", *re.findall(r"\w+", with_stand_ins(text, take_out(source)).lower()), ""]
+    return {word: (words[n - 1], words[n + 1]) for n, word in enumerate(words) if re.fullmatch(r"x\d+", word)}
+
+
+def survives(example: Example, output: str) -> bool:
+    """By the guards, which `protect` does not use, and by a count of the other spans."""
+    others = [span.text for span in all_spans(example.source, (), None) if span.kind == "verbatim"]
+    is_broken = any(guard.fires(example, output) for guard in (Placeholders(), Markup()))
+    return not is_broken and all(output.count(text) >= others.count(text) for text in others)
+
+
+def format_errors(examples: list[Example], outputs: list[str]) -> int:
+    catalogue = polib.POFile()
+    catalogue.metadata = {"Content-Type": "text/plain; charset=UTF-8"}
+    for example, output in zip(examples, outputs, strict=True):
+        catalogue.append(polib.POEntry(msgid=example.source, msgstr=output, flags=example.extra["flags"].split(",")))
+    command = ["msgfmt", "--check-format", "--output-file=-", "-"]
+    errors = subprocess.run(command, input=str(catalogue).encode(), capture_output=True, check=False).stderr
+    return len(set(re.findall(rb"<stdin>:(\d+)", errors)))
+
+
+def protect() -> list[dict]:
+    examples, records = strings("test")[:1000], []
+    for row, is_protected, aligns in (("Off", False, False), ("On", True, True), ("On, no attention", True, False)):
+        translator = model(is_protected)
+        with mock.patch("seqrl.search.inference.translations.needs_alignment", return_value=aligns):
+            found = translate(translator, SEARCH, examples)
+        outputs = [output.text for output in found]
+        both = list(zip(examples, outputs, strict=True))
+        pairs = [(neighbours(e.references[0], e.source), neighbours(text, e.source)) for e, text in both]
+        same = [wanted[word] == own.get(word) for wanted, own in pairs for word in wanted]
+        record = {"`protect`": row, "strings": len(examples), "intact": fmean(map(survives, examples, outputs))}
+        record |= {"msgfmt errors": format_errors(examples, outputs), "same_neighbours": fmean(same)}
+        records.append(record | {"chrf": chrf(examples, outputs)})
+        if aligns:
+            raw = [translator.codec.tokenizer.convert_tokens_to_string(output.tokens) for output in found]
+            sources = translator.collate(examples).protected
+            slots = [slot for one in sources for slot in one.slots]
+            shown, kept = sum(bool(s.stand_in) for s in slots), sum(map(len, map(placed, raw, sources)))
+            print(f"Alignment placed {shown - kept} of {shown} stand-ins, and {len(slots) - shown} spacings.")
+        write_text(Path("runs", f"protect-{len(records)}.txt"), "".join(f"{e.source!r}\t{o!r}\n" for e, o in both))
+    return records
+
+
+if __name__ == "__main__":
+    tables = {"stand_ins": stand_ins, "protect": protect}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table", choices=tables)
+    write_results(name := parser.parse_args().table, tables[name]())

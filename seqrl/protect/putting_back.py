@@ -1,0 +1,160 @@
+"""Puts a source's spans into its translation: each exactly once, whatever the model has written."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqrl.protect.slots import SPACING, STAND_IN, Protected, Slot, size
+from seqrl.protect.spans import find_spans
+
+Alignment = Sequence[tuple[float, float]]
+"""For each token of a translation, where it stands and where its source does, as shares of the two texts."""
+
+CLOSING = ".,:;!?)]…“”«»\"'"
+NEIGHBOUR = 0.25  # what it is worth that a gap has the same punctuation or word beside it as the span had
+
+
+@dataclass
+class _Mark:
+    """A slot in the translation."""
+
+    slot: int
+    start: int
+    end: int  # the same as the start, if the model did not write it
+
+
+def put_back(translation: str, found: Protected, alignment: Alignment = ()) -> str:
+    """The translation of `found.text` with the source's spans, which `take_out` has found.
+
+    A stand-in that is missing, or stands where it must not, is placed by the `alignment` and the words around it.
+    """
+    if not found.has_words:
+        return found.source
+    text, marks = _read(translation, found)
+    if not (completed := _completed(text, marks, found, alignment)) and marks:  # then the source's own order is safe
+        text = "".join(_between(text, marks)).replace("  ", " ")
+    marks = completed or _completed(text, [], found, alignment, in_order=True)
+    parts = _with_accelerator([_harmless(part, found) for part in _between(text, marks)], found.accelerator)
+    slots, texts = [found.slots[mark.slot] for mark in marks], _span_texts(found, [mark.slot for mark in marks])
+    for place, (mark, slot) in enumerate(zip(marks, slots, strict=True)):
+        if mark.start == mark.end:
+            _make_room(parts, place, slot, found.source)
+    for place, slot in enumerate(slots):
+        parts[place] = parts[place].rstrip() if slot.glued[0] else parts[place]
+        parts[place + 1] = parts[place + 1].lstrip() if slot.glued[1] else parts[place + 1]
+    parts[0] = parts[0].lstrip()
+    parts[-1] = parts[-1].rstrip()
+    whole = "".join(part + own for part, own in zip(parts, [*texts, ""], strict=True))
+    return found.edges[0] + whole + found.edges[1]
+
+
+def placed(translation: str, found: Protected) -> list[int]:
+    """The slots that the model has placed, in its order."""
+    return [mark.slot for mark in _read(translation, found)[1]]
+
+
+def _read(translation: str, found: Protected) -> tuple[str, list[_Mark]]:
+    """The translation without the stand-ins that must not stand where they do, and the others."""
+    numbers = {slot.stand_in: number for number, slot in enumerate(found.slots) if slot.stand_in}
+    if not numbers:
+        return translation, []
+    text, marks = "", list[_Mark]()
+    for place, part in enumerate(re.split(rf"({STAND_IN}[0-9]+)", translation)):
+        if place % 2 == 0 or (part not in numbers and part in found.text):
+            text += part.lstrip() if text.endswith(" ") else part
+        elif part in numbers and found.allows([*(mark.slot for mark in marks), numbers[part]]):
+            marks.append(_Mark(numbers[part], len(text), len(text := text + part)))
+    return text, marks
+
+
+def _between(text: str, marks: list[_Mark]) -> list[str]:
+    bounds = zip([0, *(mark.end for mark in marks)], [*(mark.start for mark in marks), len(text)], strict=True)
+    return [text[start:end] for start, end in bounds]
+
+
+def _completed(
+    text: str, marks: list[_Mark], found: Protected, alignment: Alignment, in_order: bool = False
+) -> list[_Mark]:
+    """With each missing slot in the best gap that its order allows. Empty if one has none: never `in_order`."""
+    gaps = {0, len(text), *(edge for mark in marks for edge in (mark.start, mark.end))}
+    gaps |= {edge for word in re.finditer(r"\w[\w'\u2019-]*|\S", text) for edge in word.span()}
+    gaps -= {at for mark in marks for at in range(mark.start + 1, mark.end)}
+    for number in sorted(set(range(len(found.slots))) - {mark.slot for mark in marks}):
+        costs = {gap: _cost(text, gap, found, number, alignment) for gap in gaps}
+        options = (
+            [*marks[:place], _Mark(number, gap, gap), *marks[place:]]
+            for gap in sorted(gaps, key=lambda gap: (costs[gap], gap))
+            for place in range(len(marks), len(marks) - 1 if in_order else -1, -1)
+            if (not place or marks[place - 1].end <= gap) and (place == len(marks) or gap <= marks[place].start)
+        )
+        if not (marks := next((one for one in options if found.allows([mark.slot for mark in one])), [])):
+            break
+    return marks
+
+
+def _cost(text: str, gap: int, found: Protected, number: int, alignment: Alignment) -> float:
+    """The share of the translation that a gap puts on the wrong side of a slot."""
+    slot, place = found.slots[number], size(text[:gap]) / max(1, size(text))
+    wrong = sum((own < place) != (source < slot.place) for own, source in alignment)
+    cost = (wrong / len(alignment) + 0.5 * abs(place - slot.place)) if alignment else abs(place - slot.place)
+    here = text[:gap], text[gap:]
+    there = found.source[: slot.spans[0].start], found.source[slot.spans[-1].end :]
+    cost -= NEIGHBOUR * sum(bool(a) and a == b for a, b in zip(_beside(*here), _beside(*there), strict=True))
+    is_inside = 0 < gap < len(text) and " " not in text[gap - 1 : gap + 1]  # as between a word and its comma
+    return cost + (1.0 if not slot.stand_in and (is_inside or place in (0, 1)) else 0.01 * is_inside)
+
+
+def _beside(before: str, after: str) -> tuple[str, str]:
+    """The word or the mark on each side. All quotation marks are alike."""
+    left, right = re.findall(r"\w+|\S", before[-40:])[-1:], re.findall(r"\w+|\S", after[:40])[:1]
+    left, right = ([re.sub("[\"'`«»\u2018-\u201f]", '"', word) for word in words] for words in (left, right))
+    return "".join(left), "".join(right)
+
+
+def _make_room(parts: list[str], place: int, slot: Slot, source: str) -> None:
+    """Spaces around a slot that the model did not write, but none towards the punctuation that it touched."""
+    left, right = parts[place], parts[place + 1]
+    if slot.glued[0] is not None or _beside(left[-1:], "") != _beside(source[: slot.spans[0].start], ""):
+        parts[place] = left.rstrip() + " "
+    if right.lstrip()[:1] not in CLOSING or (slot.glued[1] is False and right.lstrip()[:1] not in ".,:;!?"):
+        parts[place + 1] = " " + right.lstrip()
+
+
+def _span_texts(found: Protected, order: list[int]) -> list[str]:
+    """Those of the slots, with numbers for printf arguments whose order has changed."""
+    written = [span for number in order for span in found.slots[number].spans if span in found.numbered]
+    numbers = {span: n for n, span in enumerate(found.numbered, 1)} if written != found.numbered else {}
+    return [
+        "".join(f"%{numbers[s]}${s.text[1:]}" if s in numbers else s.text for s in found.slots[number].spans)
+        for number in order
+    ]
+
+
+def _harmless(text: str, found: Protected) -> str:
+    """What the model wrote, with nothing in it that the source's program would take for a span."""
+    while span := next((span for span in find_spans(text) if span.kind != "percent"), None):
+        text = text[: span.start] + " " * (span.kind == SPACING) + text[span.end :]
+    kinds = {span.kind for slot in found.slots for span in slot.spans}
+    if kinds & {"printf", "percent"} and "%" not in found.text:
+        text = text.replace("%", "%%")
+    if kinds & {"braces", "choice"}:
+        text = text.replace("{", "(").replace("}", ")")
+    if "choice" in kinds and "#" not in found.text:
+        text = text.replace("#", "")
+    if "tag" in kinds or "<" in found.edges[0] or re.search(r"&#?\w+;", found.source):
+        text = text if "&" in found.text else text.replace("&", "&amp;")
+        text = text.replace("<", "&lt;")
+    return text
+
+
+def _with_accelerator(parts: list[str], accelerator: str) -> list[str]:
+    """The mark goes before the source's letter, at a word's start if it can, or else before the first letter."""
+    if not accelerator:
+        return parts
+    mark, letter = accelerator[0], re.escape(accelerator[1])
+    for wanted in (rf"(?<!\w){letter}", letter, "[a-z]", r"[^\W\d_]"):
+        for place, part in enumerate(parts):
+            hidden = re.sub(r"&\w+;", lambda entity: " " * len(entity[0]), part)
+            if match := re.search(wanted, hidden, re.IGNORECASE):
+                return [*parts[:place], part[: match.start()] + mark + part[match.start() :], *parts[place + 1 :]]
+    return [*parts[:-1], f"{parts[-1]}({accelerator})"]

@@ -1,0 +1,52 @@
+"""The outputs' text as the user gets it: with the spans that `protect` has taken out of their sources."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from torch import Tensor
+
+from seqrl.core.translator import Encoded
+from seqrl.protect.putting_back import Alignment, placed, put_back
+from seqrl.protect.slots import Protected, size
+from seqrl.records import Sequences
+
+
+def needs_alignment(encoded: Encoded, texts: Sequence[Sequence[str]]) -> bool:
+    """Whether the model has left a span out, and its attention can say where that belongs."""
+    rows = zip(encoded.batch.protected or (), texts, strict=False)
+    is_open = (len(placed(text, one)) < len(one.slots) for one, row in rows for text in row if one.has_words)
+    return encoded.batch.room is None and any(is_open)  # a decoder-only model has `room`, and no attention to a source
+
+
+def restored(
+    encoded: Encoded, outputs: Sequences, texts: list[list[str]], attention: Tensor | None = None
+) -> list[list[str]]:
+    """[B][K] from the texts of outputs [B, K, T], and any attention [B, K, T, S]."""
+    if (sources := encoded.batch.protected) is None:
+        return texts
+
+    def alignment(b: int, k: int) -> Alignment:
+        if attention is None:
+            return ()
+        source = encoded.batch.source
+        read, written = source.tokens[b, : source.lengths[b]], outputs.tokens[b, k, : outputs.lengths[b, k]]
+        return _alignment(sources[b], _sizes(encoded, read), _sizes(encoded, written), attention[b, k])
+
+    return [[put_back(text, sources[b], alignment(b, k)) for k, text in enumerate(row)] for b, row in enumerate(texts)]
+
+
+def _sizes(encoded: Encoded, tokens: Tensor) -> list[int]:
+    """The characters of each token."""
+    return list(map(size, encoded.vocabulary.texts(tokens[:, None].tolist()))) if len(tokens) else []
+
+
+def _alignment(source: Protected, read: list[int], written: list[int], attention: Tensor) -> Alignment:
+    """The tokens' sizes give their places. A prefix and a context lie before the source's start, and do not count."""
+    length = max(1, size(source.text))
+    places = [(end - own / 2 - sum(read) + length) / length for end, own in zip(accumulate(read), read, strict=True)]
+    inside = [number for number, place in enumerate(places) if read[number] and place > 0]
+    if not (inside and any(written)):
+        return ()
+    best = attention[: len(written), inside].argmax(-1).tolist()
+    tokens = zip(accumulate(written), written, best, strict=True)
+    return [((end - own / 2) / sum(written), places[inside[number]]) for end, own, number in tokens if own]
