@@ -28,4 +28,4 @@ data:
   val: data/bcontrast/val.en
 trainer:
   default_root_dir: runs/requirements/french
-  max_steps: 120
+  max_steps: 280
