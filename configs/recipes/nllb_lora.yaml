@@ -8,6 +8,7 @@ model:
     lora: { rank: 16 }
     gradient_checkpointing: true # turn it off for speed, if memory allows
   objective:
+    schedule: { likelihood_steps: auto }
     lambda_ratio: 0.5
     criterion: LeaveOneOut
     rl_k: 4

@@ -5,6 +5,7 @@ model:
     name: Helsinki-NLP/opus-mt-en-de
     target_lang: de # for BLEU's tokenizer. A model with several targets also needs source_prefix: ">>deu<< "
   objective:
+    schedule: { likelihood_steps: auto }
     lambda_ratio: 0.5
     criterion: LeaveOneOut
     rl_k: 8

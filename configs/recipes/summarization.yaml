@@ -5,6 +5,7 @@ model:
     name: facebook/bart-large-cnn # a longer article than its 1,024 tokens is left out of training, and refused in val
     gradient_checkpointing: true
   objective:
+    schedule: { likelihood_steps: auto }
     lambda_ratio: 0.5
     criterion: LeaveOneOut
     rl_k: 4

@@ -5,6 +5,7 @@ model:
     prompt: "Translate into German: {source}" # the user's turn; without a chat template, the whole prompt
     target_lang: de
   objective:
+    schedule: { likelihood_steps: auto }
     lambda_ratio: 0.5
     criterion: LeaveOneOut
     max_decoding_len: 48 # by default it would follow the length of the whole prompt

@@ -96,7 +96,13 @@ class Lessons:
         varied, draws = example, random.Random(f"{step} {example.source}")
         for vary in self._variations:
             varied = vary(varied, draws)
-        return varied if varied is example or _fits(translator, varied) else example
+        if varied is example or translator.vocabulary_for(example).tags:  # which would not fit another text
+            return example
+        return (
+            varied
+            if len(set(translator.batch_keys([example, varied]) or ())) < 2 and _fits(translator, varied)
+            else example
+        )
 
     def _worth_searching(self, examples: list[Example]) -> list[Example]:
         """Where guards give advice, a search is mostly spent on the sources to which they apply."""

@@ -141,6 +141,11 @@ class Objective:
         return has_warm_up and self.kl_model is None
 
     @property
+    def start_moves(self) -> bool:
+        """Whether the model to stay close to becomes the fine-tuned one."""
+        return self._starts_after_warm_up and self.learns_references
+
+    @property
     def learns_references(self) -> bool:
         """Whether cross-entropy has any, as far as the examples so far show."""
         return bool(self._has_references or self._has_parallel)
@@ -148,7 +153,8 @@ class Objective:
     @property
     def has_lessons(self) -> bool:
         """Whether cross-entropy has much to teach: references, or what a search finds with a guard's advice."""
-        return self.learns_references or any(one.advises for one in self.requirements)
+        is_open = self._has_references is None  # without `check`, until the first batch
+        return is_open or self.learns_references or any(one.advises for one in self.requirements)
 
     @property
     def second_lr_ratio(self) -> float:

@@ -76,7 +76,7 @@ class Repair:
         self._requirements, self._attempts = requirements, attempts
         settings = {one.name: getattr(searcher, one.name) for one in fields(Searcher)}
         self._searcher = replace(_Lenient(**settings), temperature=1.0, retain_dropout=False)
-        self._words, self._all_words = cache(self._matching), cache(_words)
+        self._matches, self._all_words = cache(self._matching), cache(_words)
 
     def __call__(
         self,
@@ -128,7 +128,7 @@ class Repair:
         for output, own in reversed(list(zip(outputs, advice, strict=True))):  # the best one has the last word
             case.endings |= {mark: output.text.count(mark) - 1 for one in own if (mark := one.avoid_ending)}
         case.wanted = [tuple(words) for own in first if (words := self._words(vocabulary, own.include_word))]
-        spares = [own.spare_words for own in first if not self._words(vocabulary, own.include_word)]
+        spares = [own.spare_words for own in first if not self._matches(vocabulary, own.include_word)]
         asked = [*(forms for own in first for forms in own.include), *spares]
         phrases = [kept for forms in asked if (kept := [form for form in forms if form.strip()])]
         unwritable = unwritable_forms(replace(case.example, constraints=phrases), vocabulary)
@@ -136,8 +136,10 @@ class Repair:
         case.include = list(dict.fromkeys(filter(None, writable)))
 
     def _matching(self, vocabulary: Vocabulary, matches: Callable[[str], bool] | None) -> dict[int, str]:
-        words = {n: word for n, word in self._all_words(vocabulary).items() if matches(word)} if matches else {}
-        return words if len(words) <= MOST_WORDS else {}
+        return {n: word for n, word in self._all_words(vocabulary).items() if matches(word)} if matches else {}
+
+    def _words(self, vocabulary: Vocabulary, matches: Callable[[str], bool] | None) -> dict[int, str]:
+        return words if len(words := self._matches(vocabulary, matches)) <= MOST_WORDS else {}
 
 
 def likeness(text: str, other: str) -> float:

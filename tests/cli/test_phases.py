@@ -46,6 +46,17 @@ def test_a_share_of_the_budget_ends_with_a_validation_and_each_phase_has_its_own
     assert [value for _, value in logged("train/learning_rate")] == pytest.approx(wanted)
 
 
+def test_a_run_that_trains_on_keeps_a_learning_rate_above_0(seqrl, auto):
+    seqrl(f"{auto} --trainer.max_steps 5")
+    seqrl(f"{auto} --trainer.max_steps 12 --ckpt_path last")
+    assert steps("train/rl_loss") == list(range(5, 13))
+    assert min(value for _, value in logged("train/learning_rate")) > 0
+
+
+def test_what_was_not_tested_is_not_called_insignificant(seqrl, auto):
+    assert "the rewards were not tested" in seqrl(f"{auto} --trainer.max_steps 4").out
+
+
 def test_the_best_model_s_patience_waits_for_the_second_phase(seqrl, auto):
     values = scripted(0, 5, *[1] * 20)
     seqrl(f"{auto} {values} --trainer.max_steps 10 --trainer.val_check_interval 1 --best.patience 2")

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
@@ -110,8 +111,20 @@ def test_bad_input_is_refused_before_any_run(refusal, launched):
     assert "needs values" in refusal(f"{SWEEP} --vary model.objective.rl_k")
     assert "the sweep itself sets" in refusal(f"{SWEEP} --vary seed_everything 1 2")
     assert "holds files, and no sweep" in refusal(f"{SWEEP} --output .")
+    assert "needs data.test" in refusal(f"{SWEEP} --split test")
     assert not launched
     assert not Path("out").exists()
+
+
+def test_a_slower_variant_gets_a_new_control_and_requirements_a_table(seqrl, launched):
+    rules = "--vary model.objective.requirements rules.yaml"
+    Path("rules.yaml").write_text("[{rate: 1, guard: {class_path: Length, init_args: {max_length: 5, name: short}}}]")
+    seqrl(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 2")
+    state = json.loads(Path("out/sweep.json").read_text())
+    state["controls"]["fine-tuning"][0]["seconds"] = 0
+    Path("out/sweep.json").write_text(json.dumps(state))
+    out = seqrl(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 3").out
+    assert re.search(r"system +short\n.*\nout/fine-tuning-2 +[\d.]+%", out)
 
 
 def test_an_edited_config_does_not_join_a_sweep(seqrl, refusal, launched):

@@ -78,6 +78,11 @@ def test_a_required_word_of_several_tokens_is_found_too(german):
     assert "Kundenservice" in found.text
 
 
+@pytest.mark.parametrize("pattern", ["^[A-Z]", "[0-9]{2}", r"^\p{Lu}", r"(?P<name>\w\w)"])
+def test_a_pattern_s_syntax_is_no_word_to_include(pattern):
+    assert not Pattern(require=pattern).advise(Example("a"), "").spare_words
+
+
 def test_a_source_whose_advice_cannot_be_followed_costs_the_others_no_second_search(tiny, monkeypatch):
     translator, searcher, sizes = tiny("marian").eval(), SearchOptions(max_len_b=12).build(), []
     examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("zyx a")]

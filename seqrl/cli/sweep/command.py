@@ -5,8 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
+from typing import Literal
 
 from jsonargparse import ArgumentParser
+from tabulate import tabulate
 
 from seqrl.analysis.score_plot import plot_scores
 from seqrl.cli.commands import compare
@@ -17,7 +20,7 @@ from seqrl.cli.sweep.runs import Sweep
 from seqrl.errors import require
 from seqrl.runs.atomic import write_text
 from seqrl.runs.lock import locked
-from seqrl.runs.results import hash_files
+from seqrl.runs.results import RunRecord, hash_files, read_outputs
 
 TABLE_FILE, PLOT_FILE = "comparison.csv", "comparison.svg"
 
@@ -31,16 +34,29 @@ def run(words: list[str]) -> None:
     inputs = hash_files([options.config, *(value for one in wanted for _, value in one.values)])
     with locked(root), _exit_on_sigterm():
         sweep = Sweep(root, options.config, inputs, Launcher(options.jobs))
-        sweep.check(wanted)
+        sweep.check(wanted, options.split)
         ended = sweep.with_rewards(wanted, options.seeds)
         controls = sweep.controls(ended, options.seeds) if options.control else []
-        if folders := [str(sweep.folder(one)) for runs in (controls, *ended.values()) for one in runs]:
-            compare.run(["compare", f"--split={options.split}", f"--csv={root / TABLE_FILE}", "--", *folders])
+        folders = [sweep.folder(one) for runs in (controls, *ended.values()) for one in runs]
+        _print_rates(folders, options.split)
+        if folders and any(example.references for example in read_outputs(folders[0], options.split)[0]):
+            compare.run(["compare", f"--split={options.split}", f"--csv={root / TABLE_FILE}", "--", *map(str, folders)])
             write_text(root / PLOT_FILE, plot_scores(root / TABLE_FILE, without=f"{root}/"))
             print(f"The table is in {root / TABLE_FILE}, and its plot in {root / PLOT_FILE}")
     if sweep.failed:
         sys.stdout.flush()
         sys.exit(f"These runs failed: {', '.join(one.key for one in sweep.failed)}. The same command tries them again.")
+
+
+def _print_rates(folders: list[Path], split: str) -> None:
+    """Each requirement's, as a mean over the seeds."""
+    rates: dict[str, dict[str, list[float]]] = {}
+    for folder in folders:
+        for verdict in RunRecord.read(folder).requirements:
+            for found in (one for one in verdict["findings"] if verdict["split"] == split and one["applicable"]):
+                rates.setdefault(str(folder.parent), {}).setdefault(found["name"], []).append(found["rate"])
+    rows = [{"system": name} | {key: fmean(own) for key, own in row.items()} for name, row in rates.items()]
+    print(f"{tabulate(rows, 'keys', floatfmt='.1%')}\n\n" * bool(rows), end="")
 
 
 def _parser() -> ArgumentParser:
@@ -53,7 +69,7 @@ def _parser() -> ArgumentParser:
     add("--seeds", type=int, nargs="+", default=[1, 2, 3], help="Those of each variant.")
     add("--jobs", type=int, default=1, help="Runs at once. They share the cores.")
     add("--control", type=bool, default=True, help="Add runs of fine-tuning for the same time.")
-    add("--split", type=str, default="val", help="Which outputs to compare: val or test.")
+    add("--split", type=Literal["val", "test"], default="val", help="Which outputs to compare: val or test.")
     return parser
 
 

@@ -51,20 +51,26 @@ class Sweep:
     def __init__(self, root: Path, config: str, inputs: Mapping[str, str], launcher: Launcher) -> None:
         self.root, self._fit, self._launcher, self._lock = root, ["fit", f"--config={config}"], launcher, Lock()
         self.failed: list[Run] = []
-        self._state: dict[str, Any] = {"inputs": {}, "flags": {}, "status": {}} | self._stored()
+        self._state: dict[str, Any] = {"inputs": {}, "flags": {}, "controls": {}, "status": {}} | self._stored()
         for name, digest in inputs.items():
             is_same = self._state["inputs"].setdefault(name, digest) == digest
             require(is_same, f"{name} has changed since the sweep in {root} began: choose another --output")
         require(self._state.setdefault("config", config) == config, f"{root} holds a sweep of another config")
 
-    def check(self, variants: Sequence[Variant]) -> None:
+    def check(self, variants: Sequence[Variant], split: str) -> None:
         """A mistyped option or value is refused before any run starts."""
 
         def refusal(variant: Variant) -> str:
             with TemporaryDirectory() as folder:
                 status = self._launcher.run([*self._fit, *variant.flags, "--print_config"], Path(folder, "log"))
-                return _last_line(Path(folder, "log")).removeprefix("error: ") if status else ""
+                if status:
+                    return _last_line(Path(folder, "log")).removeprefix("error: ")
+                has_no_test = "\n  test: null\n" in Path(folder, "log").read_text("utf-8", errors="replace")
+                return "--split test needs data.test" * (split == "test" and has_no_test)
 
+        for one in variants:
+            is_same = self._state["flags"].setdefault(one.name(), one.flags) == one.flags
+            require(is_same, f"{self.root / one.name()} holds runs with other options: choose another --output")
         new = [one for one in variants if not any(key.startswith(f"{one.name()}/") for key in self._state["status"])]
         for variant, message in zip(new, self._launcher.map(refusal, new), strict=True):
             require(not message, f"{variant.name()}: {message}")
@@ -89,10 +95,13 @@ class Sweep:
             times = {one: fmean(RunRecord.read(self.folder(run)).seconds for run in ended[one]) for one in members}
             slowest, seconds = max(times.items(), key=lambda pair: pair[1])
             budget = json.dumps({"class_path": f"{CALLBACKS}.TrainingTime", "init_args": {"seconds": seconds}})
-            # Seeds that are added later get the same time, or they would be no seeds of the same recipe.
             own = [f"--trainer.callbacks+={budget}", *_learning_rate(self.folder(ended[slowest][0]))]
-            flags = self._state["flags"].setdefault(shared.name(CONTROL), own)
-            runs += [Run(shared.name(CONTROL), seed, (*shared.flags, *AS_CONTROL, *flags)) for seed in seeds]
+            # Seeds that are added later get the same time. A slower variant gets a new control.
+            earlier = self._state["controls"].setdefault(shared.name(CONTROL), [])
+            if not earlier or (slowest.name() not in earlier[-1]["beside"] and seconds > earlier[-1]["seconds"]):
+                earlier.append({"beside": [one.name() for one in members], "seconds": seconds, "flags": own})
+            name = shared.name(f"{CONTROL}-{len(earlier)}" if earlier[1:] else CONTROL)
+            runs += [Run(name, seed, (*shared.flags, *AS_CONTROL, *earlier[-1]["flags"])) for seed in seeds]
         self._make(runs)
         return list(filter(self._is_done, runs))
 

@@ -54,7 +54,9 @@ def fill_rate(options: Namespace, model: torch.nn.Module, has_references: bool) 
     """
     if options[OPTIMIZER].class_path != ADAMW:
         return None
-    matrices = (weight.detach() for weight in model.parameters() if weight.requires_grad and weight.dim() == 2)
+    matrices = (
+        weight.detach() for name, weight in model.named_parameters() if weight.dim() == 2 and "lora_" not in name
+    )
     sizes = [float(weight.norm()) / weight.numel() ** 0.5 for weight in matrices]
     relative = RELATIVE_RATE if has_references else RELATIVE_RATE_ON_SOURCES
     rate = float(f"{relative * median(sizes or [0]):.0e}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from seqrl.analysis.significance import Measure, Outputs, compare, reward_measure, standard_measures
+from seqrl.analysis.significance import FEWEST_SENTENCES, Measure, Outputs, compare, reward_measure, standard_measures
 from seqrl.lightning.evaluation import SHORTFALL, Evaluation
 from seqrl.records import by_corpus
 from seqrl.requirements.requirement import Requirements
@@ -32,21 +32,30 @@ def summary(
         for name in rewarded.metrics
         if name not in (SHORTFALL, "truncated")
     ]
-    judged = {monitor: sign} | {name: 1.0 for name in rewarded.metrics if name.startswith("requirement/")}
+    judged = {name: sign for name in rewarded.metrics if monitor in (name, name.partition("/")[0])}  # by corpus too
+    rates = {name: 1.0 for name in rewarded.metrics if name.startswith("requirement/")}
+    if judged.keys() & p.keys():
+        unmoved = "made no significant difference to fine-tuning"
+    elif rates.keys() & p.keys():
+        unmoved = "made no significant difference to the rates"
+    else:
+        unmoved = f"were not tested, which takes a metric such as BLEU and {FEWEST_SENTENCES} sentences"
+    judged |= rates
     moves: dict[bool, list[str]] = {True: [], False: []}
     for name in (name for name in judged if p.get(name, 1) < SIGNIFICANT):
         old, new = tuned.metrics[name], rewarded.metrics[name]
         moves[judged[name] * (new - old) > 0].append(_move(name, old, new))
-    sentence = _sentence(rewarded.split, moves[True], moves[False], is_best)
+    sentence = _sentence(rewarded.split, moves[True], moves[False], unmoved, is_best)
+    sentence += " Fine-tuning has followed the requirements too." * bool(rates)
     return {"split": rewarded.split, "rows": rows, "sentence": sentence}
 
 
-def _sentence(split: str, better: list[str], worse: list[str], is_best: bool) -> str:
+def _sentence(split: str, better: list[str], worse: list[str], unmoved: str, is_best: bool) -> str:
     gains, losses = " and ".join(better), " and ".join(worse)
     if better:
         said = f"helped: {gains}" + f", but {losses}" * bool(worse)
     else:
-        said = f"did harm: {losses}" if worse else "made no significant difference to fine-tuning"
+        said = f"did harm: {losses}" if worse else unmoved
     return f"On {split}, the rewards {said}{'' if is_best else ', and the run keeps the fine-tuned model'}."
 
 

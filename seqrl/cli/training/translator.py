@@ -234,6 +234,10 @@ class TranslatorCLI(TrainingCLI):
     def _check_inputs(self) -> None:
         super()._check_inputs()
         objective = self.model.objective
+        require(
+            not (self.best.monitor == "val/closeness" and objective.start_moves and self._is_scored("val")),
+            "val/closeness cannot choose among models that learn from references. Give a data.val with references",
+        )
         for split in ("val", "test"):
             if examples := self.datamodule.examples.get(split):
                 self.decoding.check(examples)

@@ -31,7 +31,7 @@ class Phases(Callback):
         self.steps = math.inf  # of the whole run, if it has a limit
         self.switched_at: int | None = None  # the steps of the first phase, once it is over
         self.best_step = 0  # of the weights that the second phase starts from
-        self._switch_progress, self._is_ending, self._is_set = 0.0, False, False
+        self._switch_seconds, self._is_ending, self._is_set = 0.0, False, False
         self._validated_at = self._waited = 0
         self._best: tuple[float, float] | None = None
         self._weights: dict[str, Tensor] = {}
@@ -55,6 +55,7 @@ class Phases(Callback):
             self.switched_at = 0
         callbacks = vars(trainer)["callbacks"]
         self._timer = next((c for c in callbacks if isinstance(c, Timer) and c.time_remaining() is not None), None)
+        self._seconds = math.inf if self._timer is None else vars(self._timer)["_duration"]  # of the whole run
         self._selector = next((c for c in callbacks if isinstance(c, Selecting)), None)
         if self._selector is not None:
             self._selector.may_stop = self._objective.lambda_ratio == 0 or self.switched_at is not None
@@ -72,9 +73,10 @@ class Phases(Callback):
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
         if batch_idx % trainer.accumulate_grad_batches and self._is_set:
             return
-        step, progress = trainer.global_step, self._progress(trainer)
+        step, seconds = trainer.global_step, self._spent(trainer)
+        progress = self._progress(step, seconds)
         if self.is_between:
-            self._switch(trainer, module, progress)
+            self._switch(trainer, module, seconds)
         pace = progress / step if step and progress else 1 / min(self.steps, 100)  # of one step
         if self.switched_at is None:
             expected = round(self._share / pace)
@@ -82,15 +84,15 @@ class Phases(Callback):
             factor = _rise_and_fall(progress, pace, self._share, self._warmup)
         else:
             self._objective.plan_likelihood_steps(self.switched_at)
-            since, span = progress - self._switch_progress, 1 - self._switch_progress
-            factor = self._objective.second_lr_ratio * _rise_and_fall(since, pace, span, self._warmup)
+            start = self._progress(self.switched_at, self._switch_seconds)  # a resumed run may have a new budget
+            factor = self._objective.second_lr_ratio * _rise_and_fall(progress - start, pace, 1 - start, self._warmup)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = factor * group["initial_lr"]
         self._is_set = True
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if self._is_in_first_phase and not trainer.fit_loop._should_accumulate():
-            self._is_ending |= self._progress(trainer) >= self._share - 1e-9
+            self._is_ending |= self._progress(trainer.global_step, self._spent(trainer)) >= self._share - 1e-9
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         step, metrics = trainer.global_step, trainer.callback_metrics
@@ -100,8 +102,7 @@ class Phases(Callback):
         score = self._selector.signed_score(metrics) if self._selector else -float(metrics.get("val/ce_loss", math.nan))
         if not math.isfinite(score):
             return
-        # References need not teach the requirements, but outputs that a search has found are there for nothing else.
-        shortfall = 0.0 if self._objective.learns_references else float(metrics.get(f"val/{SHORTFALL}", 0))
+        shortfall = float(metrics.get(f"val/{SHORTFALL}", 0))
         if self._best is None or (-shortfall, score) > self._best:
             self._best, self.best_step, self._waited = (-shortfall, score), step, 0
             self._weights = {name: weight.detach().to("cpu", copy=True) for name, weight in _trained(module).items()}
@@ -114,7 +115,7 @@ class Phases(Callback):
             log.warning("The run has ended within its likelihood steps, so no reward was used.")
 
     def state_dict(self) -> dict[str, Any]:
-        names = ("switched_at", "best_step", "_switch_progress", "_is_ending", "_validated_at", "_waited", "_best")
+        names = ("switched_at", "best_step", "_switch_seconds", "_is_ending", "_validated_at", "_waited", "_best")
         return {name: vars(self)[name] for name in (*names, "_weights")}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -129,15 +130,15 @@ class Phases(Callback):
         is_new = self._validated_at < trainer.global_step
         return self.is_between and is_new and trainer.enable_validation
 
-    def _progress(self, trainer: Trainer) -> float:
-        if self._timer is None:
-            return trainer.global_step / self.steps
-        spent, left = self._timer.time_elapsed(), self._timer.time_remaining() or 0.0
-        by_time = trainer.strategy.broadcast(spent / max(spent + left, 1e-9))  # clocks differ
-        return min(1.0, max(trainer.global_step / self.steps, by_time))
+    def _spent(self, trainer: Trainer) -> float:
+        """The seconds so far, by the first process's clock."""
+        return 0.0 if self._timer is None else trainer.strategy.broadcast(self._timer.time_elapsed())
 
-    def _switch(self, trainer: Trainer, module: LightningModule, progress: float) -> None:
-        self.switched_at, self._switch_progress = trainer.global_step, progress
+    def _progress(self, step: int, seconds: float) -> float:
+        return min(1.0, max(step / self.steps, seconds / max(self._seconds, 1e-9)))
+
+    def _switch(self, trainer: Trainer, module: LightningModule, seconds: float) -> None:
+        self.switched_at, self._switch_seconds = trainer.global_step, seconds
         self.best_step = self.best_step or trainer.global_step
         module.load_state_dict(self._weights, strict=False)
         self._weights = {}

@@ -7,6 +7,8 @@ from seqrl.protect.expression import Expression
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Advice, Guard
 
+_NO_WORD = re.compile(r"\\\w(?:\{[^}]*\})?|\[(?:\\.|[^\]])*\]|\{[\d,]*\}|\(\?(?:\w+[):]|P?<\w+>)")  # in a pattern
+
 
 class Pattern(Guard):
     """Fires on an output that matches `forbid`, or does not match `require`. Each may match anywhere in the text.
@@ -23,7 +25,7 @@ class Pattern(Guard):
     ) -> None:
         self.name = name or self.name
         self._when, self._forbid, self._require = _compiled(self.name, when=when, forbid=forbid, require=require)
-        words = re.findall(r"\w[\w-]*", re.sub(r"\\\w|\(\?\w+\)", " ", require or ""))  # without \b, (?i) and the like
+        words = re.findall(r"\w[\w-]*", _NO_WORD.sub(" ", require or ""))
         self._spelled_out = [word for word in words if len(word) > 1 and self._passes_alone(word)]
 
     def applies(self, example: Example) -> bool:
