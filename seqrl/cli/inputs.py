@@ -3,15 +3,17 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 from jsonargparse import Namespace
 
+from seqrl.data.catalogues.finding import paths_of
 from seqrl.hf.loading import MODEL_FOLDER
 
+CORPORA = ("input", "source", "references", "hypotheses")  # options that take a folder or a glob too
 # Users keep outputs in a model's folder too, so not every file there counts.
 MODEL_FILE = re.compile(
     r".*\.(safetensors|bin|ckpt|model|spm|tiktoken|codes|jinja|py)|(vocab|merges)\.txt|hparams\.yaml"
@@ -19,9 +21,11 @@ MODEL_FILE = re.compile(
 )
 
 
-def named_in(options: Namespace, keys: Iterable[str]) -> list[str]:
+def named_in(options: Namespace, keys: Collection[str]) -> list[str]:
     """The config files, and all text at any depth under `keys`: any argument of a reward may name a file."""
-    return [*_configs(options), *_texts([options.get(key) for key in keys])]
+    corpora = _texts([options.get(key) for key in keys if key in CORPORA])
+    inside = [path for name in corpora for path in paths_of(name)]
+    return [*_configs(options), *_texts([options.get(key) for key in keys]), *inside]
 
 
 def is_input(path: Path, names: Iterable[str]) -> bool:

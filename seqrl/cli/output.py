@@ -46,13 +46,17 @@ def check_output(path: Path, inputs: Iterable[str], option: str = "output") -> N
 
 def write(blocks: Iterable[list[str]], path: Path | None) -> None:
     """Write blocks of lines as UTF-8. A file appears whole or not at all, and a stream gets each block at once."""
+    write_bytes(("".join(f"{line}\n" for line in lines).encode() for lines in blocks), path)
+
+
+def write_bytes(blocks: Iterable[bytes], path: Path | None) -> None:
     blocks = iter(blocks)
-    first = next(blocks, [])  # a false start opens nothing
+    first = next(blocks, b"")  # a false start opens nothing
     with _open(path) as file:
-        for lines in chain([first], blocks):
+        for block in chain([first], blocks):
             with writing(path or "stdout"):
                 try:
-                    file.write("".join(f"{line}\n" for line in lines).encode())
+                    file.write(block)
                     file.flush()
                 except OSError as error:
                     discard_output(file)

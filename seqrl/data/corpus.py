@@ -1,14 +1,17 @@
 """Files to examples."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
 
-from seqrl.data.readers.file_format import CORPUS_ROLES, Columns, Fields, FileFormat, plain, suffix_of
+from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
+from seqrl.data.catalogues.pairing import Units
+from seqrl.data.readers.examples import to_example as to_example
+from seqrl.data.readers.examples import to_text as to_text
+from seqrl.data.readers.file_format import CORPUS_ROLES, Columns, FileFormat, suffix_of
 from seqrl.data.readers.languages import Pair
-from seqrl.data.readers.lines import is_text, stream_lines
+from seqrl.data.readers.lines import stream_lines
 from seqrl.data.readers.plain_text import check_first_line
 from seqrl.data.readers.plain_text import check_supported as check_supported
 from seqrl.data.readers.tables import Table, is_table, name_of, read_table
@@ -16,15 +19,13 @@ from seqrl.data.readers.unused_options import Use, filled_roles, warn_of_absent,
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 
-LABELS = {"document", "source_lang", "target_lang"}  # columns that are fields of an example too
-
 
 @dataclass(frozen=True)
 class Corpus:
     """One of several corpora. What it leaves open comes from the data's and the translator's options.
 
     Args:
-        files: One table, or line-aligned files: the source, then its references.
+        files: One table, catalogue, folder or glob; or aligned files: the source, then its references.
         name: Its name in the logs, as in val/bleu/NAME. The default is its number.
         weight: Its share of the training examples, relative to the others' weights. By default its size.
         source_prefix: Text put before each source.
@@ -49,11 +50,13 @@ class Corpus:
     separator: str | None = None
     quoted: bool | None = None
 
-    def stream(self, format: FileFormat, languages: Pair = (None, None), audio: bool = False) -> Iterator[Example]:
+    def stream(
+        self, format: FileFormat, languages: Pair = (None, None), audio: bool = False, unfinished: bool = False
+    ) -> Iterator[Example]:
         source, *references = self.files if isinstance(self.files, list) else [self.files]
         languages = self.source_lang or languages[0], self.target_lang or languages[1]
         format = format.with_options(vars(self))
-        examples = stream_corpus(source, references, format.for_audio() if audio else format, languages)
+        examples = stream_corpus(source, references, format.for_audio() if audio else format, languages, unfinished)
         for example in with_documents(examples, self.documents, format.encoding):
             example.corpus, example.source_prefix = self.name or "", self.source_prefix
             example.source_lang = example.source_lang or languages[0]
@@ -90,6 +93,7 @@ def read_corpus(
 
     `target_path` is one or several files of references, aligned line by line with the plain text in `path`.
     Blank lines of plain text keep their place, as examples with an empty source. Blank references are left out.
+    A catalogue, such as a PO or XLIFF file, gives its finished units. A folder or a glob gives those of all its files.
     """
     targets = [target_path] if isinstance(target_path, str | Path) else target_path or []
     examples = list(stream_corpus(path, targets, format))
@@ -98,8 +102,33 @@ def read_corpus(
 
 
 def stream_corpus(
-    path: Table, targets: Sequence[str | Path], format: FileFormat, languages: Pair = (None, None)
+    path: Table,
+    targets: Sequence[str | Path],
+    format: FileFormat,
+    languages: Pair = (None, None),
+    unfinished: bool = False,
 ) -> Iterator[Example]:
+    """`unfinished` keeps those units of a catalogue that have no finished translation."""
+    if is_catalogue(name := name_of(path)) and isinstance(path, str | Path):
+        units = Units(name, format, languages)
+        return iter(units.examples(targets)) if unfinished else units.corpus(targets)
+    if is_many(name) and isinstance(path, str | Path):
+        examples = (e for files in _aligned_files(name, targets) for e in _from_files(*files, format, languages))
+        return (replace(example, id=place) for place, example in enumerate(examples))
+    return _from_files(path, targets, format, languages)
+
+
+def _aligned_files(name: str, targets: Sequence[str | Path]) -> Iterator[tuple[Path, list[Path]]]:
+    """Each file of a folder or glob, with the references that differ from it only in their extension or folder."""
+    columns = [files_of(one) for one in (name, *targets)]
+    stems = [[Path(str(key).removesuffix(".gz")).with_suffix("") for key in files] for files in columns]
+    for target, own in zip(targets, stems[1:], strict=True):
+        odd = "".join(map(str, sorted(set(own) ^ set(stems[0]))[:1]))
+        require(own == stems[0], f"The files of {name} and {target} do not pair up by their names. {odd}".strip())
+    return ((source, others) for source, *others in zip(*(files.values() for files in columns), strict=True))
+
+
+def _from_files(path: Table, targets: Sequence[str | Path], format: FileFormat, languages: Pair) -> Iterator[Example]:
     for file in (path, *targets):
         check_supported(name := name_of(file))
         require(
@@ -156,41 +185,3 @@ def _check_only_blanks(paths: Sequence[Path], aligned: int, surplus: Iterable[Se
         not has_text,
         f"Aligned files differ in length: {paths[0]} has {counts[0]} lines and {paths[other]} has {counts[other]}.",
     )
-
-
-def to_example(fields: Fields, index: int, origin: str) -> Example:
-    source = None
-    references: list[str] = []
-    extra: dict[str, Any] = {}
-    for name, value in fields:
-        role = plain(name)
-        if role == "target":
-            for item in value if isinstance(value, list) else (value,):
-                if text := to_text(item, name, origin):
-                    references.append(text)
-        elif role == "source" and source is None:
-            source = to_text(value, name, origin)
-        elif role != "source" and name not in extra and not (role in CORPUS_ROLES and role in map(plain, extra)):
-            extra[name] = value
-        else:
-            raise InputError(f"{origin}: more than one {name!r} column. Only 'target' may repeat.")
-    if source is None:
-        found = [name for name, _ in fields]
-        raise InputError(f"{origin}: no 'source' field; found {found!r:.150}. Name it in columns.source.")
-    example = Example(source, references, extra, index, origin)
-    for name, value in extra.items():
-        if (role := plain(name)) in LABELS and value is not None and str(value).strip():
-            setattr(example, role, str(value).strip())
-        elif role == "tags":
-            example.extra = extra | {role: value}
-    return example
-
-
-def to_text(value: object, name: str, origin: str) -> str:
-    """`value` as written, or "" if it is blank or null."""
-    if not isinstance(value, str):
-        require(value is None, f"{origin}: {name!r} must be text, not {value!r:.50}.")
-        return ""
-    if not (value.isascii() or is_text(value)):  # tokenizers crash on one
-        raise InputError(f"{origin}: {name!r} holds half of a Unicode surrogate pair, which is not a character.")
-    return value if value.strip() else ""

@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from seqrl.data.catalogues.markup.tbx import read_tbx
+from seqrl.data.catalogues.tables.sheets import read_workbook
 from seqrl.data.readers.delimited import read_delimited
-from seqrl.data.readers.file_format import Fields, FileFormat
+from seqrl.data.readers.file_format import Fields, FileFormat, suffix_of
 from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import require
 from seqrl.protect.spans import prose
@@ -53,16 +55,17 @@ class Term:
 
 
 class Glossary:
-    """Reads a TSV or CSV with `source`, `target` and, optionally, `case`. In a cell, `|` separates alternatives."""
+    """Reads a TSV, CSV or XLSX table with `source`, `target` and, optionally, `case`; or a TBX termbase.
 
-    def __init__(self, path: str | Path) -> None:
-        self.terms: list[Term] = []
-        first_lines: dict[tuple[Words, bool], int] = {}
-        for line, fields in read_delimited(Path(path), _NEEDS_HEADER, ["source"]):
-            self.terms.append(term := _term(fields, f"{path}:{line}"))
-            for form in term.sources:
-                first = first_lines.setdefault(_key(_words(form), term.case_sensitive), line)
-                require(first == line, f"{path}:{line}: {form!r} is on line {first} too. Join its targets with |.")
+    In a cell, `|` separates alternatives. The languages pick two from a termbase that has more.
+    """
+
+    def __init__(self, path: str | Path, source_lang: str | None = None, target_lang: str | None = None) -> None:
+        if suffix_of(path) == ".tbx":
+            entries = read_tbx(Path(path), (source_lang, target_lang))
+            self.terms = [Term((source,), tuple(targets), False) for source, targets in entries]
+        else:
+            self.terms = list(_terms_of_table(path))
         require(bool(self.terms), f"{path} has a header but no rows.")
         listed = [(form, term) for term in self.terms for form in term.sources]
         inflected = [(other, term) for form, term in listed for other in _inflections(form)]
@@ -158,6 +161,21 @@ def _inflections(form: str) -> list[str]:
     if re.search("[^e]e$", form):
         return [f"{form}s", f"{form}d", f"{form[:-1]}ing"]
     return [form + ending for ending in ("s", "es", "ed", "ing")]
+
+
+def _terms_of_table(path: str | Path) -> Iterator[Term]:
+    rows: Iterable[tuple[object, Fields]]
+    if suffix_of(path) == ".xlsx":
+        _, sheets = read_workbook(Path(path), _NEEDS_HEADER, ["source"])
+        rows = ((f"{sheet.title}!{n}", sheet.fields(cells)) for sheet in sheets for n, cells in sheet.rows)
+    else:
+        rows = read_delimited(Path(path), _NEEDS_HEADER, ["source"])
+    first_lines: dict[tuple[Words, bool], object] = {}
+    for line, fields in rows:
+        yield (term := _term(fields, f"{path}:{line}"))
+        for form in term.sources:
+            first = first_lines.setdefault(_key(_words(form), term.case_sensitive), line)
+            require(first == line, f"{path}:{line}: {form!r} is on line {first} too. Join its targets with |.")
 
 
 def _term(fields: Fields, origin: str) -> Term:

@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from seqrl.data.catalogues.finding import is_catalogue, is_many
 from seqrl.data.corpus import stream_corpus, to_example, to_text
 from seqrl.data.readers.file_format import CORPUS_ROLES, FileFormat, suffix_of
+from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import decode_lines, stream_lines
 from seqrl.data.readers.plain_text import check_first_line, check_supported
 from seqrl.data.readers.tables import RecordReader, is_table, parse_json_line
@@ -18,11 +20,16 @@ from seqrl.errors import require
 from seqrl.records import Example
 
 
-def stream_examples(path: Path | None, format: FileFormat = FileFormat()) -> Iterator[Example]:
+def stream_examples(
+    path: Path | None, format: FileFormat = FileFormat(), languages: Pair = (None, None)
+) -> Iterator[Example]:
     """An example for every line of a file, blank ones too, or of standard input. Its id is the line's index."""
     name, suffix = ("stdin", "") if path is None else (str(path), suffix_of(path))
-    check_supported(name)
     warn_of_unused(format, [Use(name, CORPUS_ROLES)])
+    if path is not None and (is_catalogue(path) or is_many(path)):
+        yield from stream_corpus(name, [], format, languages, unfinished=True)
+        return
+    check_supported(name)
     if is_table(name) and suffix != ".jsonl":  # such a table's blank rows have no place
         for example in stream_corpus(name, [], format):
             for field in filter(example.extra.__contains__, SEARCH_FIELDS if example.id == 0 else ()):
@@ -52,11 +59,11 @@ def _from_json(lines: Iterable[str], name: str, format: FileFormat) -> Iterator[
         origin = f"{name}:{index + 1}"
         fields = fields_of(parse_json_line(line, origin), origin) if line.strip() else [("source", "")]
         absent -= filled_roles(fields)
-        yield _with_search_fields(to_example(fields, index, origin))
+        yield with_search_fields(to_example(fields, index, origin))
     warn_of_absent(format.only(*absent), name)
 
 
-def _with_search_fields(example: Example) -> Example:
+def with_search_fields(example: Example) -> Example:
     """Reads what a line asks of the search. null leaves a field unset."""
     fields = {}
     for name, value in example.extra.items():

@@ -15,7 +15,7 @@ BAD_OPTIONS = {
     "--input long.txt": "long.txt:2 .* 161 tokens, and max_length is 128. Try --split_sentences",
     "--input latin.txt": "latin.txt:2: .* UTF-8",
     "--input table.txt": "table.txt:1: this is a table's header",
-    "--input in.xlsx": ".xlsx files are not supported",
+    "--input in.docx": ".docx files are not supported",
     "--input kept.txt": "kept.txt is also an input",
     "--output in.txt/out": "cannot write to in.txt/out",
     "--model .": "cannot load the model '.'",

@@ -145,7 +145,7 @@ def test_what_standard_writers_write_is_read_back_or_warned_about(tmp_path_facto
         ("a.txt", "one\n".encode("utf-16-le"), "a.txt:1: a NUL byte"),
         ("a.txt", lambda: "one\r" * 3_000_000, "a.txt: lines end in CR alone"),
         ("a.txt", "Source\tTarget\none\teins\n", "a.txt:1: this is a table's header"),
-        ("a.XLSX", "PK", "a.XLSX: .xlsx files are not supported"),
+        ("a.XLS", "PK", "a.XLS: .xls files are not supported"),
         ("a.tsv.gz", b"\x1f\x8b", "Cannot read a.tsv.gz"),
         ("a.txt.gz", gzip.compress(b"one\n" * 9, mtime=0)[:-4], "Cannot read a.txt.gz"),
         ("a.txt", lambda: "a\n" + "b" * 10_000_001, "a.txt:2: the line is longer than the limit of 10,000,000"),

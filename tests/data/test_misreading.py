@@ -30,7 +30,7 @@ def warned(caplog):
     return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
 
 
-@pytest.mark.parametrize("suffix", ["po", "POT", "po.gz", "sdlxliff", "mqxliff", "srt", "vtt", "html", "htm", "resx"])
+@pytest.mark.parametrize("suffix", ["html", "HTM", "resx", "ass.gz", "xls"])
 def test_every_reader_refuses_a_structured_file_by_name(write, suffix):
     path, plain = Path(write(f"a.{suffix}", "source\ttarget\n")), write("a.en", "one\n")
     readers = [read_corpus, as_input, read_lines, read_scores, Glossary, lambda path: read_corpus(plain, path)]

@@ -10,13 +10,14 @@ from jsonargparse import ArgumentParser, Namespace
 from tqdm import tqdm
 
 from seqrl.cli import output
+from seqrl.cli.commands.judged import has_units, read_judged, references_of
 from seqrl.cli.inputs import named_in
 from seqrl.cli.parsing import new_parser, parse
 from seqrl.cli.translate import models
 from seqrl.cli.translate.faults import Faults
 from seqrl.data import FileFormat
+from seqrl.data.catalogues import is_catalogue
 from seqrl.data.corpus import stream_corpus
-from seqrl.data.readers.lines import read_lines
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.records import Example
 from seqrl.requirements.files import given, remembered
@@ -58,9 +59,9 @@ def _parser() -> ArgumentParser:
     parser = new_parser("check")
     add = parser.add_argument
     add("--requirements", type=str | None, help="A YAML file of requirements. By default the model's own.")
-    add("--source", "--input", type=str, required=True, help="The sources, one on each line, or a table.")
+    add("--source", "--input", type=str, required=True, help="Lines, a table, a catalogue, a folder or a glob.")
     add("--references", type=str | list[str] | None, help="References, for guards that use them, such as Terms.")
-    add("--hypotheses", type=str | None, help="Any system's outputs, one on each line, in place of a model.")
+    add("--hypotheses", type=str | None, help="Any system's outputs. By default the translations in --source.")
     add("--json", type=str | None, help="A file for the result, with every failing line. - is standard output.")
     add("--show", type=int, default=10, help="How many failing lines to print for each requirement.")
     parser.add_class_arguments(FileFormat, instantiate=False)
@@ -72,7 +73,8 @@ def _parser() -> ArgumentParser:
 
 
 def _check_options(parser: ArgumentParser, options: Namespace) -> None:
-    require((options.model is None) != (options.hypotheses is None), "give one of --model and --hypotheses")
+    count = sum(option is not None for option in (options.model, options.hypotheses))
+    require(count == 1 or (count == 0 and has_units(options.source)), "give one of --model and --hypotheses")
     require(options.show >= 0, f"show must be at least 0, not {options.show}")
     if options.model is not None:
         models.check(options)
@@ -93,30 +95,30 @@ def _requirements(options: Namespace) -> Requirements:
 
 
 def _corpus(options: Namespace, format: FileFormat) -> list[Example]:
-    references = [options.references] if isinstance(options.references, str) else options.references or []
     languages = options.source_lang, options.target_lang
+    return list(stream_corpus(options.source, references_of(options), format, languages, unfinished=True))
+
+
+def _with_languages(examples: list[Example], options: Namespace) -> list[Example]:
     return [
-        replace(e, source_lang=e.source_lang or languages[0], target_lang=e.target_lang or languages[1])
-        for e in stream_corpus(options.source, references, format, languages)
+        replace(e, source_lang=e.source_lang or options.source_lang, target_lang=e.target_lang or options.target_lang)
+        for e in examples
     ]
 
 
 def _read(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
-    examples = _corpus(options, FileFormat().with_options(vars(options)))
-    requirements.check(examples, options.source)
-    lines = read_lines(Path(options.hypotheses), options.encoding)
-    require(
-        len(lines) == len(examples),
-        f"Aligned files differ in length: {options.source} has {len(examples)} sources "
-        f"and {options.hypotheses} has {len(lines)} lines.",
-    )
-    return examples, [Translation(line.strip(), finished=True) for line in lines]
+    examples, texts = read_judged(options, FileFormat().with_options(vars(options)))
+    requirements.check(examples := _with_languages(examples, options), options.source)
+    is_lines = options.hypotheses is not None and not has_units(options.hypotheses)  # a unit's edges are its own
+    return examples, [Translation(text.strip() if is_lines else text, finished=True) for text in texts]
 
 
 def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
     searcher, format = options.search.build(), FileFormat().with_options(vars(options))
+    units = _corpus(options, format) if is_catalogue(options.source) else None  # before the model loads
     translator = models.build(options, options.device, options.dtype)
-    examples = translator.with_languages(_corpus(options, format.for_audio() if translator.hears else format))
+    examples = units or _corpus(options, format.for_audio() if translator.hears else format)
+    examples = translator.with_languages(_with_languages(examples, options))
     requirements.check(examples, options.source)
     bar = tqdm(total=len(examples), desc="Translating", unit=" sentences", leave=False, disable=None)
     with bar, if_memory_runs_out("lower --batch_size or --search.beam_size"):

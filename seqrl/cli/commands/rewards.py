@@ -3,7 +3,6 @@
 import logging
 import sys
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -12,9 +11,12 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from seqrl.cli import output
+from seqrl.cli.commands.judged import has_units, read_judged, references_of
 from seqrl.cli.parsing import new_parser, parse
 from seqrl.data import FileFormat, read_corpus
-from seqrl.data.readers.lines import read_lines
+from seqrl.data.catalogues import is_catalogue
+from seqrl.data.readers.file_format import CORPUS_ROLES
+from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.errors import require
 from seqrl.evaluator import Finding, audit
 from seqrl.evaluator.audit import FEWEST_CASES
@@ -34,15 +36,16 @@ EVALUATOR_OPTIONS = ("compare_with", "label", "max_length", "batch_size", "devic
 
 def run_score(words: list[str]) -> None:
     parser = _parser("score")
-    parser.add_argument("--hypotheses", type=str, required=True, help="The outputs, one on each line.")
+    parser.add_argument("--hypotheses", type=str | None, help="The outputs. By default the translations in --source.")
     options = parse(parser, words)
-    examples, hypotheses = _corpus(options), read_lines(Path(options.hypotheses), options.encoding)
-    require(
-        len(hypotheses) == len(examples),
-        f"Aligned files differ in length: {options.source} has {len(examples)} sources "
-        f"and {options.hypotheses} has {len(hypotheses)} lines.",
-    )
+    require(options.hypotheses is not None or has_units(options.source), "the option --hypotheses is required")
+    format = FileFormat().with_options(vars(options))
+    examples, hypotheses = read_judged(options, format)
+    warn_of_unused(format, [Use(file, CORPUS_ROLES) for file in (options.source, *references_of(options))])
+    examples = [replace(example, target_lang=options.target_lang or example.target_lang) for example in examples]
     reward = _reward(parser, options)
+    if reward.needs_references and is_catalogue(options.source):
+        examples, hypotheses = _with_references(examples, hypotheses)
     reward.check(examples)
     if options.references and not reward.needs_references:
         log.warning("%r does not need the references.", options.evaluator or reward.name)
@@ -55,6 +58,14 @@ def run_score(words: list[str]) -> None:
     if not (tally := card.tally(reward)).is_mean or reward.weight != 1:
         print(f"corpus {tally.score:.6f}", file=sys.stderr)
     print(f"mean {fmean(scores):.6f}", file=sys.stderr)  # last, where scripts look for it
+
+
+def _with_references(examples: list[Example], hypotheses: list[str]) -> tuple[list[Example], list[str]]:
+    """A catalogue is rarely translated to its end."""
+    places = [place for place, example in enumerate(examples) if example.references] or range(len(examples))
+    if len(places) < len(examples):
+        log.warning("Leaving out %d of %d units, which have no reference.", len(examples) - len(places), len(examples))
+    return [examples[place] for place in places], [hypotheses[place] for place in places]
 
 
 def run_audit(words: list[str]) -> None:
@@ -100,7 +111,7 @@ def _parser(command: str) -> ArgumentParser:
     add = parser.add_argument
     add("--evaluator", type=str | None, help="A fitted evaluator's folder or run, or any sequence classifier.")
     add("--reward", type=Reward | None, help="Any reward in place of --evaluator, such as ChrF or COMET.")
-    add("--source", type=str, required=True, help="The sources, one on each line, or a table.")
+    add("--source", type=str, required=True, help="Lines, a table, a catalogue, a folder or a glob.")
     add("--references", type=str | list[str] | None, help="The references, one on each line, or a list of such files.")
     add("--target_lang", type=str | None, help="The outputs' language, for BLEU's tokenizer and the language guard.")
     parser.add_class_arguments(FileFormat, instantiate=False)

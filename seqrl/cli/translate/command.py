@@ -1,4 +1,4 @@
-"""`translate`: one line out for each line in."""
+"""`translate`: one line out for each line in, or the same file with its translations filled in."""
 
 import logging
 import sys
@@ -19,12 +19,15 @@ from seqrl.cli import output
 from seqrl.cli.translate import models, sentences
 from seqrl.cli.translate.enforcing import Enforcer
 from seqrl.cli.translate.faults import Faults
+from seqrl.cli.translate.filling import Filler
 from seqrl.cli.translate.options import parse
 from seqrl.core.documents import History
 from seqrl.data import FileFormat, Glossary
+from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
 from seqrl.data.corpus import check_supported, with_documents
 from seqrl.data.readers.lines import opened, read_lines
 from seqrl.data.readers.tables import HUB
+from seqrl.data.training.store import in_blocks
 from seqrl.data.translate_input import stream_examples
 from seqrl.errors import CorpusWarning, InputError, if_memory_runs_out, require
 from seqrl.records import Example
@@ -41,14 +44,42 @@ NBest = Sequence[Translation]
 def run(words: list[str]) -> None:
     options = parse(words)
     warnings.simplefilter("ignore", CorpusWarning)  # it would speak of one buffer, and `Faults` speaks of all
+    if options.format == "same":
+        _fill_in(options)
+    else:
+        _write_lines(options)
+
+
+def _fill_in(options: Namespace) -> None:
+    filler = Filler(options)  # a broken file should not wait for the model to load
+    pipeline = Pipeline(options)
+    require(not pipeline.reader.hears, "a speech model needs --format text or jsonl")
+    filler.check_language(pipeline.translator.target_lang)
+    units = list(pipeline.read(with_documents(filler.examples(), options.documents, options.encoding)))
+    pipeline.check(units)
+    with tqdm(desc="Translating", total=len(units), unit=" units", file=sys.stderr, leave=False) as bar:
+        found = (nbest[0] for window in in_blocks(units, options.buffer_size) for nbest in pipeline(window, bar.update))
+        try:
+            filler.write(found)
+        finally:
+            bar.clear()
+            pipeline.report()
+
+
+def _write_lines(options: Namespace) -> None:
     source, target = (None if name == "-" else Path(name) for name in (options.input, options.output))
     typed = source is None and sys.stdin.isatty()
-    if source is not None and not options.input.startswith(HUB):  # a missing file should not wait for the model to load
+    format, languages = FileFormat().with_options(vars(options)), (options.source_lang, options.target_lang)
+    units = list(stream_examples(source, format, languages)) if is_catalogue(options.input) else None
+    if source is not None and is_many(source):
+        files_of(source)
+    elif source is not None and units is None and not options.input.startswith(HUB):
+        # A missing file should not wait for the model to load.
         check_supported(source)
         with nullcontext() if source.is_fifo() else opened(source):  # closing a pipe would end its writer
             pass
-    pipeline, format = Pipeline(options), FileFormat().with_options(vars(options))
-    lines = stream_examples(source, format.for_audio() if pipeline.reader.hears else format)
+    pipeline = Pipeline(options)
+    lines = iter(units or stream_examples(source, format.for_audio() if pipeline.reader.hears else format))
     lines = pipeline.read(with_documents(lines, options.documents, format.encoding))
     render = output.as_json if options.format == "jsonl" else output.as_text
 
@@ -76,8 +107,8 @@ class Pipeline:
     """Translates a window of lines: splits them, adds the glossary's terms, searches, reranks, repairs and joins."""
 
     def __init__(self, options: Namespace) -> None:
-        self.options = options
-        self.glossary = None if options.glossary is None else Glossary(options.glossary)
+        self.options, languages = options, (options.source_lang, options.target_lang)
+        self.glossary = None if options.glossary is None else Glossary(options.glossary, *languages)
         self._check_glossary = cache(check_glossary)  # once for each model
         self.searcher = _searcher(options)
         self.translator = self.reader = models.build(options, options.device, options.dtype)
@@ -118,6 +149,13 @@ class Pipeline:
         originals, copies = tee(lines)
         found = zip(self.reader.read(replace(line, **self._hidden) for line in copies), originals, strict=True)
         return (replace(line, **{name: getattr(own, name) for name in self._hidden}) for line, own in found)
+
+    def check(self, lines: list[Example]) -> None:
+        """A file is written only when all its units are translated, so a late one must not stop the work."""
+        for window in in_blocks(lines):
+            window = self.translator.with_languages(window) if self.reader is self.translator else window
+            split = self.options.split_sentences
+            self._check_lengths([part for line in window for part in (sentences.split(line) if split else [line])])
 
     def __call__(self, lines: list[Example], advance: Callable[[int], object]) -> list[NBest]:
         if self.reader is self.translator:

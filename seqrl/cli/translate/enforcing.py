@@ -47,6 +47,7 @@ class Enforcer:
         self._repair, self._rows = Repair(self._requirements, searcher), ROWS_FOR_A_SOURCE * options.batch_size
         self._repaired = 0
         self._failing: dict[str, list[int]] = {}  # line numbers, by requirement
+        self._has_lines = options.format != "same"  # or else notes say which units fail
 
     def step_aside(self, why: str) -> None:
         """Requirements that cannot be followed are refused if the user gave them, and else left out."""
@@ -96,6 +97,9 @@ class Enforcer:
         if self._repaired:
             log.info("A further search gave %s failing output(s) one that passes.", f"{self._repaired:,}")
         for name, numbers in self._failing.items():
+            if not self._has_lines:
+                log.warning("%s still fails on %s unit(s).", name, f"{len(numbers):,}")
+                continue
             listed = ", ".join(map(str, numbers[:SHOWN_LINES]))
             more = ", and more, which --format jsonl marks" * (len(numbers) > SHOWN_LINES)
             log.warning("%s still fails on %s line(s) of the output: %s%s.", name, f"{len(numbers):,}", listed, more)

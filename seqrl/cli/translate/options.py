@@ -9,7 +9,7 @@ from jsonargparse import ArgumentParser, Namespace
 from seqrl.cli import parsing
 from seqrl.cli.inputs import named_in
 from seqrl.cli.output import check_output
-from seqrl.cli.translate import enforcing, models
+from seqrl.cli.translate import enforcing, filling, models
 from seqrl.data import FileFormat
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.errors import require
@@ -31,11 +31,13 @@ def parse(words: list[str]) -> Namespace:
     given = parsing.parse(parser, words)
     inputs = named_in(given, INPUTS)
     options: Namespace = parser.instantiate(given)
+    options.format = filling.chosen_format(options)
     _check(options)
     options.enforced = enforcing.chosen(options)
     if options.output != "-":
         read = [str(path) for one in options.enforced for path in one.guard._paths().values()]
-        check_output(Path(options.output), [*inputs, *read])
+        for path in filling.outputs(options).values() if options.format == "same" else [Path(options.output)]:
+            check_output(path, [*inputs, *read])
     _warn_of_idle_options(parser, options)
     return options
 
@@ -46,10 +48,13 @@ def _parser() -> ArgumentParser:
     models.add_hardware(parser)
 
     add = parser.add_argument_group("Input and output").add_argument
-    add("--input", type=str, default="-", help="Plain text or a table. - is standard input.")
-    add("--output", type=str, default="-", help="- is standard output.")
+    add("--input", type=str, default="-", help="A file, a folder or a glob. - is standard input.")
+    add(
+        "--output", type=str, default="-", help="A file or, for a folder of catalogues, a folder. - is standard output."
+    )
     add("--documents", type=str | None, help="A file with the id of each line's document, for a model with context.")
-    add("--format", type=Literal["text", "jsonl"], default="text", help="jsonl adds n-best lists and scores.")
+    formats = "same fills in the input, and is the default for catalogues. jsonl adds n-best lists and scores to text."
+    add("--format", type=Literal["text", "jsonl", "same"] | None, help=formats)
     add("--split_sentences", **models.SWITCH, help="Translate a line's sentences apart, and join the results.")
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")
@@ -59,7 +64,7 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument_group("Choosing a translation").add_argument
     again = "A YAML file of requirements, whose failing lines are searched again. By default the model's own; or none."
     add("--requirements", type=str | None, help=again)
-    add("--glossary", type=str | None, help="A TSV file of terms that the output must use.")
+    add("--glossary", type=str | None, help="A table or TBX file of terms that the output must use.")
     add("--allowed_outputs_file", type=str | None, help="search.allowed_outputs, as a file with one on each line.")
     add("--mbr", type=Reward | None, help="Take the candidate that this reward finds closest to the others.")
     add("--rerank", type=Reward | None, help="Take the candidate with the highest reward.")

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
 
@@ -32,13 +32,19 @@ class Layout:
     separator: str
     names: list[str]
     width: int  # the cells that each row needs; the first may have ended in separators
+    quoted: bool = False
 
     def fits(self, cells: Sequence[str]) -> bool:
         return len(cells) >= self.width and not "".join(cells[len(self.names) :]).strip()
 
 
-def read_delimited(path: Path, format: FileFormat, required: Collection[str]) -> Iterator[tuple[int, Fields]]:
-    """Each row's line and cells. Names are lower-cased, and unnamed columns (pandas' index) are skipped."""
+def read_delimited(
+    path: Path, format: FileFormat, required: Collection[str], on_layout: Callable[[Layout], object] = id
+) -> Iterator[tuple[int, Fields]]:
+    """Each row's line and cells. Names are lower-cased, and unnamed columns (pandas' index) are skipped.
+
+    `on_layout` is told how the table is laid out, before the first row.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     with ExitStack() as streams:  # or an error's traceback would keep them open
 
@@ -46,11 +52,15 @@ def read_delimited(path: Path, format: FileFormat, required: Collection[str]) ->
             stream = streams.enter_context(closing(stream_lines(path, format.encoding)))
             return islice(enumerate(stream, start=1), after, None)
 
-        yield from _rows(path, lines, format, required)
+        yield from _rows(path, lines, format, required, on_layout)
 
 
 def _rows(
-    path: Path, lines: Callable[[int], Iterator[Line]], format: FileFormat, required: Collection[str]
+    path: Path,
+    lines: Callable[[int], Iterator[Line]],
+    format: FileFormat,
+    required: Collection[str],
+    on_layout: Callable[[Layout], object],
 ) -> Iterator[tuple[int, Fields]]:
     """`lines` reads the file anew, after so many lines."""
     head = list(islice(((number, line) for number, line in lines(0) if line.strip()), HEADER_WITHIN))
@@ -60,6 +70,7 @@ def _rows(
         path, head, separators, format, required
     )
     quoted = _is_quoted(path, lines(max(layout.header_line - 1, 0)), layout) if format.quoted is None else format.quoted
+    on_layout(replace(layout, quoted=quoted))
     rows = (_unquote if quoted else _split)(lines(layout.header_line), layout.separator, path)
     width, unread, first_unread = layout.width, 0, 0
     for number, cells in rows:

@@ -14,6 +14,7 @@ CORPUS_ROLES = ("source", "target", "document", "source_lang", "target_lang", "t
 ROLES = (*CORPUS_ROLES, "hypothesis", "score", "better", "worse")
 AUDIO_COLUMN = "audio"
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".tmx", ".parquet")
+CATALOGUE_SUFFIXES = (".po", ".pot", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".srt", ".vtt", ".json", ".xlsx")
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 
 

@@ -28,7 +28,7 @@ class LanguagePicker:
             self._codes = self._settle(texts, origin, declared_source)
             self._check_assumed(self._codes[0])
         codes = self._codes or [str(name or hint or "") for name, hint in zip(self._named, self._hints, strict=True)]
-        found = [code if code in texts else _find(code, texts) for code in codes]
+        found = [code if code in texts else find_language(code, texts) for code in codes]
         if texts and not self._codes and self._named[0] is None and not found[1]:  # the file may have one language
             found[0] = next(iter(texts))
             self._assumed = self._assumed or (str(found[0]), origin)
@@ -46,14 +46,14 @@ class LanguagePicker:
 
     def _settle(self, codes: Collection[str], origin: str, declared_source: str | None) -> list[str]:
         source, target = (
-            _find(hint, codes) if name is None else str(name)
+            find_language(hint, codes) if name is None else str(name)
             for name, hint in zip(self._named, self._hints, strict=True)
         )
         # A code of another style, such as deu_Latn, must not end in a guess at the direction.
         is_matched = all(found or not hint for found, hint in zip((source, target), self._hints, strict=True))
         if source is None and (target is None or len(codes) > 2):
-            source = _find(declared_source, codes)
-        others = [code for code in codes if code not in (_find(source, codes), _find(target, codes))]
+            source = find_language(declared_source, codes)
+        others = [code for code in codes if code not in (find_language(source, codes), find_language(target, codes))]
         if len(others) == 1 and len(codes) == 2:
             source, target = source or others[0], target or others[0]
         require(
@@ -64,7 +64,7 @@ class LanguagePicker:
         return [str(source), str(target)]
 
 
-def _find(wanted: str | None, codes: Collection[str]) -> str | None:
+def find_language(wanted: str | None, codes: Collection[str]) -> str | None:
     """The same code, or else the only one of that language: en finds en-US, but en-GB does not."""
     parts = {code: _parts(code) for code in (*codes, wanted or "")}
     own = parts[wanted or ""]

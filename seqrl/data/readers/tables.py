@@ -41,7 +41,7 @@ def read_table(
         return read_tmx(Path(name), format, reader.pick)
     if suffix_of(name) in (".tsv", ".csv"):
         return ((line, reader.rename(fields)) for line, fields in read_delimited(Path(name), format, required))
-    return ((line, reader(record, f"{name}:{line}")) for line, record in _records(table, name, format.encoding))
+    return ((line, reader(record, f"{name}:{line}")) for line, record in records_of(table, name, format.encoding))
 
 
 class RecordReader:
@@ -97,7 +97,7 @@ def parse_json_line(line: str, origin: str) -> dict[str, Any]:
     return record
 
 
-def _records(table: Table, name: str, encoding: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
+def records_of(table: Table, name: str, encoding: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
     if not isinstance(table, str | PathLike):
         require(not isinstance(table, Mapping), f"{name}: give one split, such as dataset['train'].")
         return enumerate(_rows_of(table), start=1)

@@ -1,6 +1,7 @@
 """Warns of options of reading that none of their files can use."""
 
 import logging
+import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -29,10 +30,12 @@ class Use:
         name = name_of(self.file)
         if option in self.own_options:
             return False
+        if os.path.isdir(name) or (suffix_of(name) == "" and "*" in name):  # noqa: PTH112, as it takes any text
+            return True  # its files may be of any kind
         if option == "columns":
-            return is_table(self.file)
+            return is_table(self.file) or suffix_of(name) == ".xlsx"
         if option == "encoding":
-            return name == str(self.file) and not name.startswith(HUB) and suffix_of(name) != ".parquet"
+            return name == str(self.file) and not name.startswith(HUB) and suffix_of(name) not in (".parquet", ".xlsx")
         return suffix_of(name) in (".tsv", ".csv")
 
 

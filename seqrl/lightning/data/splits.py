@@ -10,6 +10,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 
 from seqrl.data import Corpus, FileFormat, hold_out
+from seqrl.data.catalogues.finding import paths_of
 from seqrl.data.corpus import uses_of
 from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.data.training.split import Record
@@ -69,7 +70,7 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
 
     def paths(self) -> list[str]:
         """Every file that the options name."""
-        return list(_strings(list(self.files.values())))
+        return [path for name in _strings(list(self.files.values())) for path in paths_of(name)]
 
     def train_dataloader(self) -> Iterable[Any]:
         return self._loader("train")

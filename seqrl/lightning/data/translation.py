@@ -34,7 +34,7 @@ NAME = re.compile(r"[\w.-]+")  # of a corpus
 
 
 class TranslationData(Corpora[Example]):
-    """Each split is one table, line-aligned files as [source, reference, ...], or corpora as [{files: ...}, ...].
+    """Each split is a file, folder or glob, aligned ones as [source, reference, ...], or [{files: ...}, ...].
 
     Args:
         train: The training corpus. With rewards that need no references, one file of sources is enough.
@@ -162,7 +162,7 @@ class TranslationData(Corpora[Example]):
     def _streams(self, split: str) -> list[Iterator[Example]]:
         translator, corpora = self._module.translator, cast(list[Corpus], self.files[split])
         languages = translator.source_lang, translator.target_lang
-        streams = [corpus.stream(self.format, languages, translator.hears) for corpus in corpora]
+        streams = [corpus.stream(self.format, languages, translator.hears, split == "predict") for corpus in corpora]
         streams = [chain([next(stream)], stream) for stream in streams]  # a missing file should not wait for the others
         if split == "predict":
             streams = [(replace(example, references=[]) for example in stream) for stream in streams]

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 from seqrl.data.readers.file_format import plain
+from seqrl.data.shown_text import shown
 from seqrl.data.words import spaced_words
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Guard
 
 LengthUnit = Literal["characters", "characters_without_spaces", "words"]
+DURATION = "duration"
 ROUNDING = 1e-9  # 1.1 · 10 is a little over 11
 # A mark that ends a sentence. One after a digit or a short word is taken for an ordinal or an abbreviation.
 _SENTENCE_END = re.compile(
@@ -21,7 +23,7 @@ _SENTENCE_END = re.compile(
 
 
 class Length(Guard):
-    """Fires on an output that is outside any of the limits given.
+    """Fires on an output that is outside any of the limits given. The tags of XLIFF and subtitles do not count.
 
     Args:
         max_ratio: The most length of an output, over that of its source.
@@ -31,6 +33,7 @@ class Length(Guard):
         unit: What is counted.
         ignore_up_to: The ratios do not hold for a source of up to this length.
         name: The name in the logs. By default length.
+        max_per_second: The most length for each second of the corpus's column `duration`, which subtitles have.
     """
 
     def __init__(
@@ -43,26 +46,38 @@ class Length(Guard):
         unit: LengthUnit = "characters",
         ignore_up_to: int = 0,
         name: str | None = None,
+        max_per_second: float | None = None,
     ) -> None:
         self.name = name or self.name
-        limits = {"max_ratio": max_ratio, "min_ratio": min_ratio, "max_length": max_length}
+        limits = {
+            "max_ratio": max_ratio,
+            "min_ratio": min_ratio,
+            "max_length": max_length,
+            "max_per_second": max_per_second,
+        }
         owner = f"the guard {self.name!r}"
         for option, value in limits.items():
             require(value is None or 0 < value < math.inf, f"{option} of {owner} must be above 0, not {value}")
-        require(any([*limits.values(), column]), f"{owner} needs max_ratio, min_ratio, max_length or column")
+        require(
+            any([*limits.values(), column]),
+            f"{owner} needs max_ratio, min_ratio, max_length or column, or max_per_second",
+        )
         require((min_ratio or 0) <= (max_ratio or math.inf), f"min_ratio of {owner} is above its max_ratio")
         require(bool(min_ratio or max_ratio) or not ignore_up_to, f"ignore_up_to of {owner} needs a ratio")
         require(unit in get_args(LengthUnit), f"unit is one of {', '.join(get_args(LengthUnit))}, not {unit!r}")
         self.max_ratio, self.min_ratio, self.max_length = max_ratio, min_ratio, max_length
         self.column, self.unit, self.ignore_up_to = column, unit, ignore_up_to
+        self.max_per_second = max_per_second
 
     def check(self, examples: Sequence[Example]) -> None:
         for example in examples:
             self._cell(example)
+            self._by_duration(example)
         found = dict.fromkeys(name for example in examples for name in example.extra)
-        if self.column is not None and plain(self.column) not in map(plain, found):
-            has = f"the other columns are {', '.join(found):.150}" if found else "the input has no further columns"
-            raise InputError(f"the guard {self.name!r} finds no limit in a column {self.column!r}: {has}")
+        for column in (self.column, DURATION if self.max_per_second else None):
+            if column is not None and plain(column) not in map(plain, found):
+                has = f"the other columns are {', '.join(found):.150}" if found else "the input has no further columns"
+                raise InputError(f"the guard {self.name!r} finds no limit in a column {column!r}: {has}")
 
     def applies(self, example: Example) -> bool:
         return self.limits(example) != (0, math.inf)
@@ -73,17 +88,16 @@ class Length(Guard):
     def credit(self, example: Example, hypothesis: str) -> float:
         """It falls to 0 for an output that misses by half of the limit."""
         excess = self._excess(example, hypothesis)
-        return max(0.0, 1 - 2 * abs(excess) / max(1, self.measure(hypothesis) - excess))
+        return max(0.0, 1 - 2 * abs(excess) / max(1, self.measure(shown(example, hypothesis)) - excess))
 
     def limits(self, example: Example) -> tuple[float, float]:
         """The least and the most length of an output."""
-        source = self.measure(example.source)
+        source = self.measure(shown(example, example.source))
         has_ratios = source > self.ignore_up_to
         least = math.ceil(self.min_ratio * source - ROUNDING) if self.min_ratio and has_ratios else 0
         by_ratio = math.floor(self.max_ratio * source + ROUNDING) if self.max_ratio and has_ratios else None
-        return least, min(
-            (n for n in (by_ratio, self.max_length, self._cell(example)) if n is not None), default=math.inf
-        )
+        uppers = by_ratio, self.max_length, self._cell(example), self._by_duration(example)
+        return least, min((n for n in uppers if n is not None), default=math.inf)
 
     def measure(self, text: str) -> int:
         if self.unit == "words":
@@ -92,17 +106,29 @@ class Length(Guard):
 
     def _excess(self, example: Example, hypothesis: str) -> float:
         """Below 0 for an output that is too short."""
-        (least, most), length = self.limits(example), self.measure(hypothesis)
+        (least, most), length = self.limits(example), self.measure(shown(example, hypothesis))
         return length - most if length > most else min(0, length - least)
 
     def _cell(self, example: Example) -> int | None:
-        cells = (cell for name, cell in example.extra.items() if self.column and plain(name) == plain(self.column))
-        if (cell := next(cells, None)) is None or not str(cell).strip():
+        if (cell := _value(example, self.column)) is None:
             return None
         # pandas writes 30.0 in a column with gaps.
         if not (number := re.fullmatch(r"0*([1-9][0-9]{0,8})(?:[.,]00?)?", str(cell).strip())):
             raise InputError(f"{example.origin}: {self.column!r} must be a whole number above 0, not {cell!r:.50}")
         return int(number[1])
+
+    def _by_duration(self, example: Example) -> int | None:
+        if self.max_per_second is None or (cell := _value(example, DURATION)) is None:
+            return None
+        if not re.fullmatch(r"[0-9]{0,9}[.,]?[0-9]{1,20}", seconds := str(cell).strip()):
+            raise InputError(f"{example.origin}: {DURATION!r} must be a number of seconds, not {cell!r:.50}")
+        return math.floor(self.max_per_second * float(seconds.replace(",", ".")) + ROUNDING)
+
+
+def _value(example: Example, column: str | None) -> object:
+    """None for an empty cell."""
+    cell = next((cell for name, cell in example.extra.items() if column and plain(name) == plain(column)), None)
+    return cell if cell is not None and str(cell).strip() else None
 
 
 class Omissions(Guard):

@@ -1,0 +1,120 @@
+"""A segment's inline elements as short tags in its text, and those tags as the elements again."""
+
+import html
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from seqrl.data.catalogues.markup.tree import Element, XmlFile, escaped
+from seqrl.data.catalogues.unit import CONTROL, Filling
+
+AROUND_TEXT = ("g", "pc", "mrk", "hi")  # any other holds code, or nothing
+OPENED_BY = {"ept": "bpt", "ex": "bx", "ec": "sc", "em": "sm"}
+PAIRED_BY = ("startRef", "rid", "i", "id")
+NAMED_BY = ("id", "startRef", "mid", "x", "i")
+_TAG = re.compile(r'(<[\w.-]+ id="\d+"/?>|</[\w.-]+>)')
+_ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+
+
+class Segment:
+    """Numbers the inline elements of a source. Those of its target get the same numbers."""
+
+    def __init__(self, file: XmlFile, source: Element) -> None:
+        self._file = file
+        self._by_markup: dict[tuple[str, str], int] = {}
+        self._by_name: dict[tuple[str, str], int] = {}
+        self._source_names: dict[tuple[str, str], int] = {}  # a target's code may differ from the source's
+        self._markup: dict[str, tuple[str, str]] = {}  # for each opening or empty tag: how it starts and ends
+        self.source = self.text_of(source)
+        self._source_names = self._by_name.copy()
+
+    def text_of(self, element: Element | None) -> str:
+        return "" if element is None else "".join(self._parts(element))
+
+    def markup(self, filling: Filling) -> str:
+        """The content of a target. It has each of the source's elements, whatever the translation lacks."""
+        parts, own = _TAG.split(filling.text), _TAG.split(self.source)
+        if Counter(parts[1::2]) != Counter(own[1::2]) or not _is_nested(parts[1::2]):
+            first = next((place for place in range(0, len(own), 2) if own[place].strip()), 0)
+            known = set(own[1::2])
+            text = "".join(part for place, part in enumerate(parts) if place % 2 == 0 or part not in known)
+            parts = [part if place % 2 else text * (place == first) for place, part in enumerate(own)]
+            if known:
+                filling.notes.append("the translation lacked or misplaced inline elements, so they stand at its edges")
+        if any(re.search("[&<]", _ENTITY.sub("", text)) for text in parts[::2]):
+            filling.notes.append("the translation has an & or < that is no markup, and is kept as text")
+        written, closers = [], list[str]()
+        for place, part in enumerate(parts):
+            if place % 2 == 0:
+                text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), part)
+                written.append(escaped(CONTROL.sub("", text)).replace("\n", self._file.newline))
+            elif part.startswith("</"):
+                written.append(closers.pop())
+            else:
+                written.append(self._markup[part][0])
+                closers += [] if part.endswith("/>") else [self._markup[part][1]]
+        return "".join(written)
+
+    def _parts(self, parent: Element) -> Iterator[str]:
+        ends = _pairs(parent)
+        starts = {end: start for start, end in ends.items()}
+        for part in parent.content:
+            if isinstance(part, str):
+                yield part.replace("&", "&amp;").replace("<", "&lt;").replace("]]>", "]]&gt;")
+            elif part in starts:
+                yield f"</{starts[part].name}>"
+            elif part in ends:
+                yield self._tag(part, self._whole(part), self._whole(ends[part]))
+            elif part.name in AROUND_TEXT and part.content and not _is_protected(part):
+                yield self._tag(part, self._file.start_tag(part), f"</{part.tag}>")
+                yield from self._parts(part)
+                yield f"</{part.name}>"
+            else:
+                yield self._tag(part, self._whole(part), "")
+
+    def _whole(self, element: Element) -> str:
+        return self._file.raw(element.start, element.end)
+
+    def _tag(self, element: Element, start: str, end: str) -> str:
+        name = element.name, next(filter(None, map(element.get, NAMED_BY)), start)
+        number = self._by_markup.get((start, end)) or self._source_names.get(name)
+        if number is None:
+            number = self._by_markup[start, end] = len(self._by_markup) + 1
+            self._by_name.setdefault(name, number)
+        tag = f'<{element.name} id="{number}"{"" if end else "/"}>'
+        self._markup.setdefault(tag, (start, end))
+        return tag
+
+
+def _is_protected(element: Element) -> bool:
+    return element.get("translate") == "no" or element.get("mtype") == "protected"
+
+
+def _pairs(parent: Element) -> dict[Element, Element]:
+    """The codes that open a span, each with the one that closes it. Of spans that overlap, one is left as two codes."""
+    pairs: dict[Element, Element] = {}
+    waiting: list[tuple[tuple[str, str], Element]] = []
+    for child in parent.children(*OPENED_BY, *OPENED_BY.values()):
+        key = OPENED_BY.get(child.name, child.name), next(filter(None, map(child.get, PAIRED_BY)), "")
+        if child.name not in OPENED_BY:
+            waiting.append((key, child))
+        elif places := [place for place, (other, _) in enumerate(waiting) if other == key]:
+            pairs[waiting[places[-1]][1]] = child
+            del waiting[places[-1] :]
+    return pairs
+
+
+def _is_nested(tags: list[str]) -> bool:
+    names: list[str] = []
+    for tag in tags:
+        if tag.startswith("</"):
+            if not names or names.pop() != tag[2:-1]:
+                return False
+        elif not tag.endswith("/>"):
+            names.append(tag[1:].partition(" ")[0])
+    return not names
+
+
+def has_words(text: str) -> bool:
+    """Whether a segment's text is more than tags and spaces."""
+    return bool(_TAG.sub("", text).strip())

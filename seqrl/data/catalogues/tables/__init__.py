@@ -1,0 +1,1 @@
+"""Tables that get their translations filled in."""

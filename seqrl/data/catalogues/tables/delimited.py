@@ -1,0 +1,87 @@
+"""TSV and CSV, with only the cells of new translations changed."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from seqrl.data.catalogues.tables.rows import NOTE_COLUMN, Table, place_of
+from seqrl.data.catalogues.text_file import TextFile, spliced
+from seqrl.data.catalogues.unit import Filling
+from seqrl.data.readers.delimited import Layout, read_delimited
+from seqrl.data.readers.file_format import CORPUS_ROLES, plain, suffix_of
+from seqrl.data.readers.tables import RecordReader
+
+FORMULA = re.compile(r"(?![-+]?[\d.,]+\Z)\s*[-=+@]")  # as a spreadsheet sees it; a number is none
+
+
+class Delimited(Table):
+    def _read(self) -> None:
+        format, layouts = self.format.only(*CORPUS_ROLES), list[Layout]()
+        reader, self._lines = RecordReader(format), []
+        for line, fields in read_delimited(self.path, format, ["source"], layouts.append):
+            if self._add_row(reader.rename(fields), line):
+                self._lines.append(line)
+        for unit in self.units:
+            if unit.target.startswith("'") and FORMULA.match(unit.target, 1):
+                unit.target = unit.target[1:]
+        [self._layout], self._file = layouts, TextFile(self.path, format)
+        self.holds_notes = bool(self._layout.header_line)
+        text, separator = self._file.text, re.escape(self._layout.separator[0])
+        self._gap = re.compile(separator + " *" * (len(self._layout.separator) > 1))
+        self._end = "\n" if "\n" in text.strip() or "\r" not in text.strip() else "\r"
+        bare = rf"(?:(?!\r*(?:{self._end}|\Z))[^{separator}])*+"
+        self._cell = re.compile(rf'"(?:[^"]++|"")*+"|{bare}' if self._layout.quoted else bare)
+        # A table that has no marks around cells yet can get some, unless it is a plain TSV.
+        has_marks = re.search(rf'(?:^|\r|{self._gap.pattern})"', text, re.MULTILINE) is not None
+        is_free = format.quoted is None and not has_marks and _is_csv(self.path, self._layout)
+        self._may_quote = self._layout.quoted or is_free
+
+    def _write(self, fillings: Mapping[int, Filling]) -> bytes:
+        layout, text = self._layout, self._file.text
+        starts = [0, 0, *(found.end() for found in re.finditer(self._end, text))]  # by line number
+        names, wanted = list(layout.names), self.format.column("target")
+        column = place_of(names, plain(wanted))
+        rows = {self._lines[place]: {column: self._safe(one.text, one.notes)} for place, one in fillings.items()}
+        for place, filling in fillings.items() if self.holds_notes else ():
+            if filling.notes:
+                rows[self._lines[place]][place_of(names, NOTE_COLUMN)] = self._safe("; ".join(filling.notes), [])
+        if rows and layout.header_line:
+            added = range(len(layout.names), len(names))
+            rows[layout.header_line] = {place: wanted if place == column else names[place] for place in added}
+        if rows and len(names) > len(layout.names):  # every row must be as wide as the header
+            for line, _ in read_delimited(self.path, self.format.only(*CORPUS_ROLES), ["source"]):
+                rows.setdefault(line, {}).setdefault(len(names) - 1, "")
+        edits = [edit for line, cells in rows.items() for edit in self._edits(starts[line], cells)]
+        return self._file.encode(spliced(text, edits))
+
+    def _safe(self, text: str, notes: list[str]) -> str:
+        if FORMULA.match(text):
+            text = f"'{text}"
+            notes.append("an apostrophe keeps a spreadsheet from reading the translation as a formula")
+        if not self._may_quote and (breaking := re.compile(rf"[\r\n{re.escape(self._layout.separator[0])}]")).search(
+            text
+        ):
+            text = breaking.sub(" ", text)
+            notes.append("a separator or line break is written as a space because the table does not quote its cells")
+        return text
+
+    def _edits(self, start: int, cells: Mapping[int, str]) -> Iterator[tuple[int, int, str]]:
+        text, separator, spans = self._file.text, self._layout.separator, []
+        while cell := self._cell.match(text, start):
+            spans.append(cell.span())
+            if not (gap := self._gap.match(text, cell.end())):
+                break
+            start = gap.end()
+        quotes_all = self._layout.quoted and all(text[start] == '"' for start, end in spans if start < end)
+
+        def written(cell: str) -> str:
+            is_special = any(mark in cell for mark in (separator[0], '"', "\r", "\n")) or cell.startswith(" ")
+            return '"' + cell.replace('"', '""') + '"' if self._may_quote and (quotes_all or is_special) else cell
+
+        yield from ((*spans[place], written(cell)) for place, cell in cells.items() if place < len(spans) and cell)
+        added = range(len(spans), max(cells, default=0) + 1)
+        yield spans[-1][1], spans[-1][1], "".join(separator + written(cells.get(place, "")) for place in added)
+
+
+def _is_csv(path: Path, layout: Layout) -> bool:
+    return suffix_of(path) == ".csv" or layout.separator != "\t"

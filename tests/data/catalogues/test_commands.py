@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import polib
+import pytest
+
+from seqrl.cli import main
+from tests.data.catalogues.samples import cue, save, tmx, xliff
+
+PO = 'msgid "a dog"\nmsgstr ""\n\nmsgid "we ran"\nmsgstr "wir"\n\n#, fuzzy\nmsgid "yes"\nmsgstr "alt"\n'
+FILES = {
+    "a.po": PO,
+    "a.xlf": xliff('<trans-unit id="1"><source>a <g id="1">dog</g></source></trans-unit>'),
+    "a.srt": cue(1, "we ran") + cue(2, "home"),
+    "a.json": '{"a": {"b": "a dog"}}',
+    "a.csv": "source,target\na dog,\nwe ran,wir\n",
+    "a.tmx": tmx('<tu><tuv xml:lang="en"><seg>a dog</seg></tuv></tu><tu><tuv xml:lang="de"><seg>b</seg></tuv></tu>'),
+}
+
+
+@pytest.fixture
+def seqrl(capsys):
+    def run(line):
+        capsys.readouterr()
+        main(line.split())
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def translate(tiny_folder):
+    return f"translate --model {tiny_folder('marian')} --search.max_len_b 12 --search.min_len 2 --device cpu"
+
+
+def require(limit):
+    return save("r.yaml", f"- {{rate: 1, guard: {{class_path: Length, init_args: {{{limit}}}}}}}")
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_is_filled_in_and_checked(seqrl, translate, name):
+    save(name, FILES[name])
+    same = "--format same" * name.endswith(("csv", "tmx"))
+    seqrl(f"{translate} --input {name} --output out-{name} {same}")
+    assert Path(name).read_text() == FILES[name] != Path(f"out-{name}").read_text()
+    check = f"check --requirements {require('max_length: 500')} --json - --source"
+    found = json.loads(seqrl(f"{check} {name} --hypotheses out-{name}").out)
+    assert found["met"]
+    if not name.endswith(("srt", "json")):
+        assert json.loads(seqrl(f"{check} out-{name}").out) == found
+
+
+def test_new_units_get_the_models_lines_and_a_note_on_what_they_miss(seqrl, translate):
+    save("a.po", PO)
+    lines = seqrl(f"{translate} --input a.po --format text").out.splitlines()
+    entries = polib.pofile(seqrl(f"{translate} --input a.po").out)
+    assert [(e.msgstr, e.fuzzy) for e in entries] == [
+        (lines[0].strip(), True),
+        ("wir", False),
+        (lines[2].strip(), True),
+    ]
+    entries = polib.pofile(seqrl(f"{translate} --input a.po --requirements {require('min_ratio: 99')}").out)
+    assert ["seqrl: misses the requirement length" in entry.tcomment for entry in entries] == [True, False, True]
+
+
+def test_a_folder_goes_to_a_folder(seqrl, translate):
+    save("in/x/a.pot", PO)
+    save("in/b.json", FILES["a.json"])
+    seqrl(f"{translate} --input in --output out")
+    assert sorted(map(str, Path("out").rglob("*.*"))) == ["out/b.json", "out/x/a.po"]
+    assert "4 of 4" in seqrl(f"check --requirements {require('max_length: 500')} --source in --hypotheses out").out
+
+
+def test_score_pairs_units_and_check_fails_one_that_is_untranslated(seqrl):
+    save("a.po", PO)
+    save("b.po", 'msgid "we ran"\nmsgstr "wir"\n')
+    assert seqrl("score --reward ChrF --source a.po --hypotheses b.po").out == "1.000000\n"
+    with pytest.raises(SystemExit, match=r"length at 66\.7%"):
+        seqrl(f"check --requirements {require('max_length: 500')} --source a.po")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--input in/a.po --output in/a.po", "is also an input"),
+        ("--input in --output in", "is also an input"),
+        ("--input in --format text --output in/a.po", "is also an input"),
+        ("--input in", "name a folder"),
+        ("--input in/a.po --output a.xlf", "would be a .po file"),
+        ("--input in/*.xlf --output out", "no file matches"),
+        ("--input bad.po --output out.po", "bad.po:1"),
+        ("--input bad.po --format text", "bad.po:1"),
+    ],
+)
+def test_refusals_come_before_the_model_loads(seqrl, options, message):
+    save("in/a.po", PO)
+    save("bad.po", "msgid a\n")
+    with pytest.raises(SystemExit, match=message):
+        seqrl(f"translate --model missing {options}")
+    assert Path("in/a.po").read_text() == PO
+
+
+def test_fit_learns_from_a_folder_and_records_its_files(seqrl, tiny_folder):
+    save("po/a.po", PO)
+    save("po/b.po", 'msgid "a cat"\nmsgstr "eine"\n')
+    seqrl(
+        f"fit --model.translator.name {tiny_folder()} --data.train po --trainer.max_steps 1 --report false "
+        "--model.objective.max_decoding_len 6 --trainer.default_root_dir run --trainer.enable_progress_bar false"
+    )
+    assert list(json.loads(Path("run/run.json").read_text())["data"]) == ["po/a.po", "po/b.po"]

@@ -1,0 +1,112 @@
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from random import Random
+
+import polib
+import pytest
+
+from tests.data.catalogues.samples import SEEDS, WORDS, fill, opened, phrase, save, sources
+
+TEMPLATE = r"""#, fuzzy
+msgid ""
+msgstr ""
+"Language: \n"
+"Content-Type: text/plain; charset=CHARSET\n"
+"Plural-Forms: nplurals=INTEGER; plural=EXPRESSION;\n"
+
+#, c-format
+msgid "One file\n"
+msgid_plural "%d files\n"
+msgstr[0] ""
+msgstr[1] ""
+"""
+
+
+def compile_with_gettext(path):
+    if shutil.which("msgfmt"):
+        command = ["msgfmt", "--use-fuzzy", "--check-format", "-o", "out.mo", str(path)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_round_trip(seed):
+    rng = Random(seed)
+    encoding, newline = rng.choice(["UTF-8", "ISO-8859-1"]), rng.choice(["\n", "\r\n"])
+    words = [word for word in WORDS if max(word) < "\u0100" or (encoding == "UTF-8" and "\u2028" not in word)]
+    file = polib.POFile(wrapwidth=rng.choice([20, 78]))
+    file.metadata = {"Content-Type": f"text/plain; charset={encoding}", "Plural-Forms": "nplurals=2; plural=n != 1;"}
+    for n in range(12):
+        kind, end = rng.choice(["new", "new", "fuzzy", "finished"]), rng.choice(["", "\n", " "])
+        old = "" if kind == "new" else phrase(rng, words) + end
+        entry = polib.POEntry(msgid=phrase(rng, words) + end, msgctxt=f"c{n}", msgstr=old, obsolete=n == 11)
+        entry.flags = ["fuzzy"] * (kind == "fuzzy") + rng.choice([[], ["no-c-format"]])
+        entry.tcomment, entry.comment = rng.choice(["", "Ask Jo"]), rng.choice(["", "A button"])
+        entry.occurrences, entry.previous_msgid = [("a.c", str(n + 1))], rng.choice([None, "Went"])
+        if rng.random() < 0.3:
+            entry.msgid_plural, entry.msgstr, entry.msgstr_plural = phrase(rng, words) + end, "", {0: old, 1: old}
+        file.append(entry)
+    catalogue = opened(save("a.po", str(file), encoding, newline))
+    before = polib.pofile("a.po")
+    assert catalogue.filled({}) == Path("a.po").read_bytes()
+    assert sources(catalogue) == [text for e in before[:11] for text in (e.msgid, e.msgid_plural) if text]
+
+    texts = [phrase(rng, words) for _ in sources(catalogue, "open")]
+    path, new = fill(catalogue, texts, ["misses it"]), iter(texts)
+    compile_with_gettext(path)
+    after = polib.pofile(str(path))
+    assert after.metadata == before.metadata
+    assert set(re.findall(rb"\r?\n", path.read_bytes())) == {newline.encode()}
+    for old, entry in zip(before, after, strict=True):
+        if not (old.translated() or old.obsolete):
+            end = old.msgid[len(old.msgid.rstrip()) :]
+            old.flags = old.flags if old.fuzzy else ["fuzzy", *old.flags]
+            old.tcomment = f"{old.tcomment}\nseqrl: misses it".strip()
+            old.msgstr_plural = {form: next(new) + end for form in old.msgstr_plural}
+            old.msgstr = "" if old.msgid_plural else next(new) + end
+        assert vars(entry) | {"linenum": 0} == vars(old) | {"linenum": 0}
+
+
+@pytest.mark.parametrize(
+    ("language", "wanted"),
+    [("de", ["One", "%d"]), ("nld_Latn", ["One", "%d"]), ("ja", ["%d"]), ("ru_RU", ["%d", "%d", "%d"])],
+)
+def test_a_template_gets_its_languages_plural_forms(language, wanted):
+    catalogue = opened(save("a.pot", TEMPLATE), language)
+    assert [source.split()[0] for source in sources(catalogue)] == wanted
+    assert catalogue.units[0].example.extra["flags"] == "c-format"
+    path = fill(catalogue, [f"{word} Ж" for word in wanted])
+    compile_with_gettext(path)
+    file = polib.pofile(str(path))
+    assert list(file[0].msgstr_plural.values()) == [f"{word} Ж\n" for word in wanted]
+    assert file.metadata["Plural-Forms"].startswith(f"nplurals={len(wanted)};")
+    assert file.metadata["Language"] == language.replace("nld_Latn", "nl")
+    assert ("need their endings" in file[0].tcomment) == (language == "ru_RU")
+
+
+def test_a_finished_plural_form_stays_beside_an_empty_one():
+    catalogue = opened(save("a.po", TEMPLATE.replace('msgstr[0] ""', r'msgstr[0] "Eine\n"')), "de")
+    assert polib.pofile(str(fill(catalogue, ["%d"])))[0].msgstr_plural == {0: "Eine\n", 1: "%d\n"}
+
+
+def test_an_encoding_that_lacks_a_character_gives_way(caplog):
+    text = TEMPLATE.replace("CHARSET", "ISO-8859-1") + '\nmsgid "Size"\nmsgstr "Größe"\n'
+    file = polib.pofile(str(fill(opened(save("a.po", text, "latin-1"), "de"), ["„Eine“", "%d"])))
+    assert (file.encoding, file[0].msgstr_plural[0], file[1].msgstr) == ("UTF-8", "„Eine“\n", "Größe")
+    assert "the output is UTF-8" in caplog.text
+
+
+def test_escapes_obsolete_flags_and_a_missing_header():
+    text = '#, fuzzy\n#~ msgid "a"\n#~ msgstr "b"\n\nmsgid "\\303\\244\\x21\\a"\nmsgstr "x"\n\nmsgid "b"\nmsgstr ""'
+    catalogue = opened(save("a.po", text))
+    assert sources(catalogue, "finished") == ["ä!\a"]
+    compile_with_gettext(path := fill(catalogue, ["ü"]))
+    assert polib.pofile(str(path)).metadata == {"Content-Type": "text/plain; charset=UTF-8"}
+
+
+def test_a_second_run_replaces_its_own_notes():
+    first = fill(opened(save("a.po", '# mine\nmsgid "b"\nmsgstr ""\n')), ["x"], ["old"])
+    entry = polib.pofile(str(fill(opened(first), ["y"], ["new"])))[0]
+    assert (entry.tcomment, entry.flags, entry.msgstr) == ("mine\nseqrl: new", ["fuzzy"], "y")
