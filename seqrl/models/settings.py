@@ -49,7 +49,7 @@ class Settings:
         settings = replace(settings, protect=True) if has_own else settings
         require(
             not (settings.protect and (settings.wait_k or settings.tags)),
-            "protect cannot be combined with wait_k or tags",
+            "protect cannot be combined with wait_k or tags: set it to false",
         )
         return settings
 

@@ -195,8 +195,12 @@ class Objective:
                 _require_references(examples, "seq_keep_reference")
         if has_likelihood and (parallel or self._has_references or not self._teaches):
             _require_references(parallel or examples, "cross-entropy", NO_LIKELIHOOD)
-            if self._teaches and self.schedule.likelihood_steps:
-                self._lessons.study(parallel or examples)
+            self._study(parallel or examples)
+
+    def _study(self, pairs: Sequence[Example]) -> None:
+        """Shows the guards the pairs of which they may make variants, in place of those that `check` has shown."""
+        if self._teaches and self.schedule.likelihood_steps and self.learns_references:
+            self._lessons.study(pairs)
 
     def start_from(self, translator: Translator) -> None:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""

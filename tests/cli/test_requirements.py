@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from seqrl.cli.training import filling
+from seqrl.objective.likelihood import Lessons
 from seqrl.runs.results import read_log
 from tests.cli.processes import launch
 from tests.cli.runs import assert_same_run, checkpoint, logged, scripted
@@ -192,3 +193,13 @@ def test_check_gates_any_system_s_outputs(seqrl, refusal, capsys):
     assert "differ in length" in refusal(f"{line} --hypotheses val.de")
     assert "search needs --model" in refusal(f"{line} --search.beam_size 2")
     assert "one of --model and --hypotheses" in refusal("check --source in.txt")
+
+
+def test_held_out_pairs_come_back_in_no_variant(seqrl, fit, monkeypatch):
+    studied = []
+    monkeypatch.setattr(Lessons, "study", lambda _, pairs: studied.append({pair.source for pair in pairs}))
+    write(rule(name="short", guard="Length", max_length=3))
+    line = f"{fit} --model.objective.requirements rules.yaml --data.train [all.en,all.de] --trainer.max_steps 1"
+    seqrl(f"{line} --data.val null --data.val_size 3")
+    held = {row["source"] for row in read_log(Path("run/outputs-val.jsonl"))}
+    assert (len(held), held & studied[-1]) == (3, set())

@@ -1,10 +1,12 @@
-"""The settings that `fit` fills in for a run with requirements or two phases, where the user has left them out."""
+"""The settings that `fit` fills in for requirements, two phases or catalogues, where the user has left them out."""
 
 from statistics import median
 
 import torch
 from jsonargparse import ArgumentParser, Namespace
 
+from seqrl.cli.training.inputs import map_strings
+from seqrl.data.catalogues import is_catalogue
 from seqrl.data.readers.option_values import reading_configs
 
 DEFAULT_OBJECTIVE = {"class_path": "seqrl.objective.Objective"}
@@ -45,6 +47,19 @@ def fill_schedule(options: Namespace, open_options: set[str]) -> None:
     """A scheduler of the user's own, and a loss without samples, leave no room for two phases."""
     if WARM_UP in open_options and options[LAMBDA] != 0 and options.model.scheduler is None:
         options[WARM_UP] = "auto"
+
+
+def fill_protect(options: Namespace) -> None:
+    """Catalogues need it. Of a wrapper's translators, each has its own option."""
+    translator, names = options.model.translator.init_args, list[str]()
+
+    def note(option: str, text: str) -> str:
+        names.append(text)
+        return text
+
+    map_strings([options.data[split] for split in ("train", "val", "test", "predict")], note)
+    if translator.get("protect", False) is None and any(map(is_catalogue, names)):
+        translator.protect = True
 
 
 def fill_rate(options: Namespace, model: torch.nn.Module, has_references: bool) -> float | None:

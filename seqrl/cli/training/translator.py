@@ -114,6 +114,7 @@ class TranslatorCLI(TrainingCLI):
             require(self.subcommand in ("validate", "test"), "keep_as is for validate and test")
             require(bool(re.fullmatch(r"[\w.-]+", name)), f"keep_as takes letters, digits, . _ and -, not {name!r}")
             require(self.resuming, "keep_as needs the run's own model: add --ckpt_path best")
+        filling.fill_protect(self.options)
         self._left_out: set[str] = set()
         if self.subcommand == "fit" and self.options.get(f"{filling.OBJECTIVE}.requirements"):
             self._left_out = filling.left_out(self._parser("fit"), self._words[1:])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, islice, tee
+from itertools import islice, tee
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -131,6 +131,11 @@ class Pipeline:
             "split_sentences cannot be combined with speech, context, wait_k, tags or two phases",
         )
 
+        needs_whole = any(map(options.search.is_set, ("nbest", "print_alignment", "score_reference")))
+        needs_whole |= options.rerank is not None and options.rerank.needs_references
+        is_protected = bool(reader.layout.get("protect")) and is_plain and not needs_whole
+        self._split = partial(sentences.split, in_sentences=options.split_sentences, is_protected=is_protected)
+
         self._enforcer = Enforcer(options, self.translator, self.searcher)
         is_repeatable = reader is self.translator and not (reader.reads_outputs or self.searcher.score_reference)
         if options.split_sentences or not is_repeatable:
@@ -154,20 +159,20 @@ class Pipeline:
         """A file is written only when all its units are translated, so a late one must not stop the work."""
         for window in in_blocks(lines):
             window = self.translator.with_languages(window) if self.reader is self.translator else window
-            split = self.options.split_sentences
-            self._check_lengths([part for line in window for part in (sentences.split(line) if split else [line])])
+            self._check_lengths([part for line in window for part in self._split(line).parts])
 
     def __call__(self, lines: list[Example], advance: Callable[[int], object]) -> list[NBest]:
         if self.reader is self.translator:
             lines = self.translator.with_languages(lines)
         if self.reader.reads_outputs and not self.searcher.score_reference:
             lines[0] = replace(lines[0], context=self._history.before(lines[0]))
-        parts = [sentences.split(line) if self.options.split_sentences else [line] for line in lines]
+        splits = list(map(self._split, lines))
         self._enforcer.check(lines)
-        found = iter(self._translate(list(chain.from_iterable(parts)), advance))
+        found = iter(self._translate([part for split in splits for part in split.parts], advance))
         results = []
-        for line, count in zip(lines, map(len, parts), strict=True):
-            nbest = next(found) if count == 1 else [sentences.join([each[0] for each in islice(found, count)])]
+        for line, split in zip(lines, splits, strict=True):
+            own = list(islice(found, len(split.parts)))
+            nbest = [sentences.join(split, [each[0] for each in own])] if own[1:] else own[0]
             self._history.add(line, [nbest[0].transcript or nbest[0].text])
             self.lags += [] if nbest[0].lag is None else [nbest[0].lag]
             results.append(self._enforcer.marked(line, nbest[: self.options.search.nbest]))

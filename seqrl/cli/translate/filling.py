@@ -32,8 +32,8 @@ UNKNOWN = {"<unk>", "[UNK]"}  # as tokenizers spell it
 def chosen_format(options: Namespace) -> str:
     """Plain text is the same as lines."""
     name: str = options.input
-    if (options.format or ("same" if is_catalogue(name) else "text")) != "same":
-        return str(options.format or "text")
+    if options.format != "same":
+        return str(options.format)
     require(not name.startswith(HUB), "format same needs a file as the input, not a dataset")
     return "same" if is_catalogue(name) or is_table(name) or is_many(name) else "text"
 

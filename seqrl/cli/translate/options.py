@@ -11,6 +11,7 @@ from seqrl.cli.inputs import named_in
 from seqrl.cli.output import check_output
 from seqrl.cli.translate import enforcing, filling, models
 from seqrl.data import FileFormat
+from seqrl.data.catalogues import is_catalogue
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.errors import require
 from seqrl.rewards import Reward
@@ -31,7 +32,12 @@ def parse(words: list[str]) -> Namespace:
     given = parsing.parse(parser, words)
     inputs = named_in(given, INPUTS)
     options: Namespace = parser.instantiate(given)
+    if is_catalogue(options.input):  # which has another default
+        parser.set_defaults(format="same")
+        options.format = parsing.parse(parser, words).format
     options.format = filling.chosen_format(options)
+    if options.protect is None and (is_catalogue(options.input) or _is_filled_memory(options)):
+        options.protect = True
     _check(options)
     options.enforced = enforcing.chosen(options)
     if options.output != "-":
@@ -40,6 +46,11 @@ def parse(words: list[str]) -> Namespace:
             check_output(path, [*inputs, *read])
     _warn_of_idle_options(parser, options)
     return options
+
+
+def _is_filled_memory(options: Namespace) -> bool:
+    """A TMX file's tags are text only then."""
+    return bool(options.format == "same" and suffix_of(options.input) == ".tmx")
 
 
 def _parser() -> ArgumentParser:
@@ -54,7 +65,7 @@ def _parser() -> ArgumentParser:
     )
     add("--documents", type=str | None, help="A file with the id of each line's document, for a model with context.")
     formats = "same fills in the input, and is the default for catalogues. jsonl adds n-best lists and scores to text."
-    add("--format", type=Literal["text", "jsonl", "same"] | None, help=formats)
+    add("--format", type=Literal["text", "jsonl", "same"], default="text", help=formats)
     add("--split_sentences", **models.SWITCH, help="Translate a line's sentences apart, and join the results.")
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")

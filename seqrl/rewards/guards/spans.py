@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from seqrl.protect.sentences import hoisted
 from seqrl.protect.expression import Expression
+from seqrl.protect.sentences import hoisted
 from seqrl.protect.spans import ARGUMENT_NUMBER, PATTERNS, Branch, Span, find_spans, is_plural, tag_name
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Guard
