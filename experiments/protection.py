@@ -11,7 +11,6 @@ import re
 import subprocess
 from pathlib import Path
 from statistics import fmean
-from unittest import mock
 
 import polib
 from sacrebleu import corpus_chrf
@@ -102,10 +101,9 @@ def format_errors(examples: list[Example], outputs: list[str]) -> int:
 
 def protect() -> list[dict]:
     examples, records = strings("test")[:1000], []
-    for row, is_protected, aligns in (("Off", False, False), ("On", True, True), ("On, no attention", True, False)):
+    for row, is_protected in (("Off", False), ("On", True)):
         translator = model(is_protected)
-        with mock.patch("seqrl.search.inference.translations.needs_alignment", return_value=aligns):
-            found = translate(translator, SEARCH, examples)
+        found = translate(translator, SEARCH, examples)
         outputs = [output.text for output in found]
         both = list(zip(examples, outputs, strict=True))
         pairs = [(neighbours(e.references[0], e.source), neighbours(text, e.source)) for e, text in both]
@@ -113,7 +111,7 @@ def protect() -> list[dict]:
         record = {"`protect`": row, "strings": len(examples), "intact": fmean(map(survives, examples, outputs))}
         record |= {"msgfmt errors": format_errors(examples, outputs), "same_neighbours": fmean(same)}
         records.append(record | {"chrf": chrf(examples, outputs)})
-        if aligns:
+        if is_protected:
             raw = [translator.codec.tokenizer.convert_tokens_to_string(output.tokens) for output in found]
             sources = translator.collate(examples).protected
             slots = [slot for one in sources for slot in one.slots]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 RESULTS = Path(__file__).with_name("results")
 DOCS = Path(__file__).parents[1] / "docs"
 MARKED = re.compile(r"(<!-- table (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)  # a result's name, then column=value
-SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "carried", "intact", "same_neighbours")
+SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "rate", "carried", "intact", "same_neighbours")
 # Each column's title and format. A column that is not listed shows as it is, and one with no title does not show.
 COLUMNS = {
     **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF", "lag": "Average lagging"}.items()},

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from seqrl.protect.spans import Span
 
-STAND_IN = "X"  # and a number. Of twelve kinds, t5-small carries this one best: see docs/protect.md
+STAND_IN = "X"  # and a number. docs/protect.md compares it with other kinds
 SPACING = "newline"  # the kind of span that only lays a text out
 
 
