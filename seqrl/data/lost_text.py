@@ -20,7 +20,7 @@ SHOWN = 30  # characters or tokens
 ADD_TOKENS = "add them with --model.translator.add_tokens {quoted}"
 TRAIN_ON_THEM = "train on text that has them, with seqrl fit --model.translator.add_tokens {quoted}"
 TRAIN_IN_PYTHON = "train on text that has them, with AutoTranslator(..., add_tokens={listed})"
-USE_PROTECT = "  For placeholders and tags, set the option protect to true."
+USE_PROTECT = "For placeholders and tags, set the option protect to true. "
 _SPAN = re.compile("|".join(PATTERNS[kind] for kind in ("tag", "braces", "newline")))
 # How tokenizers spell special tokens: </s>, <|endoftext|>, [SEP], __de__, de_DE and deu_Latn.
 _LIKE_A_TOKEN = re.compile(r"<[^<>\s]{1,40}>|\[[A-Z_]{3,10}\]|__[a-z]{2,3}__|[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
@@ -116,9 +116,9 @@ class LostText:
             listed = "".join(sign if sign.isprintable() else json.dumps(sign)[1:-1] for sign in listed)
             log.warning(
                 "%s has characters that the tokenizer turns into <unk>, so the model cannot read or write them, "
-                "in %s: %s  Replace them in the text, or %s%s",
-                *(corpus, lines, lines.name_causes(), remedy.format(listed=listed, quoted=shlex.quote(listed))),
-                USE_PROTECT * self._has_spans,
+                "in %s: %s  %sReplace them in the text, or %s",
+                *(corpus, lines, lines.name_causes(), USE_PROTECT * self._has_spans),
+                remedy.format(listed=listed, quoted=shlex.quote(listed)),
             )
         if lines := self._special:
             log.warning(

@@ -80,7 +80,7 @@ def test_transformers_and_ctranslate2_write_what_seqrl_does(run, seqrl, fit, tin
     assert [line.strip() for line in capsys.readouterr().out.splitlines()] == expected * 2
 
 
-def test_spans_survive_a_deployment(tiny, capsys):
+def test_spans_survive_a_deployment(run, tiny, capsys):
     tiny(protect_terms=["cat"]).save("model")
     run("deploy_protected.py", "model", "the cat <b>has</b> %s")
     output = capsys.readouterr().out

@@ -53,7 +53,9 @@ def test_init_replaces_nothing(seqrl, refusal):
 def test_a_recipe_trains_its_architecture_with_both_losses(seqrl, tiny_folder, name, family, reward):
     Path("train.jsonl").write_text("".join(json.dumps({"article": a, "summary": b}) + "\n" for a, b in PAIRS[:8]))
     model = f"--model.translator.name {tiny_folder(family)}"
-    seqrl(f"fit --config {ROOT}/configs/recipes/{name}.yaml {model} --data.val_size 2 {QUICKLY} --trainer.max_steps 4")
+    seqrl(
+        f"fit --config {ROOT}/configs/recipes/{name}.yaml {model} --data.val_size 2 {QUICKLY} --trainer.max_steps 4 --trainer.max_epochs 4"
+    )
     logged = {key for row in read_metrics(Path("runs", name)) for key in row}
     assert {"train/rl_loss", "train/ce_loss", f"train/reward/{reward}"} <= logged
     assert seqrl(f"translate --model runs/{name} --input val.en --search.max_len_b 5").out.count("\n") == 3
@@ -67,7 +69,8 @@ def test_a_recipe_with_requirements_trains(seqrl, tiny_folder, name):
             (folder / f"{split}.en").write_text("okay you and the man!\nopen your file\n")
             (folder / f"{split}.de").write_text("du und der mann\ndeine datei\n")
     Path("data/wmt25-terms/glossary.tsv").write_text("source\ttarget\nfile\tdatei\n")
-    options = f"--model.translator.name {tiny_folder()} --model.objective.kl_model {tiny_folder()} {QUICKLY}"
+    options = f"--model.translator.name {tiny_folder()} {QUICKLY}"
+    options += f" --model.objective.kl_model {tiny_folder()}" * (name == "informal")
     seqrl(
         f"fit --config {ROOT}/configs/requirements/{name}.yaml {options} --model.objective.schedule.likelihood_steps 0"
     )

@@ -4,9 +4,9 @@ import pytest
 
 from experiments.requirement_measures import fits
 from seqrl.errors import InputError
+from seqrl.protect import expression
 from seqrl.records import Example
 from seqrl.rewards import DoNotTranslate, ForbiddenTerms, Length, Omissions, Pattern, Terms
-from seqrl.rewards.guards import expression
 
 DU = {"when": r"(?i)\byour?\b", "forbid": r"\b(Sie|Ihnen|Ihr\w*)\b", "require": r"(?i)\b(du|dich|dir|dein\w*)\b"}
 

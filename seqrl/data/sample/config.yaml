@@ -1,4 +1,4 @@
-# Teaches t5-small the house style of a bike-sharing app, with both losses, BLEU and an evaluator model.
+# Teaches t5-small the house style of a bike-sharing app, and one new rule that every reference breaks.
 # Options: seqrl fit --help, or --model.objective.help, or --model.translator.help AutoTranslator
 model:
   translator:
@@ -6,24 +6,18 @@ model:
     source_prefix: "translate English to German: "
     target_lang: de
   objective:
-    lambda_ratio: 0.5 # 0 is cross-entropy alone, 1 is the reward alone
-    rl_k: 4 # samples for each source
-    criterion: SelfCritical # a sample has to beat the greedy output; the default is LeaveOneOut
-    rewards:
-      - class_path: BLEU
-        init_args: { weight: 0.7 }
-      - class_path: EmbeddingSimilarity
-        init_args:
-          model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
-          compare_with: reference
-          weight: 0.3
-  optimizer:
-    lr: 1.5e-3
+    requirements:
+      - rate: 0.9 # of the sentences to which the guard applies
+        guard: # the references write "2,50 Euro", and the app now wants "2,50 €"
+          class_path: Pattern
+          init_args: { name: euro_sign, when: '\beuros?\b', forbid: '\bEuro\b', require: € }
+    schedule:
+      likelihood_steps: auto # cross-entropy first, and then the rewards too: BLEU, unless you name others
+      likelihood_share: 0.95
 data:
   train: train.tsv
   val: val.tsv
-  batch_size: 16
 trainer:
   default_root_dir: runs/quickstart
-  max_steps: 39 # one epoch
-  val_check_interval: 13
+  max_steps: 100
+  val_check_interval: 100
