@@ -1,4 +1,4 @@
-# The WMT25 pairs with likelihood_steps auto, and every other setting left alone. Results: docs/results.md
+# The WMT25 pairs with likelihood_steps auto, and no other tuning. Run it with experiments/sweeps.py.
 model:
   translator:
     name: google-t5/t5-small

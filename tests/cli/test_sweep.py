@@ -121,10 +121,10 @@ def test_a_slower_variant_gets_a_new_control_and_requirements_a_table(seqrl, lau
     Path("rules.yaml").write_text("[{rate: 1, guard: {class_path: Length, init_args: {max_length: 5, name: short}}}]")
     seqrl(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 2")
     state = json.loads(Path("out/sweep.json").read_text())
-    state["controls"]["fine-tuning"][0]["seconds"] = 0
+    state["controls"]["fine-tuning,requirements=rules.yaml"][0]["seconds"] = 0
     Path("out/sweep.json").write_text(json.dumps(state))
     out = seqrl(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 3").out
-    assert re.search(r"system +short\n.*\nout/fine-tuning-2 +[\d.]+%", out)
+    assert re.search(r"system +short\n.*\nout/fine-tuning-2\S+ +[\d.]+%", out)
 
 
 def test_an_edited_config_does_not_join_a_sweep(seqrl, refusal, launched):

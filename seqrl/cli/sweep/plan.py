@@ -9,7 +9,7 @@ from itertools import product
 from seqrl.errors import require
 
 OBJECTIVE = "model.objective."
-FOR_BOTH_LOSSES = ("label_smoothing", "sentence_avg")
+FOR_BOTH_LOSSES = ("label_smoothing", "sentence_avg", "requirements")  # a control is only measured by the last
 # A first phase of cross-entropy is the same whatever these are.
 FOR_THE_SECOND_PHASE = (
     *("rewards", "criterion", "rl_k", "kl_weight", "entropy_weight", "seq_keep_reference", "search.temperature"),
