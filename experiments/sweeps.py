@@ -1,4 +1,4 @@
-"""Runs `seqrl sweep` on a test set, with three seeds, and keeps its table for the docs. It takes up where it was stopped.
+"""Runs `seqrl sweep` on a test set, and keeps its table for the docs. It takes up where it was stopped.
 
 python experiments/sweeps.py quickstart sample wmt25 multi30k --bf16
 """

@@ -115,7 +115,7 @@ def test_the_best_model_meets_the_rates_or_is_nearest(seqrl, train):
 
 def test_multipliers_and_the_warmed_up_model_resume_exactly(seqrl, train, refusal):
     line = f"{train} --trainer.max_steps 7 --model.objective.criterion.updates_per_rollout 2"
-    line += " --data.train [all.en,all.de] --model.objective.schedule.likelihood_steps 2"
+    line += " --data.train [all.en,all.de] --data.val [val.en,val.de] --model.objective.schedule.likelihood_steps 2"
     seqrl(f"{line} --trainer.default_root_dir whole")
     assert launch([f"{line} {signal('SIGTERM', 4)}"]) != [0]
     seqrl(f"{line} --ckpt_path last")
@@ -124,6 +124,10 @@ def test_multipliers_and_the_warmed_up_model_resume_exactly(seqrl, train, refusa
     assert len({value for _, value in logged("train/multiplier/short")}) == 3
     write(rule(name="short", guard="Length", max_length=4))
     assert "the requirements" in refusal(f"{line} --ckpt_path last")
+
+
+def test_closeness_cannot_choose_a_model_that_learns_from_references(train, refusal):
+    assert "Give a data.val with references" in refusal(f"{train} --data.train [all.en,all.de]")
 
 
 def test_devices_agree_on_the_multipliers(train):

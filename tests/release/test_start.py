@@ -53,9 +53,8 @@ def test_init_replaces_nothing(seqrl, refusal):
 def test_a_recipe_trains_its_architecture_with_both_losses(seqrl, tiny_folder, name, family, reward):
     Path("train.jsonl").write_text("".join(json.dumps({"article": a, "summary": b}) + "\n" for a, b in PAIRS[:8]))
     model = f"--model.translator.name {tiny_folder(family)}"
-    seqrl(
-        f"fit --config {ROOT}/configs/recipes/{name}.yaml {model} --data.val_size 2 {QUICKLY} --trainer.max_steps 4 --trainer.max_epochs 4"
-    )
+    length = "--trainer.max_steps 4 --trainer.max_epochs 4"  # so that both phases get a step
+    seqrl(f"fit --config {ROOT}/configs/recipes/{name}.yaml {model} --data.val_size 2 {QUICKLY} {length}")
     logged = {key for row in read_metrics(Path("runs", name)) for key in row}
     assert {"train/rl_loss", "train/ce_loss", f"train/reward/{reward}"} <= logged
     assert seqrl(f"translate --model runs/{name} --input val.en --search.max_len_b 5").out.count("\n") == 3
