@@ -17,6 +17,8 @@ from tests.cli.runs import checkpoint, contents, logged, model_holds, scripted, 
 RUN_FOLDER = {"config.yaml", "metrics.csv", "examples.jsonl", "checkpoints", "model", "run.json", "report.html"}
 RUN_FOLDER |= {"before-val.jsonl", "outputs-val.jsonl", ".seqrl-files"}
 
+ADVICE = "Fine-tuning first often does better: add --model.objective.schedule.likelihood_steps auto."
+
 
 @pytest.mark.filterwarnings("ignore:.*sacremoses")  # raised when the fixture builds the tokenizer
 def test_a_model_and_two_files_are_enough(seqrl, tiny_folder):
@@ -30,7 +32,8 @@ def test_a_model_and_two_files_are_enough(seqrl, tiny_folder):
     assert "Translating val" in out
     assert ": :" not in out
     assert err.startswith("data.train has 36 usable examples.\nHolding out 1 of 36 training examples for validation.\n")
-    assert all("steps' samples" in line for line in err.splitlines()[2:])
+    assert all("steps' samples" in line for line in err.splitlines()[3:])
+    assert err.splitlines()[2] == ADVICE
 
 
 def test_the_console_script_is_train_py(fit):
@@ -44,7 +47,7 @@ def test_the_console_script_is_train_py(fit):
         done = subprocess.run([*command, "--trainer.default_root_dir", root], capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (
             0,
-            "data.train has 8 usable examples.\n",
+            f"data.train has 8 usable examples.\n{ADVICE}\n",
         )  # nothing of Lightning's chatter
     assert Path("script/metrics.csv").read_text() == Path("file/metrics.csv").read_text()
     assert steps("train/reward/size", "file") == [1, 2]
