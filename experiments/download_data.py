@@ -40,6 +40,21 @@ class Corpus:
     derive: Callable[[Path], dict[str, list[str]]] = lambda folder: {}  # the lines of further files, by name
 
 
+def split_multi30k(folder: Path) -> dict[str, list[str]]:
+    """Two ways to part `train` into pairs and further sources. Each part has some of every 29 lines."""
+    pairs = list(zip(_lines(folder / "train.en"), _lines(folder / "train.de"), strict=True))
+    files = {}
+    for name, kept in (("few", range(1)), ("many", range(27))):
+        files |= _aligned(f"{name}-pairs", [pair for place, pair in enumerate(pairs) if place % 29 in kept])
+        files[f"beside-{name}.en"] = [source for place, (source, _) in enumerate(pairs) if place % 29 not in kept]
+    return files
+
+
+def split_ntrex(folder: Path) -> dict[str, list[str]]:
+    pairs = zip(_lines(folder / "newstest2019.en"), _lines(folder / "newstest2019.de"), strict=True)
+    return _aligned("first-500", list(pairs)[:500])
+
+
 def split_bcontrast(folder: Path) -> dict[str, list[str]]:
     """English and German lines, without repeated sources. `val` is every n-th line of `dev` that `train` lacks."""
 
@@ -88,6 +103,7 @@ CORPORA = {
             for split, published in [("train", "train"), ("val", "val"), ("test2016", "test_2016_flickr")]
             for language in ["en", "de", "fr"]
         ],
+        derive=split_multi30k,
     ),
     "mlqe-pe": Corpus(
         credit="MLQE-PE: Fomicheva et al. 2020, scored by their annotators",
@@ -115,6 +131,7 @@ CORPORA = {
             File("newstest2019.zh", "NTREX-128/newstest2019-ref.zho-CN.txt"),
             File("DOCUMENT_IDS.tsv", "DOCUMENT_IDS.tsv"),
         ],
+        derive=split_ntrex,
     ),
     "bcontrast": Corpus(
         credit="BConTrasT: Farajian et al. 2020, translated at Unbabel",

@@ -17,7 +17,7 @@ from statistics import fmean, stdev
 
 import torch
 import yaml
-from criteria import TIME_FILE
+from cpu_budget import TIME_FILE
 from requirement_measures import fits, formality, has_wrong_verb_form
 from sacrebleu import corpus_bleu, corpus_chrf
 from tables import write_results
@@ -129,7 +129,7 @@ class Run:
         self._fit(root, seconds, *plain, "--data.val=null", "--data.val_size=0", "--report=false", *flags)
 
     def _fit(self, root: Path, seconds: float | None, *flags: str) -> None:
-        budget = json.dumps({"class_path": "criteria.Budget", "init_args": {"seconds": seconds}})
+        budget = json.dumps({"class_path": "cpu_budget.Budget", "init_args": {"seconds": seconds}})
         own = [f"--trainer.default_root_dir={root}", f"--trainer.callbacks+={budget}", f"--seed_everything={self.seed}"]
         own += ["--overwrite=true", "--trainer.enable_checkpointing=false", "--trainer.enable_progress_bar=false"]
         seqrl(["fit", f"--config={self.config}", *own, *flags, *["--trainer.precision=bf16-mixed"] * self.bf16])

@@ -11,4 +11,4 @@ data:
   val: [data/multi30k/val.en, data/multi30k/val.de]
   test: [data/multi30k/test2016.en, data/multi30k/test2016.de]
 trainer:
-  max_time: "00:00:04:00"
+  max_time: "00:00:03:00"

@@ -10,3 +10,5 @@ data:
   train: seqrl/data/sample/train.tsv
   val: seqrl/data/sample/val.tsv
   test: seqrl/data/sample/test.tsv
+trainer:
+  max_time: "00:00:03:00"

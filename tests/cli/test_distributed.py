@@ -111,5 +111,6 @@ def test_encoders_train_on_two_processes_as_on_one(seqrl, save_encoder):
 def test_one_command_starts_its_own_processes_and_speaks_once(fit):
     command = [sys.executable, Path(__file__).parents[2] / "train.py", *f"{fit} {TWO}".split()]
     done = subprocess.run([*command, "--trainer.default_root_dir", "null"], capture_output=True, text=True, timeout=600)
-    assert (done.returncode, done.stderr) == (0, "data.train has 8 usable examples.\n")
+    advice = "Fine-tuning first often does better: add --model.objective.schedule.likelihood_steps auto."
+    assert (done.returncode, done.stderr.splitlines()) == (0, ["data.train has 8 usable examples.", advice])
     assert done.stdout.count("The model") == len(list(Path("runs").iterdir())) == 1

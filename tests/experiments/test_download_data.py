@@ -53,14 +53,24 @@ def chat(*turns):
     return json.dumps({"1": [dict(zip(("speaker", "source", "target"), turn, strict=True)) for turn in turns]}).encode()
 
 
+def numbered(side, numbers):
+    return "".join(f"{side} {number}\n" for number in numbers)
+
+
 CONTENTS = {name: f'{name}\t"Größe\r\n'.encode() for name in PUBLISHED} | {
     "bcontrast/train.json": chat(("agent", "Hi", "Hallo"), ("customer", "Ja ", "Yes"), ("agent", "Hi", "Hallo")),
     "bcontrast/dev.json": chat(("agent", "Hi", "Hallo"), ("customer", "Nein", "No")),
     "wmt25-terms/terms.jsonl": b"".join(b'{"proper": {"File": "%s"}}\n' % x for x in (b"Akte", b"Datei", b"Datei")),
     "wmt25-terms/pairs.en": b"a\nb\nc\n",  # their CRCs end in 7, 1 and 5
     "wmt25-terms/pairs.de": b"A\nB\nC\n",
+    **{f"multi30k/train.{side}": numbered(side, range(30)).encode() for side in ("en", "de")},
+    **{f"ntrex/newstest2019.{side}": numbered(side, range(501)).encode() for side in ("en", "de")},
 }
 DERIVED = {
+    "multi30k": {f"few-pairs.{side}": numbered(side, [0, 29]) for side in ("en", "de")}
+    | {f"many-pairs.{side}": numbered(side, [*range(27), 29]) for side in ("en", "de")}
+    | {"beside-few.en": numbered("en", range(1, 29)), "beside-many.en": numbered("en", [27, 28])},
+    "ntrex": {f"first-500.{side}": numbered(side, range(500)) for side in ("en", "de")},
     "bcontrast": {"train.en": "Hi\nYes\n", "train.de": "Hallo\nJa\n", "val.en": "No\n", "val.de": "Nein\n"},
     "wmt25-terms": {"train.en": "b\nc\n", "train.de": "B\nC\n", "val.en": "a\n", "val.de": "A\n", "test.en": ""}
     | {"test.de": "", "glossary.tsv": "source\ttarget\nfile\tDatei\n"},

@@ -12,6 +12,8 @@ def shrink(seqrl, tiny_folder, save_encoder):  # noqa: F811
     seqrl("init .")
     for name, rows in (("train.tsv", 17), ("val.tsv", 4)):
         Path(name).write_text("".join(Path(name).read_text().splitlines(keepends=True)[:rows]))
+    with Path("train.tsv").open("a") as file:  # for the config's requirement
+        file.write("It costs 2 euros.\tEs kostet 2 Euro.\n")
     encoder = save_encoder(hf.BertForMaskedLM, max_position_embeddings=128)
     models = {
         "google-t5/t5-small": tiny_folder("t5"),

@@ -35,8 +35,6 @@ def test_init_writes_the_quick_start_which_then_trains(seqrl, shrink):
     config = Path("config.yaml").read_text()
     assert config == (ROOT / "configs/quickstart.yaml").read_text().replace("seqrl/data/sample/", "")
     Path("config.yaml").write_text(shrink(config))
-    with Path("train.tsv").open("a") as file:  # which has been cut short
-        file.write("It costs 2 euros.\tEs kostet 2 Euro.\n")
     assert "runs/quickstart/model" in seqrl(f"fit --config config.yaml {QUICKLY}").out
 
 

@@ -35,6 +35,7 @@ from seqrl.runs.results import RUN_FILES
 
 log = logging.getLogger(__name__)
 
+RESAMPLES = 1000
 Results = Mapping[Measure, Sequence[Result]]  # one for each system
 
 
@@ -50,14 +51,25 @@ def run(words: list[str]) -> None:
         output.check_output(Path(options.csv), [*inputs, *kept], "csv")
     runs = [Run.read(name, options.split, options.encoding) for name in options.systems]
     examples = _corpus(options, references, runs)
+    _warn_of_idle_options(parser, options, runs, is_testable(len(group(runs)), len(examples)))
+    show(runs, examples, rewards, options.csv and Path(options.csv), options.resamples, options.seed)
+
+
+def show(
+    runs: Sequence[Run],
+    examples: list[Example],
+    rewards: Sequence[Reward],
+    csv_file: Path | None,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> None:
     measures = _measures(examples, rewards)
     if rewards:
         all_outputs = list(map(" ".join, zip(*(run.hypotheses for run in runs), strict=True)))
         warn_of_unread(rewards, "The corpus", examples, all_outputs)
     systems = group(runs)
-    _warn_of_idle_options(parser, options, runs, is_testable(len(systems), len(examples)))
     outputs = [[run.hypotheses for run in system.runs] for system in systems]
-    results = {measure: compare(measure, outputs, options.resamples, options.seed) for measure in measures}
+    results = {measure: compare(measure, outputs, resamples, seed) for measure in measures}
 
     print(_table(systems, results), end="\n\n")
     if len(systems) > 1 and len(examples) < FEWEST_SENTENCES:
@@ -68,8 +80,8 @@ def run(words: list[str]) -> None:
         print("*: trained on this metric, so it flatters the system.")
     for measure in filter(lambda measure: measure.signature, measures):
         print(f"{TITLES[measure.name]}: {measure.signature}")
-    if options.csv is not None:
-        output.write([_csv_lines(systems, results)], Path(options.csv))
+    if csv_file is not None:
+        output.write([_csv_lines(systems, results)], csv_file)
 
 
 def _parser() -> ArgumentParser:
@@ -87,7 +99,7 @@ def _parser() -> ArgumentParser:
     add("--target_lang", type=str | None, help="The outputs' language, for BLEU's tokenizer.")
     add("--rewards", type=list[Reward] | None, help="More columns, as in --rewards+=TER.")
     add("--csv", type=str | None, help="Write the table to this file too.")
-    add("--resamples", type=int, default=1000, help="For the significance test.")
+    add("--resamples", type=int, default=RESAMPLES, help="For the significance test.")
     add("--seed", type=int, default=0, help="For the significance test.")
     parser.add_class_arguments(FileFormat, instantiate=False)
     return parser

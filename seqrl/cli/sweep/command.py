@@ -1,62 +1,48 @@
-"""The options of `sweep`, and what it ends with."""
+"""The options of `sweep`."""
 
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean
 from typing import Literal
 
 from jsonargparse import ArgumentParser
-from tabulate import tabulate
 
-from seqrl.analysis.score_plot import plot_scores
-from seqrl.cli.commands import compare
 from seqrl.cli.parsing import new_parser, parse
+from seqrl.cli.sweep.ending import compare_runs, print_rates
 from seqrl.cli.sweep.launching import Launcher
-from seqrl.cli.sweep.plan import variants
+from seqrl.cli.sweep.plan import check_names, variants
 from seqrl.cli.sweep.runs import Sweep
 from seqrl.errors import require
-from seqrl.runs.atomic import write_text
+from seqrl.rewards import Reward
 from seqrl.runs.lock import locked
-from seqrl.runs.results import RunRecord, hash_files, read_outputs
-
-TABLE_FILE, PLOT_FILE = "comparison.csv", "comparison.svg"
+from seqrl.runs.results import hash_files
 
 
 def run(words: list[str]) -> None:
-    options = parse(_parser(), words)
+    parser = _parser()
+    options = parse(parser, words)
     require(options.jobs >= 1, f"jobs must be at least 1, not {options.jobs}")
     require(all(0 <= seed < 2**32 for seed in options.seeds), "seeds must be at least 0 and below 2**32")
-    require(Path(options.config).is_file(), f"config: there is no file {options.config}")
+    control_files = [] if options.control in ([True], [False]) else list(map(str, options.control))
+    for option, name in [("config", options.config), *(("control", name) for name in control_files)]:
+        require(Path(name).is_file(), f"{option}: there is no file {name}")
+    check_names(control_files, "control")
     wanted, root = variants(options.vary or [], options.seeds), Path(options.output)
-    inputs = hash_files([options.config, *(value for one in wanted for _, value in one.values)])
+    inputs = hash_files([options.config, *control_files, *(value for one in wanted for _, value in one.values)])
+    rewards = parser.instantiate(options).rewards or []
     with locked(root), _exit_on_sigterm():
         sweep = Sweep(root, options.config, inputs, Launcher(options.jobs))
-        sweep.check(wanted, options.split)
+        sweep.check(wanted, control_files, options.split)
         ended = sweep.with_rewards(wanted, options.seeds)
-        controls = sweep.controls(ended, options.seeds) if options.control else []
+        controls = [] if options.control == [False] else sweep.controls(ended, control_files, options.seeds)
         folders = [sweep.folder(one) for runs in (controls, *ended.values()) for one in runs]
-        _print_rates(folders, options.split)
-        if folders and any(example.references for example in read_outputs(folders[0], options.split)[0]):
-            compare.run(["compare", f"--split={options.split}", f"--csv={root / TABLE_FILE}", "--", *map(str, folders)])
-            write_text(root / PLOT_FILE, plot_scores(root / TABLE_FILE, without=f"{root}/"))
-            print(f"The table is in {root / TABLE_FILE}, and its plot in {root / PLOT_FILE}")
+        print_rates(folders, options.split)
+        compare_runs(root, folders, options.split, rewards)
     if sweep.failed:
         sys.stdout.flush()
         sys.exit(f"These runs failed: {', '.join(one.key for one in sweep.failed)}. The same command tries them again.")
-
-
-def _print_rates(folders: list[Path], split: str) -> None:
-    """Each requirement's, as a mean over the seeds."""
-    rates: dict[str, dict[str, list[float]]] = {}
-    for folder in folders:
-        for verdict in RunRecord.read(folder).requirements:
-            for found in (one for one in verdict["findings"] if verdict["split"] == split and one["applicable"]):
-                rates.setdefault(str(folder.parent), {}).setdefault(found["name"], []).append(found["rate"])
-    rows = [{"system": name} | {key: fmean(own) for key, own in row.items()} for name, row in rates.items()]
-    print(f"{tabulate(rows, 'keys', floatfmt='.1%')}\n\n" * bool(rows), end="")
 
 
 def _parser() -> ArgumentParser:
@@ -68,7 +54,9 @@ def _parser() -> ArgumentParser:
     add("--vary", nargs="+", action="append", metavar=("OPTION", "VALUE"), help=vary)
     add("--seeds", type=int, nargs="+", default=[1, 2, 3], help="Those of each variant.")
     add("--jobs", type=int, default=1, help="Runs at once. They share the cores.")
-    add("--control", type=bool, default=True, help="Add runs of fine-tuning for the same time.")
+    control = "Whether to add fine-tuning for the same time. Or configs, each with the settings of one such control."
+    add("--control", type=bool | str, nargs="+", default=[True], help=control)
+    add("--rewards", type=list[Reward] | None, help="More columns of the table, as in --rewards+=TER.")
     add("--split", type=Literal["val", "test"], default="val", help="Which outputs to compare: val or test.")
     return parser
 

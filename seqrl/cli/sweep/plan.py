@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import PurePath
 
 from seqrl.errors import require
 
@@ -27,7 +28,7 @@ class Variant:
 
     def name(self, title: str = "") -> str:
         """Of its folder. One that had to be changed gets a checksum, so that no two are the same."""
-        parts = [title] * bool(title) + [f"{key.rpartition('.')[2]}={value}" for key, value in self.values]
+        parts = [title] * bool(title) + [_label(key, value) for key, value in self.values]
         wanted = ",".join(parts) or "rewards"
         safe = re.sub(r"[^\w=,.+-]+", "_", wanted)[:LONGEST_NAME]
         return safe if safe == wanted else f"{safe}-{zlib.crc32(wanted.encode()):08x}"
@@ -59,7 +60,23 @@ def variants(lists: Sequence[Sequence[str]], seeds: Sequence[int]) -> list[Varia
         options[option], count = values, count * len(values)
     require(len(set(seeds)) == len(seeds), "seeds: one comes twice")
     require(count <= MOST_RUNS, f"that would be {count:,} runs, and the limit is {MOST_RUNS:,}")
+    check_names(options.get("config", ()), "vary")
     return [Variant(tuple(zip(options, values, strict=True))) for values in product(*options.values())]
+
+
+def check_names(configs: Sequence[str], option: str) -> None:
+    names = [_label("config", file) for file in configs]
+    for name in names:
+        require(names.count(name) == 1, f"{option}: two configs are called {name}, and their runs would share a folder")
+        require(re.match(r"\w", name) is not None, f"{option}: a config's name must start with a letter or a digit")
+
+
+def controls_beside(variants: Sequence[Variant], files: Sequence[str]) -> Mapping[Variant, list[Variant]]:
+    """The variants that each control stands beside. One with a config of its own stands beside them all."""
+    if not files:
+        return grouped((one.for_control, one) for one in variants)
+    shared = [pair for pair in variants[0].for_control.values if all(pair in one.values for one in variants)]
+    return {Variant((("config", file), *(p for p in shared if p[0] != "config"))): list(variants) for file in files}
 
 
 def grouped(pairs: Iterable[tuple[Variant, Variant]]) -> Mapping[Variant, list[Variant]]:
@@ -68,6 +85,10 @@ def grouped(pairs: Iterable[tuple[Variant, Variant]]) -> Mapping[Variant, list[V
     for key, member in pairs:
         groups.setdefault(key, []).append(member)
     return groups
+
+
+def _label(option: str, value: str) -> str:
+    return PurePath(value).stem if option == "config" else f"{option.rpartition('.')[2]}={value}"
 
 
 def _is_for_the_second_phase(option: str, value: str) -> bool:

@@ -14,12 +14,12 @@ from typing import Any
 import yaml
 
 from seqrl.cli.sweep.launching import Launcher
-from seqrl.cli.sweep.plan import Variant, grouped
+from seqrl.cli.sweep.plan import Variant, controls_beside, grouped
 from seqrl.errors import InputError, require
 from seqrl.runs.atomic import write_text
 from seqrl.runs.checkpoint import LAST_CHECKPOINT, PAUSED
 from seqrl.runs.lock import LOCK_FILE
-from seqrl.runs.results import CONFIG_FILE, RunRecord
+from seqrl.runs.results import CONFIG_FILE, RECORD_FILE, RunRecord, hash_files
 
 log = logging.getLogger(__name__)
 
@@ -56,24 +56,30 @@ class Sweep:
             is_same = self._state["inputs"].setdefault(name, digest) == digest
             require(is_same, f"{name} has changed since the sweep in {root} began: choose another --output")
         require(self._state.setdefault("config", config) == config, f"{root} holds a sweep of another config")
+        self._check_corpora()
 
-    def check(self, variants: Sequence[Variant], split: str) -> None:
+    def check(self, variants: Sequence[Variant], control_files: Sequence[str], split: str) -> None:
         """A mistyped option or value is refused before any run starts."""
 
-        def refusal(variant: Variant) -> str:
+        def refusal(flags: Sequence[str]) -> str:
             with TemporaryDirectory() as folder:
-                status = self._launcher.run([*self._fit, *variant.flags, "--print_config"], Path(folder, "log"))
+                status = self._launcher.run([*self._fit, *flags, "--print_config"], Path(folder, "log"))
                 if status:
                     return _last_line(Path(folder, "log")).removeprefix("error: ")
                 has_no_test = "\n  test: null\n" in Path(folder, "log").read_text("utf-8", errors="replace")
                 return "--split test needs data.test" * (split == "test" and has_no_test)
 
-        for one in variants:
-            is_same = self._state["flags"].setdefault(one.name(), one.flags) == one.flags
-            require(is_same, f"{self.root / one.name()} holds runs with other options: choose another --output")
-        new = [one for one in variants if not any(key.startswith(f"{one.name()}/") for key in self._state["status"])]
-        for variant, message in zip(new, self._launcher.map(refusal, new), strict=True):
-            require(not message, f"{variant.name()}: {message}")
+        wanted = {one.name(): one.flags for one in variants}
+        for name in wanted:
+            require(not name.startswith((CONTROL, FIRST_PHASE)), f"vary: the sweep needs the name {name} for itself")
+        if control_files:
+            wanted |= {one.name(CONTROL): one.flags for one in controls_beside(variants, control_files)}
+        for name, flags in wanted.items():
+            is_same = self._state["flags"].setdefault(name, flags) == flags
+            require(is_same, f"{self.root / name} holds runs with other options: choose another --output")
+        new = [name for name in wanted if not any(key.startswith(f"{name}/") for key in self._state["status"])]
+        for name, message in zip(new, self._launcher.map(refusal, map(wanted.__getitem__, new)), strict=True):
+            require(not message, f"{name}: {message}")
 
     def with_rewards(self, variants: Sequence[Variant], seeds: Sequence[int]) -> dict[Variant, list[Run]]:
         """Makes each variant's runs, and gives those that have ended well."""
@@ -88,14 +94,17 @@ class Sweep:
         self._make(every)
         return {variant: list(filter(self._is_done, own)) for variant, own in runs.items()}
 
-    def controls(self, ended: Mapping[Variant, Sequence[Run]], seeds: Sequence[int]) -> list[Run]:
-        """Each gets the training time and the learning rate of the slowest variant that it stands beside."""
+    def controls(self, ended: Mapping[Variant, Sequence[Run]], files: Sequence[str], seeds: Sequence[int]) -> list[Run]:
+        """Each gets the training time of the slowest variant beside it and, without a config, its learning rate."""
         runs = []
-        for shared, members in grouped((one.for_control, one) for one, own in ended.items() if own).items():
+        for shared, beside in controls_beside(list(ended), files).items():
+            if not (members := [one for one in beside if ended[one]]):
+                continue
             times = {one: fmean(RunRecord.read(self.folder(run)).seconds for run in ended[one]) for one in members}
             slowest, seconds = max(times.items(), key=lambda pair: pair[1])
             budget = json.dumps({"class_path": f"{CALLBACKS}.TrainingTime", "init_args": {"seconds": seconds}})
-            own = [f"--trainer.callbacks+={budget}", *_learning_rate(self.folder(ended[slowest][0]))]
+            rate = [] if files else _learning_rate(self.folder(ended[slowest][0]))
+            own = [f"--trainer.callbacks+={budget}", *rate]
             # Seeds that are added later get the same time. A slower variant gets a new control.
             earlier = self._state["controls"].setdefault(shared.name(CONTROL), [])
             if not earlier or (slowest.name() not in earlier[-1]["beside"] and seconds > earlier[-1]["seconds"]):
@@ -107,6 +116,15 @@ class Sweep:
 
     def folder(self, run: Run) -> Path:
         return self.root / run.key
+
+    def _check_corpora(self) -> None:
+        """Those of the runs that have ended, which no `fit` will look at again."""
+        ended = (self.root / key for key, status in self._state["status"].items() if status == 0)
+        used = {pair for run in ended if (run / RECORD_FILE).exists() for pair in RunRecord.read(run).data.items()}
+        today = hash_files(name for name, _ in used)
+        for name, digest in sorted(used):
+            is_same = today.get(name, digest) == digest
+            require(is_same, f"{name} has changed since the sweep in {self.root} began: choose another --output")
 
     def _make(self, runs: Sequence[Run]) -> None:
         self._save()

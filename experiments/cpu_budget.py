@@ -1,0 +1,32 @@
+"""A limit on a run's CPU time, which other work on the machine does not change."""
+
+import json
+import time
+from pathlib import Path
+
+from pytorch_lightning import Callback
+
+from seqrl.runs.atomic import write_text
+
+TIME_FILE = "cpu-seconds.json"
+
+
+class Budget(Callback):
+    """Times the training steps. Given `seconds`, it ends the run then, and the learning rate follows the clock."""
+
+    def __init__(self, seconds: float | None = None):
+        self.seconds, self.spent = seconds, 0.0
+
+    def on_train_batch_start(self, trainer, module, *_):
+        self.began = time.process_time()
+        if self.seconds is not None:
+            share = (self.spent + 1) / (self.seconds + 1)
+            for group in trainer.optimizers[0].param_groups:
+                group["lr"] = group["initial_lr"] * min(share / 0.05, (1 - share) / 0.95)  # the shape of the default
+
+    def on_train_batch_end(self, trainer, module, *_):
+        self.spent += time.process_time() - self.began
+        trainer.should_stop = self.seconds is not None and self.spent >= self.seconds
+
+    def on_train_end(self, trainer, module):
+        write_text(Path(trainer.default_root_dir, TIME_FILE), json.dumps(self.spent))

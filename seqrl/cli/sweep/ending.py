@@ -1,0 +1,54 @@
+"""The tables and plots that a sweep ends with."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from tabulate import tabulate
+
+from seqrl.analysis.score_plot import plot_scores
+from seqrl.analysis.seed_groups import Run
+from seqrl.cli.commands.compare import show
+from seqrl.rewards import Reward
+from seqrl.runs.atomic import write_text
+from seqrl.runs.results import BEFORE_FILE, RunRecord, kept_outputs, read_outputs
+
+TABLE, START = "comparison", "start"
+
+
+def print_rates(folders: Sequence[Path], split: str) -> None:
+    """Each requirement's, as a mean over the seeds."""
+    rates: dict[str, dict[str, list[float]]] = {}
+    for folder in folders:
+        for verdict in RunRecord.read(folder).requirements:
+            for found in (one for one in verdict["findings"] if verdict["split"] == split and one["applicable"]):
+                rates.setdefault(str(folder.parent), {}).setdefault(found["name"], []).append(found["rate"])
+    rows = [{"system": name} | {key: fmean(own) for key, own in row.items()} for name, row in rates.items()]
+    print(f"{tabulate(rows, 'keys', floatfmt='.1%')}\n\n" * bool(rows), end="")
+
+
+def compare_runs(root: Path, folders: Sequence[Path], split: str, rewards: Sequence[Reward]) -> None:
+    """A table and a plot for each corpus of the split."""
+    names = {name for folder in folders for name in kept_outputs(folder) if name.partition(".")[0] == split}
+    for name in sorted(names):
+        runs = [Run.read(str(folder), name, "utf-8") for folder in folders if name in kept_outputs(folder)]
+        examples = runs[0].examples or []
+        if not (rewards or any(example.references for example in examples)):
+            continue
+        for run in runs:
+            run.check(examples, runs[0].name, with_references=True)
+        table, plot = (root / f"{TABLE}{name.removeprefix(split)}.{suffix}" for suffix in ("csv", "svg"))
+        print(f"{name}:\n" * (name != split), end="")
+        show([*runs, *_starts(root, runs, name)], examples, rewards, table)
+        write_text(plot, plot_scores(table, without=f"{root}/"))
+        print(f"The table is in {table}, and its plot in {plot}", end="\n" * (1 + (name != max(names))))
+
+
+def _starts(root: Path, runs: Sequence[Run], name: str) -> list[Run]:
+    """The outputs from before training: a row for each different starting model."""
+    first_seeds = {folder.parent: folder for folder in reversed([Path(run.name) for run in runs])}
+    rows: dict[tuple[str, ...], Path] = {}
+    for row, folder in reversed(first_seeds.items()):
+        if name in kept_outputs(folder, BEFORE_FILE):
+            rows.setdefault(tuple(read_outputs(folder, name, BEFORE_FILE)[1]), row)
+    return [Run(f"{row if len(rows) > 1 else root}/{START}", list(outputs)) for outputs, row in rows.items()]
