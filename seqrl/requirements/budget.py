@@ -7,6 +7,7 @@ from torch import Tensor
 
 from seqrl.core.translator import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary
+from seqrl.data.shown_text import shown
 from seqrl.records import Example
 from seqrl.rewards import Length
 from seqrl.search import Rule, ban
@@ -39,6 +40,10 @@ class LengthBudget(Rule):
         self._sizes = self._known[vocabulary].to(limits.device)  # [2, V] what a token adds as the first, and later
         first_word = self.length.unit == "words"  # the sizes count only the words after it
         most = [self.length.limits(example)[1] - first_word for example in encoded.batch.examples]
+        # What is put back for the stand-ins takes room too.
+        for b, source in enumerate(encoded.batch.protected or ()):
+            whole = shown(encoded.batch.examples[b], source.source)
+            most[b] -= self.length.measure(whole) - self.length.measure(source.text)
         self._most = limits.float().new_tensor(most)  # [B]
         self._cut: set[tuple[int, ...]] = set()  # a source's place, and a prefix after which an EOS is a cut
 

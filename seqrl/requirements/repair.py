@@ -130,6 +130,9 @@ class Repair:
         case.wanted = [tuple(words) for own in first if (words := self._words(vocabulary, own.include_word))]
         spares = [own.spare_words for own in first if not self._matches(vocabulary, own.include_word)]
         asked = [*(forms for own in first for forms in own.include), *spares]
+        # A term that `protect` hides from the model is put back anyway, and would come twice.
+        source, seen = case.example.source, translator.as_seen(case.example).source
+        asked = [forms for forms in asked if not any(form in source and form not in seen for form in forms)]
         phrases = [kept for forms in asked if (kept := [form for form in forms if form.strip()])]
         unwritable = unwritable_forms(replace(case.example, constraints=phrases), vocabulary)
         writable = (tuple(form for form in forms if form not in unwritable) for forms in phrases)

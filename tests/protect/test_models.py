@@ -7,8 +7,11 @@ from seqrl.errors import InputError
 from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example, Sequences
-from seqrl.rewards import Markup, Placeholders, Reward
-from seqrl.search import SearchOptions, translate, translate_nbest
+from seqrl.requirements import LengthBudget, Requirement
+from seqrl.requirements.repair import ATTEMPTS, Repair
+from seqrl.requirements.requirement import Requirements
+from seqrl.rewards import DoNotTranslate, Length, Markup, Pattern, Placeholders, Reward
+from seqrl.search import SearchOptions, Translation, translate, translate_nbest
 
 PREFIX = "translate English to German: "
 SOURCES = ["Copy %d files to %s?\n", "Click <b>Save <i>all</i></b> or {key}.", "_Open %(name)s", "No spans here."]
@@ -94,3 +97,19 @@ def test_a_model_remembers_it(tiny, tmp_path):
 def test_wrong_settings_are_refused(tiny, options, message):
     with pytest.raises(InputError, match=message):
         tiny(**options)
+
+
+def test_a_length_budget_counts_the_spans_and_not_their_stand_ins(german):
+    source, guard = "Cannot open {name_of_the_file} for writing", Length(max_length=36)
+    [free] = translate(german, SearchOptions().build(), [source])
+    [found] = translate(german, SearchOptions(rules=[LengthBudget(guard)]).build(), [source])
+    assert len(free.text) > 36 >= len(found.text) > 30
+
+
+def test_a_repair_does_not_write_a_protected_term_again():
+    german, example = AutoTranslator("google-t5/t5-small", PREFIX, protect_terms=["Firefox"]), Example("Close Firefox")
+    rules = Requirements([Requirement(1, DoNotTranslate(["Firefox"])), Requirement(1, Pattern(require="beenden"))])
+    [found] = Repair(rules, SearchOptions().build(), ATTEMPTS[:1])(
+        german.eval(), [example], [[Translation("Firefox schließen", finished=True)]]
+    )
+    assert (found.text.count("Firefox"), "beenden" in found.text) == (1, True)
