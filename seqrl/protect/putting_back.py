@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from seqrl.protect.slots import SPACING, STAND_IN, Protected, Slot, size
-from seqrl.protect.spans import find_spans
+from seqrl.protect.spans import PATTERNS, find_spans
 
 Alignment = Sequence[tuple[float, float]]
 """For each token of a translation, where it stands and where its source does, as shares of the two texts."""
@@ -59,8 +59,9 @@ def _read(translation: str, found: Protected) -> tuple[str, list[_Mark]]:
     if not numbers:
         return translation, []
     text, marks = "", list[_Mark]()
+    own = re.sub("[-.]", "", found.text).upper()  # x86 may come back as X86, and X.509 as X509
     for place, part in enumerate(re.split(rf"({STAND_IN}[0-9]+)", translation)):
-        if place % 2 == 0 or (part not in numbers and part in found.text):
+        if place % 2 == 0 or (part not in numbers and part in own):
             text += part.lstrip() if text.endswith(" ") else part
         elif part in numbers and found.allows([*(mark.slot for mark in marks), numbers[part]]):
             marks.append(_Mark(numbers[part], len(text), len(text := text + part)))
@@ -132,12 +133,13 @@ def _span_texts(found: Protected, order: list[int]) -> list[str]:
 
 def _harmless(text: str, found: Protected) -> str:
     """What the model wrote, with nothing in it that the source's program would take for a span."""
-    while span := next((span for span in find_spans(text) if span.kind != "percent"), None):
-        text = text[: span.start] + " " * (span.kind == SPACING) + text[span.end :]
     kinds = {span.kind for slot in found.slots for span in slot.spans}
-    if kinds & {"printf", "percent"} and "%" not in found.text:
+    harmless = {"percent"} | ({"qt"} - kinds)  # Turkish writes a percentage as %50
+    while span := next((span for span in find_spans(text) if span.kind not in harmless), None):
+        text = text[: span.start] + " " * (span.kind == SPACING) + text[span.end :]
+    if "%" not in found.text and re.search(f"%%|{PATTERNS['printf']}", found.source):
         text = text.replace("%", "%%")
-    if kinds & {"braces", "choice"}:
+    if "{" in found.source:
         text = text.replace("{", "(").replace("}", ")")
     if "choice" in kinds and "#" not in found.text:
         text = text.replace("#", "")
@@ -151,7 +153,7 @@ def _with_accelerator(parts: list[str], accelerator: str) -> list[str]:
     """The mark goes before the source's letter, at a word's start if it can, or else before the first letter."""
     if not accelerator:
         return parts
-    mark, letter = accelerator[0], re.escape(accelerator[1])
+    mark, letter = accelerator[:-1], re.escape(accelerator[-1])
     for wanted in (rf"(?<!\w){letter}", letter, "[a-z]", r"[^\W\d_]"):
         for place, part in enumerate(parts):
             hidden = re.sub(r"&\w+;", lambda entity: " " * len(entity[0]), part)

@@ -11,6 +11,7 @@ COUNT = "{#}"  # a plural's # as a placeholder that is one outside of the plural
 MOST_CHOICES = 4  # in one message, whose sentences multiply
 _LINE_END = r"(?<=[.!?:\u3002])[ \t]*\r?\n\s*|[ \t]*\r?\n[ \t]*\r?\n\s*"  # any other line break only wraps
 _SENTENCE_END = r"|(?<=[^\W\d]{3}[.!?])\s+(?=[^\Wa-z\d])"
+_APOSTROPHE = re.compile(r"(?<=[^\W\d])'(?=[{}]|\Z)")  # as in d'{name}, where ICU would start a quotation
 
 Parts = list[str]
 """Sentences at the even places, and between them what is not translated."""
@@ -36,7 +37,8 @@ def split(text: str, in_lines: bool = False) -> Parts:
 
 def join(parts: Parts, sentences: Sequence[str]) -> str:
     """The parts with other sentences in place of their own."""
-    sentences = [text.replace(COUNT, "#") for text in sentences] if parts[1:] else sentences
+    if any(map(str.strip, parts[1::2])):  # the syntax of a choice
+        sentences = [_APOSTROPHE.sub("\u2019", text).replace(COUNT, "#") for text in sentences]
     return "".join(chain.from_iterable(zip(sentences, [*parts[1::2], ""], strict=True)))
 
 
@@ -47,7 +49,12 @@ def hoisted(text: str) -> str:
 
 def _branches(text: str) -> Parts:
     heads = list(find_spans(text, ("choice",))) if "," in text and COUNT not in text else []
-    return (_split(text) if 0 < sum(span.kind == "choice" for span in heads) <= MOST_CHOICES else None) or [text]
+    parts = _split(text.strip()) if 0 < sum(span.kind == "choice" for span in heads) <= MOST_CHOICES else None
+    if not (parts and parts[1:]):
+        return [text]
+    parts[1] = text[: len(text) - len(text.lstrip())] + parts[1]
+    parts[-2] += text[len(text.rstrip()) :]
+    return parts
 
 
 def _split(text: str) -> Parts | None:

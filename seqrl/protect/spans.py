@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cache
 
 PATTERNS = {
-    "tag": r"</?\w[^<>]*>",
+    "tag": r"</?\w[^<>]*>|&lt;/?\w(?:(?!&[lg]t;)[^<>])*>",  # the second as a segment of XLIFF holds HTML
     "percent": r"%%",
     # No space flag, with which "50% done" would hold a placeholder.
     "printf": (
         r"%(?:\d+\$|\(\w+\))?[-+#0']*(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d*|\*(?:\d+\$)?))?"
-        r"(?:hh?|ll?|[Lqjzt])?[diouxXeEfFgGaAcspr@]"
+        r"(?:(?:hh?|ll?|[Lqjzt])?[diouxXeEfFgGaAcspr@]|<PRI\w+>)"
     ),
     "qt": r"%L?[1-9]\d?(?!\d)",
     "choice": r"\{\s*\w+\s*,\s*(?:plural|selectordinal|select)\s*,(?:\s*offset:\s*\d+)?",
@@ -64,7 +64,7 @@ def is_plural(branch: Branch) -> bool:
 
 
 def tag_name(tag: str) -> str:
-    return re.split(r"[\s/>]", tag.lstrip("</"))[0].lower()
+    return re.split(r"[\s/>]", tag.lstrip("</").replace("&lt;/", "&lt;"))[0].lower()
 
 
 def prose(text: str) -> str:

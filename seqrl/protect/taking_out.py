@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import count, islice
 
 from seqrl.errors import require
-from seqrl.protect.finding import accelerator_in, all_spans, tag_pairs
+from seqrl.protect.finding import accelerator_in, all_spans, marks_in, tag_pairs
 from seqrl.protect.slots import SPACING, STAND_IN, Protected, Slot, size
-from seqrl.protect.spans import ACCELERATOR, ARGUMENT_NUMBER, Span
+from seqrl.protect.spans import ARGUMENT_NUMBER, PATTERNS, Span
 
 MOST_SPANS = 200  # in one text
+_UNNUMBERED = re.compile(rf"(?!%\d+\$|%\(){PATTERNS['printf']}|\{{[}}:!]")  # an argument that goes by its order
 
 
 def take_out(text: str, terms: Sequence[str] = (), pattern: str | None = None, numbers: bool = False) -> Protected:
@@ -24,17 +25,19 @@ def take_out(text: str, terms: Sequence[str] = (), pattern: str | None = None, n
     spans = all_spans(text, terms, pattern)
     require(len(spans) <= MOST_SPANS, f"protect takes {MOST_SPANS} spans in a text, and this has {len(spans):,}")
     mark, pairs = accelerator_in(text, spans), tag_pairs(spans)
-    start, end, spans = _without_edges(text, spans, pairs)
+    start, end, spans = _without_edges(text, [span for span in spans if span.start not in mark], pairs)
     found, runs = Protected(text, terms, pattern), _runs(spans, pairs)
-    found.edges, found.accelerator = (text[:start], text[end:]), "" if mark is None else text[mark : mark + 2]
+    found.edges, found.accelerator = (text[:start], text[end:]), text[mark.start : mark.stop + 1] if mark else ""
     stand_ins = iter(_stand_ins(text, sum(run[0].kind != SPACING for run in runs)))
     found.slots = [Slot(run, "" if run[0].kind == SPACING else next(stand_ins)) for run in runs]
     slot_of = {span: number for number, slot in enumerate(found.slots) for span in slot.spans}
     found.pairs = [(slot_of[a], slot_of[b]) for a, b in pairs.items() if a in slot_of and slot_of[a] != slot_of[b]]
 
     unnumbered = [span for span in spans if span.kind == "printf" and not re.search(r"[$(]", span.text)]
-    found.numbered = unnumbered if numbers and not any("*" in span.text for span in unnumbered) else []
-    ordered = [span for span in spans if span.text[:2] in ("{}", "{:", "{!")] + unnumbered * (not found.numbered)
+    # All arguments need a number or none, and one such as that of <a href="%s"> would get none.
+    are_all = text.replace("%%", "").count("%") == len(unnumbered)
+    found.numbered = unnumbered if numbers and are_all and not any("*" in span.text for span in unnumbered) else []
+    ordered = [span for span in spans if _UNNUMBERED.search(span.text) and span not in found.numbered]
     if any(span.kind == "choice" for span in spans):  # nothing may leave its branch
         ordered = spans
     found.chain = sorted({slot_of[span] for span in ordered})
@@ -50,8 +53,9 @@ def take_out(text: str, terms: Sequence[str] = (), pattern: str | None = None, n
 def with_stand_ins(translation: str, found: Protected) -> str:
     """A reference as the model should write it. A span that its source lacks stays as it is."""
     spans = all_spans(translation, found.terms, found.pattern)
-    marks = (match.start() for match in ACCELERATOR.finditer(translation) if match[0] == found.accelerator[:1])
-    mark = next((at for at in marks if not any(span.start <= at < span.end for span in spans)), None)
+    marks = (at for at in marks_in(translation, spans) if translation[at.start : at.stop] == found.accelerator[:-1])
+    mark = next(marks, range(0))
+    spans = [span for span in spans if span.start not in mark]
     unused = {span: slot for slot in found.slots for span in slot.spans}
     arguments = [span for span in unused if span.kind == "printf" and "(" not in span.text]
     placed, written = [], set()
@@ -113,13 +117,11 @@ def _runs(spans: list[Span], pairs: dict[Span, Span]) -> list[list[Span]]:
     return runs
 
 
-def _joined(
-    text: str, start: int, end: int, placed: list[tuple[int, int, str]], mark: int | None
-) -> tuple[str, list[int]]:
+def _joined(text: str, start: int, end: int, placed: list[tuple[int, int, str]], mark: range) -> tuple[str, list[int]]:
     """The text with a word in each place and without the mark, and where those words begin. None touches a letter."""
     joined, offsets, needs_space = "", [], False
     for first, last, word in [*placed, (end, end, "")]:
-        between = "".join(text[at] for at in range(start, first) if at != mark)
+        between = "".join(text[at] for at in range(start, first) if at not in mark)
         joined += " " * (needs_space and bool(re.match(r"\w", between))) + between
         joined += " " * (first < last and bool(re.search(r"\w$" if word else r"\S$", joined)))
         offsets.append(len(joined))

@@ -59,6 +59,27 @@ FRAGMENTS = st.lists(st.recursive(texts("<br/>", "&amp;", "\n"), marked_up, max_
         ("%d percent", "X1 percent", "X1 %", "%d %%"),
         ("Can't open “%s” now", "Can't open “X1” now", "Kann „“ nicht öffnen", "Kann „%s“ nicht öffnen"),
         ("Delete %s?", "Delete X1?", "X1 X1 löschen X7?", "%s löschen ?"),
+        ("%<PRIu64> bytes in %s", "X1 bytes in X2", "X1 Bytes in X2", "%<PRIu64> Bytes in %s"),
+        ("Saved %Y-%m at %-l: %m", "Saved X1-X2 at X3: X4", "X2.X1 um X3: X4", "%m.%Y um %-l: %m"),
+        ("%Ln file(s), 5%%of it", "X1 file(s), 5 X2 of it", "X1 Dateien, 5 X2 davon", "%Ln Dateien, 5%%davon"),
+        ("An IPv4%s address", "An IPv4 X1 address", "Eine IPv4 X1 Adresse", "Eine IPv4%s Adresse"),
+        ("$USER$ has $1 in $t(a.b)", "X1 has X2 in X3", "In X3 hat X1 X2", "In $t(a.b) hat $USER$ $1"),
+        ("Set $PATH for $5.99", "Set X1 for $5.99", "X1 für 5,99 $", "$PATH für 5,99 $"),
+        ("%{name} has %count% cats", "X1 has X2 cats", "X2 Katzen hat X1", "%count% Katzen hat %{name}"),
+        (r"Open C:\new\notes.txt.", "Open X1.", "X1 öffnen.", r"C:\new\notes.txt öffnen."),
+        ("♪ We sing ♪", "X1 We sing X2", "X1 Wir singen X2", "♪ Wir singen ♪"),
+        ("50% done", "50% done", "%50 tamam", "%50 tamam"),
+        ("%s for x86", "X1 for x86", "X1 für X86", "%s für X86"),
+        ("Show t_oolbar", "Show toolbar", "Symbolleiste", "Symb_olleiste"),
+        ("Not a size_t", "Not a size_t", "Kein size_t", "Kein size_t"),
+        ("  Back up as X_orig\n", "Back up as X_orig", "Als X_orig sichern", "  Als X_orig sichern\n"),
+        ("Quit!   Ends it", "Quit! Ends it", "Ende! Beendet es", "Ende!   Beendet es"),
+        # As XLIFF holds a label, and HTML.
+        ("E&amp;xit", "Exit", "Beenden", "&amp;Beenden"),
+        ("R&amp;D", "R X1 D", "F X1 E", "F&amp;E"),
+        ("a&amp;nbsp;day", "a X1 day", "ein X1 Tag", "ein&amp;nbsp;Tag"),
+        ('Go &lt;a class="big">up&lt;/a>', "Go X1 up X2", "X1 Hoch X2 gehen", '&lt;a class="big">Hoch&lt;/a> gehen'),
+        ("Pick &lt;none&gt;", "Pick X1 none X2", "X1 nichts X2 wählen", "&lt;nichts&gt; wählen"),
     ],
 )
 def test_a_source_is_shown_and_restored(source, seen, written, wanted):
@@ -79,6 +100,23 @@ def test_arguments_get_numbers_only_where_the_format_allows_them():
     assert put_back("X2 hat X1", take_out("%d in %s")) % (1, "a")
 
 
+@pytest.mark.parametrize("numbers", [False, True])
+@pytest.mark.parametrize(
+    "source", ['<a href="%s">See</a> %d now', '<b id="%s">%d in %s</b>', "IPv4%s has %d", '<a href="{}">See</a> {}']
+)
+def test_an_argument_keeps_its_order_inside_a_tag_or_after_a_digit(source, numbers):
+    arguments = re.compile(r'"?(?:%[\d$]*[sd]|\{\})')
+    for written in ("X3 a X1 b X2 c %", "X2 a X1 b %"):
+        output = put_back(written, take_out(source, numbers=numbers))
+        assert arguments.findall(output) == arguments.findall(source)
+        assert ("%%" in output) == ("%" in source)
+
+
+def test_escaped_tags_stay_nested():
+    output = put_back("X2 a X1 b", take_out("Go &lt;b>up&lt;/b> now"))
+    assert re.findall("/?b>", output) == ["b>", "/b>"]
+
+
 def test_an_alignment_places_what_the_model_left_out():
     found = take_out("aaa bbb %s ccc")
     assert put_back("xxx yyy zzz", found) == "xxx yyy %s zzz"
@@ -90,6 +128,7 @@ def test_an_alignment_places_what_the_model_left_out():
     [
         ("%d in %s\n", "In %2$s sind %1$d\n", "In X2 sind X1"),
         ("<b>_Open <i>%s</i></b>", "<b><i>%s</i> ö_ffnen</b>", "X1 öffnen"),
+        ("&amp;Open %s", "%s ö&amp;ffnen", "X1 öffnen"),
         ("One {a}\nmore", "Noch\nein {a} {b}", "Noch ein X1 {b}"),
     ],
 )
@@ -151,6 +190,18 @@ def test_a_choice_becomes_whole_sentences():
 )
 def test_a_message_whose_meaning_could_change_stays_whole(text):
     assert split(text) == [text]
+
+
+def test_the_space_around_a_choice_stays_outside_of_it():
+    parts = split(" {n, plural, one {a file} other {files}}\n")
+    assert join(parts, parts[::2]) == " {n, plural, one {a file} other {files}}\n"
+
+
+def test_an_apostrophe_does_not_quote_the_syntax_of_a_choice():
+    source = "{n, plural, other {# files of {name}}}"
+    assert join(split(source), ["", "{#} fichiers d'{name}", ""]) == "{n, plural, other {# fichiers d\u2019{name}}}"
+    quoted = split("{n, plural, other {Open ''{name}''}}")
+    assert "''{name}''" in join(quoted, quoted[::2])
 
 
 def test_lines_that_end_a_sentence_are_translated_apart():
