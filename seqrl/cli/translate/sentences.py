@@ -8,6 +8,7 @@ from statistics import fmean
 
 from sentencex import segment
 
+from seqrl.data.shown_text import MARKUP_COLUMN
 from seqrl.errors import require
 from seqrl.protect import sentences as messages
 from seqrl.records import Example
@@ -32,6 +33,8 @@ def split(line: Example, in_sentences: bool, is_protected: bool) -> Split:
         return Split([line])
     if len(parts := messages.split(line.source, in_sentences)) == 1:
         return Split([line])
+    if line.extra.get(MARKUP_COLUMN) == "xml" and "".join(parts).count("<") > line.source.count("<"):
+        return Split([line])  # an inline element must not be copied into each branch of a choice
     extra = {**line.extra, "flags": ""}  # numbers for one part's arguments would not fit the others
     return Split([replace(line, source=text, extra=extra) for text in parts[::2]], partial(messages.join, parts))
 

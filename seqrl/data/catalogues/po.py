@@ -14,7 +14,8 @@ from seqrl.errors import InputError, require
 
 log = logging.getLogger(__name__)
 
-CHARSET = re.compile(rb'"Content-Type:[^"\n]*charset=(?!CHARSET)([\w.:-]+)', re.IGNORECASE)
+_HEADER = rb'msgid\s*""\s*msgstr\s*(?:"[^\r\n]*+\s*+)*?'  # up to any of its lines
+CHARSET = re.compile(_HEADER + rb'"[^\r\n]*?charset=(?!CHARSET)([\w.:-]+)', re.IGNORECASE)
 PLURAL_FORMS = re.compile(r"nplurals\s*=\s*(\d+)\s*;\s*plural\s*=([^;]+)")
 TWO_FORMS = "nplurals=2; plural=(n != 1);"
 MOST_FORMS = 20

@@ -4,8 +4,10 @@ from pathlib import Path
 import polib
 import pytest
 
-from seqrl.cli import main
+from tests.cli import conftest as cli
 from tests.data.catalogues.samples import cue, save, tmx, xliff
+
+_workplace, command, fit, refusal, seqrl = cli._workplace, cli.command, cli.fit, cli.refusal, cli.seqrl
 
 PO = 'msgid "a dog"\nmsgstr ""\n\nmsgid "we ran"\nmsgstr "wir"\n\n#, fuzzy\nmsgid "yes"\nmsgstr "alt"\n'
 FILES = {
@@ -19,18 +21,8 @@ FILES = {
 
 
 @pytest.fixture
-def seqrl(capsys):
-    def run(line):
-        capsys.readouterr()
-        main(line.split())
-        return capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def translate(tiny_folder):
-    return f"translate --model {tiny_folder('marian')} --search.max_len_b 12 --search.min_len 2 --device cpu"
+def translate(command):
+    return f"{command} --search.min_len 2"
 
 
 def require(limit):
@@ -63,6 +55,12 @@ def test_new_units_get_the_models_lines_and_a_note_on_what_they_miss(seqrl, tran
     assert ["seqrl: misses the requirement length" in entry.tcomment for entry in entries] == [True, False, True]
 
 
+def test_an_inline_element_beside_a_choice_is_not_copied_into_its_branches(seqrl, translate):
+    source = '<x id="1"/> {n, plural, one {a <g id="2">dog</g>} other {we ran}}'
+    save("a.xlf", xliff(f'<trans-unit id="1"><source>{source}</source></trans-unit>'))
+    assert "misplaced inline elements" not in seqrl(f"{translate} --input a.xlf").out
+
+
 def test_a_folder_goes_to_a_folder(seqrl, translate):
     save("in/x/a.pot", PO)
     save("in/b.json", FILES["a.json"])
@@ -92,19 +90,15 @@ def test_score_pairs_units_and_check_fails_one_that_is_untranslated(seqrl):
         ("--input bad.po --format text", "bad.po:1"),
     ],
 )
-def test_refusals_come_before_the_model_loads(seqrl, options, message):
+def test_refusals_come_before_the_model_loads(refusal, options, message):
     save("in/a.po", PO)
     save("bad.po", "msgid a\n")
-    with pytest.raises(SystemExit, match=message):
-        seqrl(f"translate --model missing {options}")
+    assert message in refusal(f"translate --model missing {options}")
     assert Path("in/a.po").read_text() == PO
 
 
-def test_fit_learns_from_a_folder_and_records_its_files(seqrl, tiny_folder):
+def test_fit_learns_from_a_folder_and_records_its_files(seqrl, fit):
     save("po/a.po", PO)
     save("po/b.po", 'msgid "a cat"\nmsgstr "eine"\n')
-    seqrl(
-        f"fit --model.translator.name {tiny_folder()} --data.train po --trainer.max_steps 1 --report false "
-        "--model.objective.max_decoding_len 6 --trainer.default_root_dir run --trainer.enable_progress_bar false"
-    )
+    seqrl(f"{fit} --data.train po --data.val po --trainer.max_steps 1")
     assert list(json.loads(Path("run/run.json").read_text())["data"]) == ["po/a.po", "po/b.po"]

@@ -98,6 +98,16 @@ def test_an_encoding_that_lacks_a_character_gives_way(caplog):
     assert "the output is UTF-8" in caplog.text
 
 
+def test_a_messages_charset_is_not_the_files():
+    text = TEMPLATE + '\nmsgid "Content-Type: text/html; charset=koi8-r"\nmsgstr "Größe"\n'
+    assert opened(save("a.pot", text), "de").units[-1].target == "Größe"
+
+
+def test_a_charset_may_stand_on_a_line_of_its_own():
+    text = TEMPLATE.replace("charset=CHARSET", '"\n"charset=ISO-8859-1') + '\nmsgid "Size"\nmsgstr "Größe"\n'
+    assert opened(save("a.po", text, "latin-1"), "de").units[-1].target == "Größe"
+
+
 def test_escapes_obsolete_flags_and_a_missing_header():
     text = '#, fuzzy\n#~ msgid "a"\n#~ msgstr "b"\n\nmsgid "\\303\\244\\x21\\a"\nmsgstr "x"\n\nmsgid "b"\nmsgstr ""'
     catalogue = opened(save("a.po", text))

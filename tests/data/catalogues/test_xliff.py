@@ -151,6 +151,25 @@ def test_states(unit, target, state):
     assert [(one.state, one.target) for one in opened(save("a.mqxliff", xliff(text))).units] == [(state, "b")]
 
 
+def test_a_new_translation_does_not_inherit_an_approval():
+    text = xliff('<trans-unit id="1" approved="yes"><source>a</source><target/></trans-unit>')
+    assert [unit.state for unit in opened(fill(opened(save("a.xlf", text)), ["b"])).units] == ["unreviewed"]
+
+
+def test_a_confirmed_space_is_left_alone():
+    text = xliff('<trans-unit id="1"><source>the</source><target state="final"> </target></trans-unit>')
+    assert not sources(opened(save("a.xlf", text)), "open")
+    text = xliff('<unit id="1"><segment state="final"><source>the</source><target> </target></segment></unit>', "2.0")
+    assert not sources(opened(save("b.xlf", text)), "open")
+
+
+def test_a_segment_of_codes_alone_reaches_a_new_target():
+    marks = '<mrk mtype="seg" mid="1">One.</mrk> <mrk mtype="seg" mid="2"><ph id="1">%s</ph></mrk>'
+    text = xliff(f'<trans-unit id="1"><source>One.</source><seg-source>{marks}</seg-source></trans-unit>')
+    root = etree.parse(fill(opened(save("a.xlf", text)), ["Eins."]))
+    assert "".join(root.find(".//{*}target").itertext()) == "Eins. %s"
+
+
 def test_memoq_gets_its_own_state():
     text = xliff('<trans-unit id="1" mq:status="NotStarted"><source>a</source><target></target></trans-unit>')
     unit = etree.parse(fill(opened(save("a.mqxliff", text)), ["b"])).find(".//{*}trans-unit")

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from seqrl.data.catalogues.markup.inline import Segment, has_words
 from seqrl.data.catalogues.markup.slot import Slot
 from seqrl.data.catalogues.markup.tree import Edit, Element, XmlFile, escaped, new_element
 from seqrl.data.catalogues.unit import AUTHOR, State
 from seqrl.errors import InputError
 
 FOR_REVIEW = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
+UNIT_FOR_REVIEW = {"approved": "no", "mq:status": "MachineTranslated"}  # where a unit has these
 TRADOS_DRAFT = {"conf": "Draft", "origin": "mt", "origin-system": AUTHOR, "percent": None}
 TRADOS_FINISHED = ("Translated", "ApprovedTranslation", "ApprovedSignOff")
 MEMOQ_FINISHED = ("ManuallyConfirmed", "Reviewer1Confirmed", "Proofread")
@@ -46,8 +48,8 @@ def edits(
             spacing = {"xml:space": last_source.get("xml:space") or None}
             yield file.after(last_source, new_element(f"{unit.prefix}target", content, spacing | marks))
     yield from (file.setting(holder, TRADOS_DRAFT) for place in contents if (holder := slots[place].holder))
-    if "mq:status" in unit.attributes:
-        yield file.setting(unit, {"mq:status": "MachineTranslated"})
+    if own := {name: value for name, value in UNIT_FOR_REVIEW.items() if name in unit.attributes}:
+        yield file.setting(unit, own)
     last = unit.children("source", "seg-source", "target", "note")[-1]
     for note in notes:
         yield file.after(last, new_element(f"{unit.prefix}note", escaped(note), {"from": AUTHOR}))
@@ -57,7 +59,8 @@ def _from_segments(file: XmlFile, segmented: Element, slots: Sequence[Slot], con
     """A target that has the segments of the source, and all that is between them."""
     changes = []
     for place, slot in enumerate(slots):
-        kept = slot.target or (slot.source if slot.state == "locked" or not slot.source.text().strip() else None)
+        is_copied = slot.state == "locked" or not has_words(Segment(file, slot.source).source)
+        kept = slot.target or (slot.source if is_copied else None)
         old = file.raw(kept.inner_start, kept.inner_end) if kept else ""
         changes.append(file.filling(slot.source, contents.get(place, old)))
     return file.edited(changes, segmented.inner_start, segmented.inner_end).decode()
@@ -70,9 +73,8 @@ def _segments(parent: Element | None) -> list[Element]:
 
 def _state(unit: Element) -> State:
     state = target.get("state") if (target := unit.child("target")) else ""
-    if unit.get("mq:locked") in ("locked", "true") or (
-        target and not target.content and state in ("final", "signed-off")
-    ):
+    is_meant_blank = target and not target.text().strip() and state in ("final", "signed-off")
+    if is_meant_blank or unit.get("mq:locked") in ("locked", "true"):
         return "locked"
     if unit.get("approved") == "yes" or unit.get("mq:status") in MEMOQ_FINISHED:
         return "finished"

@@ -47,7 +47,7 @@ def edits(
 def _state(segment: Element) -> State:
     state, target = segment.get("state"), segment.child("target")
     if state in ("reviewed", "final"):
-        return "locked" if target and not target.content else "finished"
+        return "locked" if target and not target.text().strip() else "finished"
     if state == "initial":
         return "open"
     return "unreviewed" if segment.get("subState") == FOR_REVIEW["subState"] else "finished"
