@@ -15,7 +15,7 @@ from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
 from seqrl.data.catalogues.locales import parts_of
 from seqrl.data.catalogues.opening import KINDS, open_catalogues
 from seqrl.data.catalogues.pairing import translated_name
-from seqrl.data.catalogues.unit import Filling
+from seqrl.data.catalogues.unit import Catalogue, Filling
 from seqrl.data.readers.file_format import CORPUS_ROLES, suffix_of
 from seqrl.data.readers.tables import HUB, is_table
 from seqrl.data.readers.unused_options import Use, warn_of_unused
@@ -65,6 +65,8 @@ class Filler:
         warn_of_unused(format, [Use(options.input, CORPUS_ROLES)])
         self._outputs = {key: None if options.output == "-" else path for key, path in outputs(options).items()}
         self._files = open_catalogues(options.input, format, (options.source_lang, options.target_lang))
+        for key, file in self._files.items():
+            _check_nothing_is_lost(file, self._outputs[key])
         self._open = {
             key: [place for place, unit in enumerate(file.units) if unit.state == "open"]
             for key, file in self._files.items()
@@ -97,6 +99,19 @@ class Filler:
             path = self._outputs[key]
             is_packed = path is not None and path.suffix.lower() == ".gz"
             output.write_bytes([gzip.compress(data, mtime=0) if is_packed else data], path)
+
+
+def _check_nothing_is_lost(file: Catalogue, target: Path | None) -> None:
+    """The output's place may hold a translator's work, as `locales/de` does. Drafts that await review may go."""
+    if target is None or not target.is_file() or output.DESCRIPTOR.fullmatch(str(target)) or not target.stat().st_size:
+        return
+    kept, there = (one.texts(finished_only=True) for one in (file, type(file)(target, file.format, file.languages)))
+    lost = sum(kept.get(key) != text for key, text in there.items())
+    require(
+        not lost,
+        f"output: {target} has {lost:,} translation(s) that {file.path} lacks, and they would be lost. "
+        "Choose another output, or delete that file",
+    )
 
 
 def _filling(translation: Translation) -> Filling:

@@ -61,6 +61,19 @@ def test_an_inline_element_beside_a_choice_is_not_copied_into_its_branches(seqrl
     assert "misplaced inline elements" not in seqrl(f"{translate} --input a.xlf").out
 
 
+def test_an_output_replaces_drafts_but_no_finished_translation(seqrl, refusal, translate):
+    save("a.po", PO)
+    save("b.po", PO.replace("alt", "Entwurf"))
+    seqrl(f"{translate} --input a.po --output b.po")
+    assert "Entwurf" not in Path("b.po").read_text()
+    for name, theirs in {"a.po": PO.replace("wir", "wir liefen"), "a.json": '{"a": {"b": "ein Hund"}}'}.items():
+        save(f"en/{name}", FILES[name])
+        save(f"de/{name}", theirs)
+        assert f"de/{name} has 1 translation(s) that en/{name} lacks" in refusal(f"{translate} --input en --output de")
+        assert Path(f"de/{name}").read_text() == theirs
+        Path(f"de/{name}").unlink()
+
+
 def test_a_folder_goes_to_a_folder(seqrl, translate):
     save("in/x/a.pot", PO)
     save("in/b.json", FILES["a.json"])
