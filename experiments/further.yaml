@@ -14,10 +14,10 @@ base:
   trainer: { check_val_every_n_epoch: 1000 } # only the last model is scored
   report: false
 
-# The steps are chosen so that all take about the same time. The controls get that of the slowest.
+# The steps are relative. They give all rows about the same time, and the controls get that of the slowest.
 variants:
   bleu:
-    trainer: { max_steps: 110 }
+    trainer: { max_steps: 1.0 }
   evaluator-and-bleu:
     model:
       objective:
@@ -25,7 +25,7 @@ variants:
           - class_path: BLEU
           - class_path: CrossEncoder
             init_args: { model: runs/evaluator/errors_en_de, dtype: DTYPE, weight: 0.5 }
-    trainer: { max_steps: 90 }
+    trainer: { max_steps: 0.82 }
   evaluator-on-sources:
     model:
       objective:
@@ -34,13 +34,13 @@ variants:
             init_args:
               reward: { class_path: CrossEncoder, init_args: { model: runs/evaluator/errors_en_de, dtype: DTYPE } }
     data: &sources { train: data/multi30k/beside-SIZE.en }
-    trainer: { max_steps: 90 }
+    trainer: { max_steps: 0.82 }
   consensus-on-sources:
     model:
       objective:
         rewards: [{ class_path: Consensus }]
     data: *sources
-    trainer: { max_steps: 105 }
+    trainer: { max_steps: 0.95 }
 
 controls:
   pairs:

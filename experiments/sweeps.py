@@ -42,17 +42,20 @@ LABELLED = 2000  # sources for self-training
 
 @dataclass(frozen=True)
 class Further:
-    """Rows of further.yaml. A screen has one seed, which the sweep of the same size then takes over."""
+    """Rows of further.yaml. A screen has one seed and sees only val. Any other sweep sees only the test sets."""
 
     size: str
+    steps: int  # of the quickest row
     controls: tuple[str, ...]
     variants: tuple[str, ...] = ("bleu", "evaluator-and-bleu", "evaluator-on-sources", "consensus-on-sources")
     is_screen: bool = False
 
-    def flags(self, dtype: str) -> list[str]:
+    def flags(self, folder: Path, dtype: str) -> list[str]:
         text = Path(__file__).with_name("further.yaml").read_text(encoding="utf-8")
         rows = yaml.safe_load(text.replace("SIZE", self.size).replace("DTYPE", dtype))
-        folder = SWEEPS / f"configs-{self.size}"
+        rows["base"]["data"] |= {"test": None} if self.is_screen else {"val": None, "val_size": 0}
+        for variant in rows["variants"].values():
+            variant["trainer"]["max_steps"] = round(variant["trainer"]["max_steps"] * self.steps)
         for name, config in {"base": rows["base"], **rows["variants"], **rows["controls"]}.items():
             write_text(folder / f"{name}.yaml", yaml.safe_dump(config))
         if "self-training" in self.controls:
@@ -76,10 +79,10 @@ class Further:
 
 
 FURTHER = {
-    "many-screen": Further("many", ("pairs",), is_screen=True),
-    "many": Further("many", ("pairs",)),
-    "few-screen": Further("few", ("pairs", "self-training"), is_screen=True),
-    "few": Further("few", ("pairs", "self-training")),
+    "many-screen": Further("many", 60, ("pairs",), is_screen=True),
+    "many": Further("many", 120, ("pairs",)),
+    "few-screen": Further("few", 60, ("self-training",), is_screen=True),
+    "few": Further("few", 60, ("self-training",)),
 }
 
 
@@ -114,12 +117,12 @@ def _is_from_rewards(run: Path) -> bool:
 
 
 def run(name: str, jobs: str, bf16: bool) -> None:
-    root, further = SWEEPS / name.removesuffix("-screen"), FURTHER.get(name)
-    flags = further.flags("bfloat16" if bf16 else "float32") if further else WITH_AUTO[name]
+    root, further = SWEEPS / name, FURTHER.get(name)
+    flags = further.flags(SWEEPS / f"{name}-configs", "bfloat16" if bf16 else "float32") if further else WITH_AUTO[name]
     flags += ["--vary", "trainer.precision", "bf16-mixed"] * bf16
     seqrl(["sweep", f"--output={root}", "--split=test", f"--jobs={jobs}", *flags])
-    tables = root.glob("comparison.*.csv" if further and not further.is_screen else "comparison.csv")
-    write_results(name.replace("-", "_"), [record for table in sorted(tables) for record in records(table)])
+    tables = sorted(root.glob("comparison*.csv"))
+    write_results(name.replace("-", "_"), [record for table in tables for record in records(table)])
 
 
 if __name__ == "__main__":
