@@ -157,14 +157,18 @@ class Objective:
         return is_open or self.learns_references or any(one.advises for one in self.requirements)
 
     @property
+    def has_own_goals(self) -> bool:
+        """Whether the user asks for more than the default reward, which cross-entropy raises too."""
+        return self._has_own_rewards or bool(self.requirements)
+
+    @property
     def second_lr_ratio(self) -> float:
         """A requirement moves a model far, where a reward only refines it."""
         return self.schedule.lr_ratio or (1.0 if not self.has_lessons else 0.5 if self.requirements else 0.1)
 
     def plan_likelihood_steps(self, steps: int) -> None:
         """With an automatic schedule, the loop says before each step how many it expects, or has made."""
-        defaults = {"likelihood_share": Schedule.likelihood_share, "lr_ratio": None}
-        self._planned = replace(self.schedule, likelihood_steps=steps, **defaults)  # type: ignore[arg-type]
+        self._planned = replace(self.schedule, likelihood_steps=steps, likelihood_share=None, lr_ratio=None)
 
     @property
     def _now(self) -> Schedule:

@@ -17,7 +17,8 @@ class Schedule:
         ramp_steps: The steps after those, in which λ rises from 0.
         initial_temperature: The temperature of the first samples, from which it moves to that of `search`.
         temperature_steps: The steps that this move takes. The default is `ramp_steps`.
-        likelihood_share: With auto, the most of the steps, epochs or time that cross-entropy gets.
+        likelihood_share: With auto, the most of the steps, epochs or time that cross-entropy gets. It is 0.7 with
+            requirements or rewards of your choice, and otherwise 0.98 of the steps or epochs, or 0.9 of the time.
         lr_ratio: With auto, the second phase's learning rate over the first's: 0.1, or 0.5 with requirements.
     """
 
@@ -25,15 +26,15 @@ class Schedule:
     ramp_steps: int = 0
     initial_temperature: float | None = None
     temperature_steps: int | None = None
-    likelihood_share: float = 0.7
+    likelihood_share: float | None = None
     lr_ratio: float | None = None
 
     def __post_init__(self) -> None:
         share, ratio = self.likelihood_share, self.lr_ratio
-        require(0 < share < 1, f"schedule.likelihood_share must be above 0 and below 1, not {share}")
+        require(share is None or 0 < share < 1, f"schedule.likelihood_share must be above 0 and below 1, not {share}")
         require(ratio is None or 0 < ratio < math.inf, f"schedule.lr_ratio must be above 0, not {ratio}")
         require(
-            self.is_auto or (share, ratio) == (Schedule.likelihood_share, None),
+            self.is_auto or (share, ratio) == (None, None),
             "schedule.likelihood_share and lr_ratio need likelihood_steps auto",
         )
         for name in ("ramp_steps",) if self.is_auto else ("likelihood_steps", "ramp_steps"):

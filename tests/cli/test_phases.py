@@ -19,8 +19,19 @@ AUTO = "--model.objective.schedule.likelihood_steps auto"
 
 
 @pytest.fixture
-def auto(fit):
+def untuned(fit):
     return f"{fit} {AUTO} --model.objective.lambda_ratio 1 --data.train [all.en,all.de] --data.batch_size 2"
+
+
+@pytest.fixture
+def auto(untuned):
+    return f"{untuned} --model.objective.schedule.likelihood_share 0.7"
+
+
+@pytest.fixture
+def a_second_a_step(monkeypatch):
+    monkeypatch.setattr(Timer, "setup", lambda timer, trainer, *_, **__: setattr(timer, "trainer", trainer))
+    monkeypatch.setattr(Timer, "time_elapsed", lambda timer, *_: 1.0 * timer.trainer.global_step)
 
 
 def test_the_rewards_go_on_from_the_best_fine_tuned_weights_which_stay_a_candidate(seqrl, auto):
@@ -70,9 +81,21 @@ def test_a_control_takes_the_whole_budget(seqrl, auto):
     assert "with rewards" not in out
 
 
-def test_time_is_a_budget(seqrl, auto, monkeypatch):
-    monkeypatch.setattr(Timer, "setup", lambda timer, trainer, *_, **__: setattr(timer, "trainer", trainer))
-    monkeypatch.setattr(Timer, "time_elapsed", lambda timer, *_: 1.0 * timer.trainer.global_step)  # a second a step
+@pytest.mark.parametrize(
+    ("flags", "with_rewards"),
+    [
+        ("--trainer.max_steps 100", [99, 100]),
+        ("--trainer.max_steps 10", [10]),
+        ("--trainer.max_steps -1 --trainer.max_time 00:00:00:20", [19, 20]),
+        ("--trainer.max_steps 10 --model.objective.rewards+=ChrF", [8, 9, 10]),
+    ],
+)
+def test_the_default_reward_takes_little_from_cross_entropy(seqrl, untuned, a_second_a_step, flags, with_rewards):
+    seqrl(f"{untuned} {flags} --trainer.check_val_every_n_epoch 100")
+    assert steps("train/rl_loss") == with_rewards
+
+
+def test_time_is_a_budget(seqrl, auto, a_second_a_step):
     line = f"{auto} --data.train [train.en,train.de] --data.batch_size 8 --trainer.check_val_every_n_epoch 100"
     seqrl(f"{line} --trainer.max_steps -1 --trainer.max_time 00:00:00:10 --model.warmup 0 --model.optimizer.lr 0.007")
     assert steps("train/rl_loss") == [8, 9, 10]  # which are more epochs than a run has by default

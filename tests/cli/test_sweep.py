@@ -96,7 +96,7 @@ def test_a_failed_run_leaves_the_others_and_is_tried_again(seqrl, launched):
 
 
 def test_without_a_first_phase_each_run_makes_all_its_steps(seqrl, launched):
-    Path("fit.yaml").write_text(Path("fit.yaml").read_text().replace("auto", "0").replace("0.5", "0.7"))
+    Path("fit.yaml").write_text(Path("fit.yaml").read_text().replace("auto", "0").replace("0.5", "null"))
     seqrl(f"{SWEEP} --vary model.objective.rl_k 2 3 --seeds 1 --control false")
     assert steps("train/rl_loss", "out/rl_k=3/seed-1") == [1, 2, 3, 4]
     assert not Path("out/first-phase/seed-1").exists()

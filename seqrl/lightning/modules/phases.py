@@ -18,6 +18,10 @@ from seqrl.runs.checkpoint import FINE_TUNED_CHECKPOINT
 log = logging.getLogger(__name__)
 
 PATIENCE = 3  # validations without improvement that end the first phase
+SHARE_WITH_OWN_GOALS = 0.7
+# Without such goals, time taken from cross-entropy that still learns is a loss. So the rewards get a tenth of the
+# time, and one of their steps costs about five of the others.
+SHARE_OF_TIME, SHARE_OF_STEPS = 0.9, 0.98
 
 
 class Phases(Callback):
@@ -47,8 +51,15 @@ class Phases(Callback):
 
     @property
     def _share(self) -> float:
-        """A control has no second phase."""
-        return self._objective.schedule.likelihood_share if self._objective.lambda_ratio > 0 else 1.0
+        if self._objective.lambda_ratio == 0:  # a control has no second phase
+            return 1.0
+        if (share := self._objective.schedule.likelihood_share) is not None:
+            return share
+        if self._objective.has_own_goals:
+            return SHARE_WITH_OWN_GOALS
+        if self.steps == math.inf:
+            return SHARE_OF_TIME
+        return min(SHARE_OF_STEPS, 1 - 1 / max(2, self.steps))  # the rewards get at least one step
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._objective.has_lessons and self.switched_at is None:
