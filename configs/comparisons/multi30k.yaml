@@ -8,7 +8,7 @@ model:
     schedule: { likelihood_steps: auto }
 data:
   train: [data/multi30k/train.en, data/multi30k/train.de]
-  val: [data/multi30k/val.en, data/multi30k/val.de]
+  val_size: 200
   test: [data/multi30k/test2016.en, data/multi30k/test2016.de]
 trainer:
-  max_time: "00:00:03:00"
+  max_steps: 100

@@ -11,4 +11,4 @@ data:
   val: seqrl/data/sample/val.tsv
   test: seqrl/data/sample/test.tsv
 trainer:
-  max_time: "00:00:03:00"
+  max_steps: 100

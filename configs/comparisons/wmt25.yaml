@@ -11,4 +11,4 @@ data:
   val: [data/wmt25-terms/val.en, data/wmt25-terms/val.de]
   test: [data/wmt25-terms/test.en, data/wmt25-terms/test.de]
 trainer:
-  max_time: "00:00:03:00"
+  max_steps: 100
