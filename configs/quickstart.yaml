@@ -13,11 +13,11 @@ model:
           init_args: { name: euro_sign, when: '\beuros?\b', forbid: '\bEuro\b', require: € }
     schedule:
       likelihood_steps: auto # cross-entropy first, and then the rewards too: BLEU, unless you name others
-      likelihood_share: 0.95
+      likelihood_share: 0.99
 data:
   train: seqrl/data/sample/train.tsv
   val: seqrl/data/sample/val.tsv
 trainer:
   default_root_dir: runs/quickstart
-  max_steps: 100
-  val_check_interval: 100
+  max_steps: 150
+  val_check_interval: 150
