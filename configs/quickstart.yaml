@@ -13,7 +13,7 @@ model:
           init_args: { name: euro_sign, when: '\beuros?\b', forbid: '\bEuro\b', require: € }
     schedule:
       likelihood_steps: auto # cross-entropy first, and then the rewards too: BLEU, unless you name others
-      likelihood_share: 0.99
+      likelihood_share: 0.99 # this rule needs few samples. Lower it for a reward of your own
 data:
   train: seqrl/data/sample/train.tsv
   val: seqrl/data/sample/val.tsv

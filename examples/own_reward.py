@@ -1,6 +1,8 @@
-"""A reward of your own. With this file in the current folder, add it to those of a config:
+"""A reward of your own. With this file in the current folder, add it to those of a config, and give them half
+of the steps. This is one line:
 
-seqrl fit --config config.yaml --model.objective.rewards+=own_reward.FitsOnScreen --model.objective.rewards.limit 40
+seqrl fit --config config.yaml --model.objective.schedule.likelihood_share 0.5
+    --model.objective.rewards+=own_reward.FitsOnScreen --model.objective.rewards.limit 40
 """
 
 from seqrl.records import Example

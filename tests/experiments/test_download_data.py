@@ -119,7 +119,7 @@ def test_every_file_arrives_byte_for_byte_with_its_terms(download, capsys):
 
 
 def test_corpora_are_chosen_by_name(download, capsys):
-    assert set(download("ntrex")) == {name for name in CONTENTS if name.startswith("ntrex/")}
+    assert set(download("ntrex")) == {name for name in EVERYTHING if name.startswith("ntrex/")}
     with pytest.raises(SystemExit):
         download("wmt")
     assert "unknown corpus 'wmt'" in capsys.readouterr().err
@@ -141,7 +141,7 @@ def test_a_failure_names_the_address_and_the_next_run_continues(download, tmp_pa
         download()
     finished = files_in(tmp_path / "data")
     assert finished
-    assert finished.items() < CONTENTS.items()
+    assert finished.items() < EVERYTHING.items()
 
     publish(tmp_path / "mirror", CONTENTS | dict.fromkeys(finished, b"must not be fetched again"))
     assert download() == EVERYTHING

@@ -41,8 +41,8 @@ def test_own_reward(run, seqrl, shrink, capsys):
     command = run("own_reward.py")["__doc__"].partition("\nseqrl ")[2]
     assert "[[1.0000, 0.5000]]" in capsys.readouterr().out
     Path("config.yaml").write_text(shrink(Path("config.yaml").read_text()))
-    seqrl(f"{command} {SHORT} --trainer.max_steps 1 --report false")
-    assert steps("train/reward/fits_on_screen", "runs/quickstart") == [1]
+    seqrl(f"{command} {SHORT} --trainer.max_steps 2 --report false")
+    assert steps("train/reward/fits_on_screen", "runs/quickstart") == [2]
 
 
 def test_decoding_callback(run):
