@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from seqrl.core.prefix_tree import Prefixes
 from seqrl.core.translator import Context, Encoded
+from seqrl.nn.internals import is_graph_retained
 from seqrl.records import Sequences, TokenScores
 
 LOGITS_PER_CHUNK = 2**25  # 128 MB in fp32
@@ -120,8 +121,7 @@ class _LogProbs(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         logits, rows, chosen = ctx.saved_tensors
         by_row = gradient.new_zeros(len(logits), 2).index_add_(0, rows, gradient)
-        needed_again = torch._C._autograd._get_current_graph_task_keep_graph()  # `retain_graph`
-        result = torch.softmax(logits, -1, out=None if needed_again else logits.detach())
+        result = torch.softmax(logits, -1, out=None if is_graph_retained() else logits.detach())
         result *= -by_row.sum(-1, keepdim=True)
         if ctx.with_mean:
             result += by_row[:, 1:] / logits.size(1)

@@ -8,13 +8,14 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy, Stra
 from torch import Tensor
 
 from seqrl.errors import require
+from seqrl.lightning.internals import allow_unused_parameters, starts_by_script
 
 Value = TypeVar("Value")
 
 
 def prepare_strategy(strategy: Strategy) -> None:
     """Refuse what seqrl's modules cannot run on."""
-    is_ddp = type(strategy) is DDPStrategy and strategy._start_method == "popen"
+    is_ddp = type(strategy) is DDPStrategy and starts_by_script(strategy)
     require(
         is_ddp or type(strategy) is SingleDeviceStrategy,
         "trainer.strategy: seqrl runs on one device or with ddp, but not with ddp_spawn, ddp_fork, fsdp or others. "
@@ -22,7 +23,7 @@ def prepare_strategy(strategy: Strategy) -> None:
     )
     if isinstance(strategy, DDPStrategy):
         # A dropped layer or an idle head gets no gradient. This also keeps the order of sums the same after a resume.
-        strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
+        allow_unused_parameters(strategy)
 
 
 def gather(trainer: Trainer, value: Value) -> list[Value]:

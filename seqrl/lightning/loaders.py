@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 
 from seqrl.data.training.batching import Batching
 from seqrl.data.training.split import Numbers
+from seqrl.lightning.internals import batches_done
 
 Made = TypeVar("Made")
 
@@ -50,7 +51,7 @@ class TrainingBatches(Generic[Made]):
         epoch, first, end = 0, 0, len(self)
         if (trainer := self._trainer) is not None:
             epoch, end = trainer.current_epoch, int(min(end, trainer.num_training_batches))
-            first = trainer.fit_loop.batch_idx + 1
+            first, _ = batches_done(trainer)
         shuffle = 0 if getattr(trainer, "overfit_batches", 0) else epoch
         batches = self._batching.epoch(self._seed, shuffle)
         for start in range(first, end, self._accumulated):

@@ -14,6 +14,7 @@ from seqrl.errors import require
 from seqrl.hf.added_characters import add_characters, add_missing_mask
 from seqrl.hf.anatomy import output_layer
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
+from seqrl.hf.internals import can_load
 from seqrl.hf.loading import SAVED_SETTINGS, load_config, load_processor, load_tokenizer, loading, model_folder, quietly
 from seqrl.models.codecs import codec_for
 from seqrl.models.lora import LoRA
@@ -145,7 +146,7 @@ class AutoTranslator(HFTranslator):
 def _require_loadable(auto_class: Any, config: PreTrainedConfig, name: str) -> None:
     """Object detectors and forecasters are encoder-decoders too."""
     require(
-        type(config) in auto_class._model_mapping or auto_class.__name__ in getattr(config, "auto_map", {}),
+        can_load(auto_class, config),
         f"{name!r} is a {config.model_type} model, and seqrl runs those that {auto_class.__name__} loads",
     )
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrl.nn.internals import has_onednn, in_onednn_layout, onednn_linear
 from seqrl.nn.lora import Adapter
 
 Project = Callable[[Tensor], Sequence[Tensor]]
@@ -39,8 +39,8 @@ class Linears:
         biases = [w.new_zeros(len(w)) if b is None else b for w, b in zip(self.weights, self.biases, strict=True)]
         bias = _joined(biases).to(dtype) if any(b is not None for b in self.biases) else None
         multiply: Callable[[Tensor, Tensor, Tensor | None], Tensor] = F.linear
-        if weight.is_cpu and _has_onednn(dtype):
-            multiply, weight = _onednn, torch.ops.mkldnn._reorder_linear_weight(weight)
+        if weight.is_cpu and has_onednn(dtype):
+            multiply, weight = onednn_linear, in_onednn_layout(weight)
 
         def project(rows: Tensor) -> Sequence[Tensor]:
             output = multiply(rows.to(dtype), weight, bias)
@@ -74,22 +74,17 @@ def _joined(tensors: Sequence[Tensor]) -> Tensor:
 
 def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     dtype = compute_dtype(weight)
-    if weight.is_cpu and dtype == weight.dtype == torch.float32 and _has_onednn(dtype):
+    if weight.is_cpu and dtype == weight.dtype == torch.float32 and has_onednn(dtype):
         output: Tensor = _OneDnnLinear.apply(rows.to(dtype), weight, bias)  # type: ignore[no-untyped-call]
         return output
     return F.linear(rows.to(dtype), weight, bias)
-
-
-def _onednn(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    output: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
-    return output
 
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(rows, weight)
-        return _onednn(rows, weight, bias)
+        return onednn_linear(rows, weight, bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -97,19 +92,7 @@ class _OneDnnLinear(torch.autograd.Function):
         rows, weight = ctx.saved_tensors
         for_rows, for_weight, for_bias = ctx.needs_input_grad
         return (
-            _onednn(gradient, weight.T) if for_rows else None,
+            onednn_linear(gradient, weight.T) if for_rows else None,
             gradient.T @ rows if for_weight else None,
             gradient.sum(0) if for_bias else None,
         )
-
-
-@cache
-def _has_onednn(dtype: torch.dtype) -> bool:
-    """Whether the two operators, which torch keeps private, exist here and are right."""
-    rows, weight = torch.arange(12, dtype=dtype).view(3, 4) % 3, torch.arange(20, dtype=dtype).view(5, 4) % 7
-    try:
-        layouts = (weight, weight.T.contiguous().T, torch.ops.mkldnn._reorder_linear_weight(weight))
-        expected = (rows[:, None] * weight).sum(-1)
-        return all(torch.equal(_onednn(rows, layout), expected) for layout in layouts)
-    except (AttributeError, RuntimeError):
-        return False

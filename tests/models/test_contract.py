@@ -25,7 +25,7 @@ def load(request, tiny, device, monkeypatch):
     if request.param == "fixed-shapes":
         monkeypatch.setattr(encoded, "CompactStepper", FixedStepper)
     if request.param == "without-onednn":
-        monkeypatch.setattr(linear, "_has_onednn", lambda dtype: False)
+        monkeypatch.setattr(linear, "has_onednn", lambda dtype: False)
 
     def load(family, examples):
         translator = tiny(family, tuned=request.param != "generic").to(device).eval()
@@ -117,6 +117,6 @@ def test_a_fixed_shape_step_can_be_replayed(tiny, examples, monkeypatch):
     expected = searcher(translator.encode(batch))
     monkeypatch.setattr(encoded, "CompactStepper", FixedStepper)
     monkeypatch.setattr(cpu_stepper, "FIRST_CAPACITY", 4)
-    monkeypatch.setattr(linear, "_has_onednn", lambda dtype: False)
+    monkeypatch.setattr(linear, "has_onednn", lambda dtype: False)
     monkeypatch.setattr("seqrl.models.tuned.cuda_stepper.replayable", traced)
     torch.testing.assert_close(vars(searcher(translator.encode(batch))), vars(expected))

@@ -34,6 +34,7 @@ from seqrl.lightning.callbacks.run_record import KeepRecord
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.distributed import prepare_strategy
 from seqrl.lightning.evaluation import Evaluation
+from seqrl.lightning.internals import leave_signals_alone
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.runs import results
 from seqrl.runs.atomic import write_text
@@ -76,6 +77,7 @@ class TrainingCLI(StrictCLI, ABC):
         return [Path(str(config)) for config in self.options.get("config") or [] if config is not None]
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        self.own_parser = parser
         tasks = "What to train: translator, pretraining or evaluator. The other options follow it."
         parser.add_argument("--task", type=str, default=self.task, help=tasks)
         parser.add_class_arguments(BestModel, "best")
@@ -105,9 +107,9 @@ class TrainingCLI(StrictCLI, ABC):
                 run_folder.check_unused(self.root)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        self.best: BestModel = self._get(self.config_init, "best")
-        self.last: LastCheckpoint = self._get(self.config_init, "last")
-        given = self._get(self.config_init, "trainer")
+        self.best: BestModel = self.built.best
+        self.last: LastCheckpoint = self.built.last
+        given = self.built.trainer
         # These defaults follow other options, and stay out of config.yaml so that they still do when it is reused.
         if given.max_epochs is None and given.max_steps == -1:
             kwargs["max_epochs"] = -1 if given.max_time and self._follows_time() else DEFAULT_EPOCHS
@@ -122,7 +124,7 @@ class TrainingCLI(StrictCLI, ABC):
             raise InputError(f"trainer: {error}") from error
         prepare_strategy(trainer.strategy)
         # Lightning's handler would exit with status 0, or not at all. `LastCheckpoint` sets its own while it trains.
-        vars(trainer._signal_connector)["register_signal_handlers"] = lambda: None
+        leave_signals_alone(trainer)
         if self.writes_run:
             self._until_the_end.enter_context(holding_folder(trainer))
             is_new = not self.resuming and not self.options.overwrite
@@ -221,7 +223,7 @@ class TrainingCLI(StrictCLI, ABC):
     def _warn_of_idle_options(self) -> None:
         warn_of_flags(self._words[0], self._words, self.idle_flags.get(self._words[0], ()))
         if self.subcommand == "fit":
-            warn_of_settings(self.options, self._parser("fit").get_defaults(), self._idle_options())
+            warn_of_settings(self.options, self.own_parser.get_defaults(), self._idle_options())
 
     def _check_inputs(self) -> None:
         stored: Mapping[str, Any] = {}
@@ -268,7 +270,7 @@ class TrainingCLI(StrictCLI, ABC):
         if self.writes_run:
             config = self.options.clone()
             config["overwrite"], config["ckpt_path"] = False, None  # so that reusing the file destroys nothing
-            text = self._parser("fit").dump(config, skip_unset=False)
+            text = self.own_parser.dump(config, skip_unset=False)
             record = results.RunRecord.begin(self.datamodule.paths())
             self.folder = run_folder.OpenRunFolder(self.root, text, self.resuming, record)
             # In this order, the record's laps tell saving from training, and the keepers see the best model's step.

@@ -1,6 +1,6 @@
 """LightningCLI, made to read options as seqrl's other commands do."""
 
-from typing import Any, cast
+from typing import cast
 
 from jsonargparse import Namespace
 from pytorch_lightning import LightningDataModule, LightningModule
@@ -29,15 +29,20 @@ class StrictCLI(LightningCLI):
             load_from_checkpoint_support=False,
         )
 
-    @staticmethod
-    def subcommands() -> dict[str, set[str]]:
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that runs, since a command's options take a while to build."""
         # Without these the commands take the same options, so that one config serves them all.
-        fixed = {"weights_only", "verbose", "return_predictions"}
-        return {name: skipped | fixed for name, skipped in LightningCLI.subcommands().items()}
+        name, fixed = self._words[0], {"weights_only", "verbose", "return_predictions"}
+        return {name: LightningCLI.subcommands()[name] | fixed}
 
     @property
     def options(self) -> Namespace:
         return cast(Namespace, self.config[self._words[0]])
+
+    @property
+    def built(self) -> Namespace:
+        """The options, with an object for each class."""
+        return cast(Namespace, self.config_init[self._words[0]])
 
     def given(self, *names: str) -> list[str]:
         """The values that the command line itself has for these flags."""
@@ -50,12 +55,6 @@ class StrictCLI(LightningCLI):
             self.config = parser.parse_args(self._words)
         seed = self.options.seed_everything
         require(0 <= seed < 2**32, f"seed_everything must be at least 0 and below 2**32, not {seed}")
-
-    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
-        """A command's options take a while to build, so those of the others are left out."""
-        if subcommand != self._words[0]:
-            return self.init_parser(**kwargs)
-        return super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would let settings in a checkpoint override the command line."""

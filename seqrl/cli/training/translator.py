@@ -19,6 +19,7 @@ from seqrl.cli.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
 from seqrl.cli.training.inputs import check_not_inputs, files_of
 from seqrl.cli.training.score_table import score_table
 from seqrl.cli.training.verdicts import describe, verdicts
+from seqrl.data.readers.option_values import keep_paths_as_text
 from seqrl.data.training.training_set import TrainingSet
 from seqrl.errors import require
 from seqrl.lightning import (
@@ -60,9 +61,7 @@ class TranslatorCLI(TrainingCLI):
         parser.add_class_arguments(
             DecodingCallback, "decoding", skip={"examples", "translator", "every_n_steps", "requirements"}
         )
-        for action in parser._actions:
-            if action.dest.startswith("data."):  # or a corpus would be taken for a YAML file that describes corpora
-                vars(action)["_enable_path"] = False
+        keep_paths_as_text(parser, "data.")  # or a corpus would be taken for a YAML file that describes corpora
         parser.add_class_arguments(RewardAlarm, "alarm")
         parser.link_arguments("decoding.search", "model.search", apply_on="instantiate")
         parser.link_arguments("data.eval_batch_size", "decoding.batch_size")
@@ -80,7 +79,7 @@ class TranslatorCLI(TrainingCLI):
 
     @property
     def decoding(self) -> DecodingCallback:
-        callback: DecodingCallback = self._get(self.config_init, "decoding")
+        callback: DecodingCallback = self.built.decoding
         return callback
 
     def predict(self, **_: Any) -> None:
@@ -117,11 +116,11 @@ class TranslatorCLI(TrainingCLI):
         filling.fill_protect(self.options)
         self._left_out: set[str] = set()
         if self.subcommand == "fit" and self.options.get(f"{filling.OBJECTIVE}.requirements"):
-            self._left_out = filling.left_out(self._parser("fit"), self._words[1:])
+            self._left_out = filling.left_out(self.own_parser, self._words[1:])
             filling.fill_sampling(self.options, self._left_out)
             filling.fill_schedule(self.options, self._left_out)
         elif self.subcommand == "fit" and self.options.get(filling.WARM_UP) == "auto":
-            self._left_out = filling.left_out(self._parser("fit"), self._words[1:]) & {filling.RATE}
+            self._left_out = filling.left_out(self.own_parser, self._words[1:]) & {filling.RATE}
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         """What follows the model or the corpora can be filled in only once there is a translator."""
@@ -133,7 +132,7 @@ class TranslatorCLI(TrainingCLI):
             if objective.control != "likelihood":
                 objective.lambda_ratio = self.options[filling.LAMBDA]
         if filling.MONITOR in self._left_out and (data.files["val"] or data.val_size != 0):
-            best = self._get(self.config_init, "best")
+            best = self.built.best
             is_scored = has_references("val" if data.files["val"] else "train")
             self.options[filling.MONITOR] = best.monitor = "val/chrf" if is_scored else "val/closeness"
         if filling.RATE in self._left_out and (rate := filling.fill_rate(self.options, translator, has_likelihood)):
@@ -197,7 +196,7 @@ class TranslatorCLI(TrainingCLI):
     def _announce(self) -> None:
         objective = self.model.objective
         is_plain = objective.learns_references and not objective.requirements and filling.may_have_no_plan(self.options)
-        if is_plain and {filling.LAMBDA, filling.WARM_UP} <= filling.left_out(self._parser("fit"), self._words[1:]):
+        if is_plain and {filling.LAMBDA, filling.WARM_UP} <= filling.left_out(self.own_parser, self._words[1:]):
             log.info("Fine-tuning first often does better: add --model.objective.schedule.likelihood_steps auto.")
         if requirements := objective.requirements:
             today = {one["name"]: one for one in self.folder.before["val"].findings} if self._is_scored("val") else {}
@@ -252,7 +251,7 @@ class TranslatorCLI(TrainingCLI):
                 )
 
     def _task_callbacks(self) -> list[Callback]:
-        return [self.decoding, self._get(self.config_init, "alarm")] if self.writes_run else [self.decoding]
+        return [self.decoding, self.built.alarm] if self.writes_run else [self.decoding]
 
     def _latest(self, split: str) -> Evaluation:
         """The callback's last scores, with the module's cross-entropy."""

@@ -2,7 +2,7 @@
 
 YAML takes `no` for false and `1e-4` for a number, though one may be Norwegian and the other a folder. Only an option's
 type can tell, and jsonargparse has no public way to ask it, so importing this module wraps two of its functions. They
-change nothing for parsers whose mode is not `PARSER_MODE`.
+change nothing for parsers whose mode is not `PARSER_MODE`. No other file uses its private parts.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from jsonargparse import ActionYesNo, Namespace, _typehints, get_loader, set_dumper, set_loader
+from jsonargparse import ActionYesNo, ArgumentParser, Namespace, _typehints, get_loader, set_dumper, set_loader
 from jsonargparse._loaders_dumpers import dump_yaml_kwargs, get_yaml_default_loader
 from jsonargparse._paths import Path as ConfigPath
 from jsonargparse._util import config_load_stack
@@ -100,6 +100,13 @@ def read_options(path: Path) -> Any:
     """A YAML file's content, for a parser in `PARSER_MODE`."""
     read_yaml(path)  # which names the line of a fault
     return yaml.load(path.read_bytes(), _Loader)
+
+
+def keep_paths_as_text(parser: ArgumentParser, prefix: str) -> None:
+    """jsonargparse would read the files that these options name, as their values."""
+    for action in parser._actions:
+        if action.dest.startswith(prefix):
+            vars(action)["_enable_path"] = False
 
 
 def _file_with(text: str, path: str) -> str | None:

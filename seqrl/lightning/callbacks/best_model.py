@@ -14,6 +14,7 @@ from torch import Tensor
 from seqrl.errors import require
 from seqrl.lightning.callbacks.folder_lock import HoldsFolder
 from seqrl.lightning.evaluation import SHORTFALL
+from seqrl.lightning.internals import callbacks_of
 from seqrl.lightning.modules.selection import Selecting
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.runs.checkpoint import BEST_CHECKPOINT
@@ -130,7 +131,7 @@ class BestModel(HoldsFolder, Selecting):
 @contextmanager
 def _as_validated(trainer: Trainer) -> Iterator[None]:
     """Lightning's weight averaging has put the training weights back by the time that a validation ends."""
-    averaging = [callback for callback in vars(trainer)["callbacks"] if isinstance(callback, WeightAveraging)]
+    averaging = [callback for callback in callbacks_of(trainer) if isinstance(callback, WeightAveraging)]
     for callback in averaging:
         callback.on_validation_epoch_start(trainer, trainer.lightning_module)
     try:

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks.progress.tqdm_progress import Tqdm
+from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.core.translator import Translator
@@ -181,9 +181,14 @@ class DecodingCallback(Callback):
         owners = {place: number % trainer.world_size for number, places in batches for place in places}
         is_own = [owners.get(place, 0) == trainer.global_rank for place in range(len(examples))]
         own = [example if mine else Example("") for example, mine in zip(examples, is_own, strict=True)]
-        look = {"desc": f"Translating {split}", "unit": " sentences", "leave": False, "file": sys.stdout}
+        look: dict[str, Any] = {
+            "desc": f"Translating {split}",
+            "unit": " sentences",
+            "leave": False,
+            "file": sys.stdout,
+        }
         is_hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
-        with Tqdm(total=sum(is_own), disable=is_hidden, **look) as bar:
+        with tqdm(total=sum(is_own), disable=is_hidden, **look) as bar:
             ranks = gather(trainer, translate(self._translator, self.search.build(), own, self.batch_size, bar.update))
         return [ranks[owners.get(place, 0)][place] for place in range(len(examples))]
 

@@ -15,6 +15,7 @@ from seqrl.errors import InputError, require
 from seqrl.lightning.callbacks.folder_lock import HoldsFolder
 from seqrl.lightning.callbacks.whole_update import WholeUpdate
 from seqrl.lightning.distributed import gather
+from seqrl.lightning.internals import is_accumulating
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.runs.checkpoint import LAST_CHECKPOINT
 from seqrl.runs.lock import locked
@@ -65,7 +66,7 @@ class LastCheckpoint(HoldsFolder):
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._is_owed = True
-            if not trainer.fit_loop._should_accumulate():
+            if not is_accumulating(trainer):
                 self._save_if(trainer, _is_healthy(module))
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:

@@ -4,7 +4,6 @@ from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import TQDMProgressBar
-from pytorch_lightning.callbacks.progress.tqdm_progress import Tqdm
 
 SHORT_NAMES = {
     "train/sample_reward": "reward",
@@ -21,12 +20,12 @@ class ProgressBar(TQDMProgressBar):
         metrics = trainer.progress_bar_metrics
         return {SHORT_NAMES.get(name, name.removeprefix("train/")): value for name, value in metrics.items()}
 
-    def init_validation_tqdm(self) -> Tqdm:
+    def init_validation_tqdm(self) -> Any:
         bar = super().init_validation_tqdm()
         bar.leave = False
         return bar
 
-    def init_test_tqdm(self) -> Tqdm:
+    def init_test_tqdm(self) -> Any:
         bar = super().init_test_tqdm()
         bar.leave = False
         return bar

@@ -10,6 +10,8 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import WeightAveraging
 from torch import Tensor
 
+from seqrl.lightning.internals import callbacks_of, checkpoint_in_memory, is_accumulating, is_validation_due, note_loops
+
 LARGEST_COPIED = 2**16  # numbers in a tensor. Larger ones are weights, or are taken to change only with them.
 STILL = ("optimizer_states", "export")  # the parts of a checkpoint that no batch changes before its update
 
@@ -25,7 +27,7 @@ class WholeUpdate:
         self.failure: Exception | None = None
         self._trainer, self._undo = trainer, ExitStack()
         self._kept: dict[str, Any] | None = None
-        for callback in vars(trainer)["callbacks"]:
+        for callback in callbacks_of(trainer):
             self._wrap(callback, "on_train_batch_end", self._deferring)
         self._wrap(trainer.lightning_module, "on_train_batch_end", self._keeping)  # Lightning calls it after theirs
         self._wrap(trainer.lightning_module, "configure_gradient_clipping", self._forgetting)  # the weights move next
@@ -36,10 +38,10 @@ class WholeUpdate:
     def checkpoint(self) -> dict[str, Any] | None:
         """It needs no other process. None if the weights are not those of a whole update."""
         trainer, checkpoint = self._trainer, self._kept
-        callbacks = vars(trainer)["callbacks"]
+        callbacks = callbacks_of(trainer)
         if checkpoint is None or (trainer.validating and any(isinstance(c, WeightAveraging) for c in callbacks)):
             return None
-        checkpoint["loops"] = trainer._checkpoint_connector._get_loops_state_dict()  # `Position` sets them right
+        note_loops(trainer, checkpoint)  # `Position` sets them right
         for callback in callbacks:
             callback.on_save_checkpoint(trainer, trainer.lightning_module, checkpoint)
         if "position" in checkpoint:
@@ -58,7 +60,7 @@ class WholeUpdate:
         try:
             hook(*arguments)
         except Exception as error:
-            if self._trainer.fit_loop._should_accumulate():
+            if is_accumulating(self._trainer):
                 raise
             self.failure = self.failure or error
 
@@ -68,18 +70,9 @@ class WholeUpdate:
 
     def _keeping(self, hook: Callable[..., None], *arguments: Any) -> None:
         self._deferring(hook, *arguments)
-        trainer, loop = self._trainer, self._trainer.fit_loop
-        if loop._should_accumulate():
+        if is_accumulating(self._trainer):
             return
-        # A callback's `on_save_checkpoint` may write files of its own, so it waits for a real save.
-        callbacks, vars(trainer)["callbacks"] = vars(trainer)["callbacks"], []
-        try:
-            checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        finally:
-            vars(trainer)["callbacks"] = callbacks
-        checkpoint["callbacks"] = {one.state_key: state for one in callbacks if (state := one.state_dict())}
-        assert loop._data_fetcher is not None
-        self._before_validation = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+        checkpoint, self._before_validation = checkpoint_in_memory(self._trainer), is_validation_due(self._trainer)
         self._kept = {key: part if key in STILL else _copied(part) for key, part in checkpoint.items()}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from seqrl.lightning.internals import batches_done, is_accumulating, load_training_data, resume_at
 from seqrl.lightning.loaders import TrainingBatches
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,12 @@ class Position(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, _: Any, __: Any, batch_idx: int) -> None:
         self._validated = False
-        if not trainer.fit_loop._should_accumulate() and isinstance(trainer.train_dataloader, TrainingBatches):
+        if not is_accumulating(trainer) and isinstance(trainer.train_dataloader, TrainingBatches):
             self._place = {
                 "epoch": trainer.current_epoch,
                 "done": batch_idx + 1,
                 "of": int(trainer.num_training_batches),
-                "in_all": trainer.fit_loop.total_batch_idx + 1,
+                "in_all": batches_done(trainer)[1],
             }
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -42,7 +43,7 @@ class Position(Callback):
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit" or not (place := checkpoint.get("position")):
             return
-        trainer.fit_loop.setup_data()
+        load_training_data(trainer)
         batches, accumulated = trainer.num_training_batches, trainer.accumulate_grad_batches
         if not isinstance(trainer.train_dataloader, TrainingBatches):
             return
@@ -54,15 +55,4 @@ class Position(Callback):
         self.extra_steps = checkpoint["global_step"] - epoch * ceil(batches / accumulated) - ceil(done / accumulated)
         if done == batches and not place["before_validation"]:
             epoch, done = epoch + 1, 0
-        loop = checkpoint["loops"]["fit_loop"]
-        starting = _counters(epoch) | {"ready": epoch + 1}  # Lightning's sign to run the hooks of an epoch's start
-        loop["epoch_progress"] = {"total": starting, "current": starting}
-        progress = {"total": _counters(place["in_all"]), "current": _counters(done), "is_last_batch": done == batches}
-        loop["epoch_loop.batch_progress"] = progress
-        begun = dict.fromkeys(["ready", "started"], int(place["before_validation"]))  # its sign to validate first
-        progress = {"total": _counters(0) | begun, "current": _counters(0), "is_last_batch": False}
-        loop["epoch_loop.val_loop.batch_progress"] = progress
-
-
-def _counters(value: int) -> dict[str, int]:
-    return dict.fromkeys(["ready", "started", "processed", "completed"], value)
+        resume_at(checkpoint, epoch, done, int(batches), place["in_all"], place["before_validation"])

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.lightning.evaluation import SHORTFALL
+from seqrl.lightning.internals import also_validate, callbacks_of, is_accumulating
 from seqrl.lightning.modules.selection import Selecting
 from seqrl.objective import Objective
 from seqrl.runs.checkpoint import FINE_TUNED_CHECKPOINT
@@ -64,9 +65,11 @@ class Phases(Callback):
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._objective.has_lessons and self.switched_at is None:
             self.switched_at = 0
-        callbacks = vars(trainer)["callbacks"]
+        callbacks = callbacks_of(trainer)
         self._timer = next((c for c in callbacks if isinstance(c, Timer) and c.time_remaining() is not None), None)
-        self._seconds = math.inf if self._timer is None else vars(self._timer)["_duration"]  # of the whole run
+        self._seconds = math.inf  # of the whole run
+        if self._timer is not None:
+            self._seconds = self._timer.time_elapsed() + (self._timer.time_remaining() or 0.0)
         self._selector = next((c for c in callbacks if isinstance(c, Selecting)), None)
         if self._selector is not None:
             self._selector.may_stop = self._objective.lambda_ratio == 0 or self.switched_at is not None
@@ -76,10 +79,7 @@ class Phases(Callback):
             self._timer is not None or self.steps < math.inf,
             "likelihood_steps auto shares out a budget: give trainer.max_steps, max_epochs or max_time",
         )
-        # Lightning has no public way to ask for one validation.
-        loop: Any = trainer.fit_loop.epoch_loop
-        is_due = type(loop)._should_check_val_fx
-        loop._should_check_val_fx = lambda data: self._owes_validation(trainer) or is_due(loop, data)
+        also_validate(trainer, lambda: self._owes_validation(trainer))
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
         if batch_idx % trainer.accumulate_grad_batches and self._is_set:
@@ -102,7 +102,7 @@ class Phases(Callback):
         self._is_set = True
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if self._is_in_first_phase and not trainer.fit_loop._should_accumulate():
+        if self._is_in_first_phase and not is_accumulating(trainer):
             self._is_ending |= self._progress(trainer.global_step, self._spent(trainer)) >= self._share - 1e-9
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:

@@ -20,6 +20,7 @@ from torch.optim import Optimizer
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.hf.saving import describe_model
 from seqrl.lightning.distributed import add_up, gather, prepare_strategy
+from seqrl.lightning.internals import forget_logged, gradient_scaler
 from seqrl.lightning.modules.exact_resume import Position
 from seqrl.lightning.modules.optimization import Optimization
 from seqrl.records import Loss
@@ -116,7 +117,7 @@ class TrainingModule(LightningModule, ABC):
 
     def on_fit_end(self) -> None:
         trainer, steps = self.trainer, self.global_step
-        is_trying_scales = getattr(trainer, "fast_dev_run", False) and getattr(trainer.precision_plugin, "scaler", None)
+        is_trying_scales = getattr(trainer, "fast_dev_run", False) and gradient_scaler(trainer)
         require(
             not steps or self.skipped["in_all"] < steps or bool(is_trying_scales),
             f"all {steps} steps were skipped, because the loss or gradient was not finite. {NOT_FINITE_ADVICE}",
@@ -130,8 +131,7 @@ class TrainingModule(LightningModule, ABC):
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
         """Also skips an update that is not finite. All processes hold the same sums by now, and so agree."""
-        # Under mixed precision Lightning leaves a fused optimizer's gradients scaled.
-        if (scaler := getattr(self.trainer.precision_plugin, "scaler", None)) and optimizer.defaults.get("fused"):
+        if (scaler := gradient_scaler(self.trainer)) and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)
         parameters = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         norm = get_total_norm([p.grad for p in parameters])
@@ -146,10 +146,7 @@ class TrainingModule(LightningModule, ABC):
             clip_grads_with_norm_(parameters, gradient_clip_val, norm)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        # Lightning would go on logging the last value of a metric that this step does not have.
-        results = self.trainer.fit_loop.epoch_loop._results
-        for key in [key for key in results if ".train/" in key]:
-            del results[key]
+        forget_logged(self.trainer, "train/")
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.log("train/skipped", float(self.skipped["in_all"]), batch_size=1)
@@ -174,9 +171,17 @@ class TrainingModule(LightningModule, ABC):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "the checkpoint")
-        if self._trainer is not None and self.trainer.state.fn == "fit":
+        if self._command == "fit":
             self.skipped["in_all"] = checkpoint["skipped"]
             self._optimization.take_from(checkpoint)
+
+    @property
+    def _command(self) -> str | None:
+        """The trainer's, such as fit. `load_from_checkpoint` has no trainer."""
+        try:
+            return self.trainer.state.fn
+        except RuntimeError:
+            return None
 
     @cached_property
     def _description(self) -> dict[str, Any] | None:

@@ -137,7 +137,7 @@ class TranslatorModule(TrainingModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         own = checkpoint["ranks"][self.global_rank % len(checkpoint["ranks"])]
-        if self._trainer is None or self.trainer.state.fn == "fit":
+        if self._command in (None, "fit"):
             self.objective.load_state_dict(checkpoint.get("objective", {}))
         if own["criterion"]:
             self.objective.criterion.load_state_dict(own["criterion"])

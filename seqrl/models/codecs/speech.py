@@ -14,6 +14,7 @@ from transformers import AutoModelForSpeechSeq2Seq, GenerationConfig, PreTrained
 
 from seqrl.data.readers.audio import Samples, load_audio, located, sound_library
 from seqrl.errors import require
+from seqrl.hf.internals import mark_as_edited
 from seqrl.models.codecs.base import Codec, Tokenized, check_language
 from seqrl.models.generic.seq2seq import GenericEncoded
 from seqrl.models.settings import Settings
@@ -155,7 +156,8 @@ class WhisperCodec(SpeechCodec):
         config = deepcopy(self._stored)
         if len(self.prompt) > 2:
             language, task = (token.strip("<|>") for token in self._spell(self.prompt[1:3]))
-            vars(config).update(language=language, task=task, forced_decoder_ids=None, _from_model_config=False)
+            vars(config).update(language=language, task=task, forced_decoder_ids=None)
+            mark_as_edited(config)
         return config
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from transformers import Cache, PreTrainedModel
+from transformers import Cache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from seqrl.errors import require
@@ -43,20 +43,6 @@ def in_mode(model: nn.Module, training: bool) -> Iterator[None]:
     finally:
         for module in switched:
             module.training = not training
-
-
-@contextmanager
-def with_attention_weights(model: PreTrainedModel, wanted: bool) -> Iterator[None]:
-    """Fused attention returns no weights. T5's stacks have configs of their own, so each part is switched."""
-    parts = [part for part in model.modules() if isinstance(part, PreTrainedModel)] if wanted else []
-    before = [(part.config, part.config._attn_implementation) for part in parts]
-    for config, _ in before:
-        config._attn_implementation = "eager"
-    try:
-        yield
-    finally:
-        for config, implementation in before:
-            config._attn_implementation = implementation
 
 
 def forked(cache: Cache) -> Cache:

@@ -15,7 +15,8 @@ from seqrl.core.prefix_tree import Chunk, Prefixes
 from seqrl.core.translator import Encoded, Step, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.hf.anatomy import output_layer
-from seqrl.models.generic.running import running, with_attention_weights
+from seqrl.hf.internals import with_attention_weights
+from seqrl.models.generic.running import running
 from seqrl.models.tuned.attention import bias_hiding
 from seqrl.records import Batch
 

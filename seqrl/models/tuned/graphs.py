@@ -7,6 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from seqrl.nn.internals import clear_cublas_workspaces
+
 
 @dataclass
 class _Recorder:
@@ -31,7 +33,7 @@ def replayable(step: Callable[[], Tensor], device: torch.device) -> Callable[[],
     with torch.cuda.stream(recorder.stream):
         step()  # libraries set themselves up on first use, which cannot be recorded
         # The graph then gets a cuBLAS workspace in its own pool. Any other is freed when an earlier graph goes.
-        torch._C._cuda_clearCublasWorkspaces()
+        clear_cublas_workspaces()
         # `torch.cuda.graph` would empty the allocator's cache, which is too slow to do in every search.
         pool = None if recorder.last_graph is None else recorder.last_graph.pool()
         graph.capture_begin(pool, capture_error_mode="thread_local")

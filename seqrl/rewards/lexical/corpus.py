@@ -14,6 +14,7 @@ from seqrl.rewards.lexical.sacre import (
     UNSEGMENTED,
     bleu_metric,
     counts_table,
+    expects_plain_text,
     is_unsplit,
     score_from,
     signature,
@@ -50,7 +51,8 @@ def corpus_scores(
 
 def corpus_counts(metric: Metric, examples: Sequence[Example], hypotheses: Sequence[str]) -> Tensor:
     """[N, C]"""
-    if not metric._force and sum(text.endswith(" .") for text in hypotheses) >= MANY_TOKENISED:  # as sacreBLEU warns
+    looks_tokenised = sum(text.endswith(" .") for text in hypotheses) >= MANY_TOKENISED  # by sacreBLEU's own rule
+    if looks_tokenised and expects_plain_text(metric):
         warnings.warn("many outputs end in ' .', and look tokenised, but BLEU expects plain text", stacklevel=1)
     return counts_table(lambda _: metric, examples, hypotheses)
 

@@ -108,6 +108,10 @@ def score_from(metric: Metric, sums: list[float]) -> float:
     return score if isinstance(metric, TER) else min(score, 100.0)
 
 
+def expects_plain_text(metric: Metric) -> bool:
+    return not metric._force
+
+
 def signature(metric: Metric, examples: Sequence[Example]) -> str:
     # A metric knows its number of references only after scoring. One example of each number is enough for that.
     sample = list({len(example.references): example for example in examples}.values())

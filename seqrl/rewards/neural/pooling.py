@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.utils import cached_file
 
 from seqrl.errors import require
+from seqrl.hf.internals import optional_file
 from seqrl.hf.loading import loading
 
 Pooling = Callable[[Tensor, Tensor], Tensor]  # states [N, T, D] and their mask [N, T], padded on the right -> [N, D]
@@ -86,5 +86,5 @@ def _pooling_mode(settings: dict[str, Any]) -> str:
 def _read_json(model: str, filename: str) -> Any:
     """The file's contents, or None if the model has no such file."""
     with loading(f"{filename} of", model):
-        path = cached_file(model, filename, _raise_exceptions_for_missing_entries=False)
+        path = optional_file(model, filename)
         return None if path is None else json.loads(Path(path).read_text(encoding="utf-8"))

@@ -1,0 +1,38 @@
+"""All that seqrl uses of torch's private parts. tests/test_internals.py holds each to its word."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+
+def is_graph_retained() -> bool:
+    """Within a backward pass: whether it has `retain_graph`."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def clear_cublas_workspaces() -> None:
+    torch._C._cuda_clearCublasWorkspaces()
+
+
+def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return output
+
+
+def in_onednn_layout(weight: Tensor) -> Tensor:
+    """For many calls of `onednn_linear`."""
+    reordered: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight)
+    return reordered
+
+
+@cache
+def has_onednn(dtype: torch.dtype) -> bool:
+    """Whether those two exist here and are right."""
+    rows, weight = torch.arange(12, dtype=dtype).view(3, 4) % 3, torch.arange(20, dtype=dtype).view(5, 4) % 7
+    try:
+        layouts = (weight, weight.T.contiguous().T, in_onednn_layout(weight))
+        expected = (rows[:, None] * weight).sum(-1)
+        return all(torch.equal(onednn_linear(rows, layout), expected) for layout in layouts)
+    except (AttributeError, RuntimeError):
+        return False
