@@ -10,7 +10,7 @@ import torch
 from seqrl.data.segments import Segments
 from seqrl.errors import require
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
-from seqrl.hf.loading import count_positions, load_config, load_tokenizer, load_weights, loading, model_folder
+from seqrl.hf.loading import count_positions, load_config, load_model, load_tokenizer, model_folder
 from seqrl.hf.saving import config_to_save, save_model
 from seqrl.nn.casting import KeepsFrequencies
 from seqrl.nn.linear import speed_up_linears
@@ -58,12 +58,16 @@ class Encoder(KeepsFrequencies):
         tokenizer = load_tokenizer(options.tokenizer or name, remote)
         require(tokenizer.pad_token is not None, f"Tokenizer {tokenizer.name_or_path} has no pad token.")
         self.check_tokenizer(tokenizer)
-        if options.random_weights:
-            with loading("model", name):
-                self.model = auto_class.from_config(config, dtype=torch.float32, trust_remote_code=remote)
-        else:
-            self.model, absent = load_weights(name, auto_class, remote, config)
-            self._check_absent(absent, name)
+        self.model, new = load_model(
+            name,
+            auto_class,
+            config,
+            trust_remote_code=remote,
+            random_weights=options.random_weights,
+            may_be_new=lambda model, key: not key.startswith(model.base_model_prefix) or ".pooler." in key,
+        )
+        if new:
+            log.info("%s has no weights for this head, so it gets a new one.", name)
         check_vocabulary(self.model, tokenizer, name)
         freeze_modules(self.model, options.freeze or [])
         speed_up_linears(self.model)
@@ -84,11 +88,3 @@ class Encoder(KeepsFrequencies):
         """Write all of that folder but the weights."""
         config_to_save(self.model).save_pretrained(folder)
         self.segments.tokenizer.save_pretrained(folder)
-
-    def _check_absent(self, absent: list[str], name: str) -> None:
-        body = [key for key in absent if key.startswith(self.model.base_model_prefix) and ".pooler." not in key]
-        require(
-            not body, f"{name!r} has no fitting weights for {', '.join(body[:3])}: set random_weights to start anew"
-        )
-        if absent:
-            log.info("%s has no weights for this head, so it gets a new one.", name)

@@ -1,6 +1,6 @@
 """Load Hugging Face files by hub name or folder, with errors that name the cause."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -82,20 +82,33 @@ def load_processor(name: str, trust_remote_code: bool = False) -> Any:
         return AutoProcessor.from_pretrained(name, trust_remote_code=trust_remote_code)
 
 
-def load_weights(
-    name: str, auto_class: Any, trust_remote_code: bool = False, config: PreTrainedConfig | None = None
+def load_model(
+    name: str,
+    auto_class: Any,
+    config: PreTrainedConfig | None = None,
+    *,
+    trust_remote_code: bool = False,
+    random_weights: bool = False,
+    may_be_new: Callable[[PreTrainedModel, str], bool] = lambda model, key: False,
+    advice: str = "set random_weights to start anew",
+    lists_unused: bool = False,
 ) -> tuple[PreTrainedModel, list[str]]:
-    """A model in fp32, and the names of the weights that its checkpoint lacks, which are random."""
-    with loading("model", name), quietly(warnings=False):  # without its table of missing and unused weights
+    """A model in fp32, and the names of the weights that are random, as its checkpoint has none that fit.
+
+    Such a weight is refused, with `advice`, unless it `may_be_new`.
+    """
+    options = {"dtype": torch.float32, "trust_remote_code": trust_remote_code}
+    with loading("model", name), quietly(warnings=lists_unused):
+        if random_weights:
+            return auto_class.from_config(config, **options), []
         model, report = auto_class.from_pretrained(
-            name,
-            config=config,
-            dtype=torch.float32,
-            trust_remote_code=trust_remote_code,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
+            name, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
-    return model, sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    new = sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    refused = [key for key in new if not may_be_new(model, key)]
+    some = ", ".join(refused[:3]) + " and more" * bool(refused[3:])
+    require(not refused, f"{name!r} has no fitting weights for {some} of a {type(model).__name__}: {advice}")
+    return model, new
 
 
 def count_positions(model: PreTrainedModel) -> int | None:

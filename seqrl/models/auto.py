@@ -15,7 +15,15 @@ from seqrl.hf.added_characters import add_characters, add_missing_mask
 from seqrl.hf.anatomy import output_layer
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
 from seqrl.hf.internals import can_load
-from seqrl.hf.loading import SAVED_SETTINGS, load_config, load_processor, load_tokenizer, loading, model_folder, quietly
+from seqrl.hf.loading import (
+    SAVED_SETTINGS,
+    load_config,
+    load_model,
+    load_processor,
+    load_tokenizer,
+    loading,
+    model_folder,
+)
 from seqrl.models.codecs import codec_for
 from seqrl.models.lora import LoRA
 from seqrl.models.translator import HFTranslator
@@ -93,7 +101,14 @@ class AutoTranslator(HFTranslator):
         beside_model = str(Path(name).parent) if Path(name).is_file() else name
         processor = (load_processor if codec.hears else load_tokenizer)(tokenizer or beside_model, trust_remote_code)
         loaded_tokenizer = processor.tokenizer if codec.hears else processor
-        model = _load(codec.auto_class, name, model_config, random_weights, trust_remote_code)
+        model, _ = load_model(
+            name,
+            codec.auto_class,
+            model_config,
+            trust_remote_code=trust_remote_code,
+            random_weights=random_weights,
+            lists_unused=not getattr(model_config, SAVED_SETTINGS, {}).get("tags"),  # whose layers would be listed
+        )
         if codec.hears and random_weights:  # Whisper lists its languages there
             with loading("generation config", beside_model):
                 model.generation_config = GenerationConfig.from_pretrained(beside_model)
@@ -149,25 +164,6 @@ def _require_loadable(auto_class: Any, config: PreTrainedConfig, name: str) -> N
         can_load(auto_class, config),
         f"{name!r} is a {config.model_type} model, and seqrl runs those that {auto_class.__name__} loads",
     )
-
-
-def _load(
-    auto_class: Any, name: str, config: PreTrainedConfig, random_weights: bool, trust_remote_code: bool
-) -> PreTrainedModel:
-    options = {"dtype": torch.float32, "trust_remote_code": trust_remote_code}
-    # transformers would report the tags' layers as unused.
-    with loading("model", name), quietly(warnings=not getattr(config, SAVED_SETTINGS, {}).get("tags")):
-        if random_weights:
-            return cast(PreTrainedModel, auto_class.from_config(config, **options))
-        model, report = auto_class.from_pretrained(
-            name, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
-    unfitting = sorted(key for key, *_ in report["mismatched_keys"])
-    require(
-        not unfitting,
-        f"{name!r} has no fitting weights for {', '.join(unfitting[:3])}: set random_weights to start anew",
-    )
-    return cast(PreTrainedModel, model)
 
 
 def _pin_embedding(model: PreTrainedModel, token: int) -> None:

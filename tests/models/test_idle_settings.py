@@ -96,3 +96,8 @@ def test_config_and_dropout_reach_the_parts_of_a_model(tmp_path):
 def test_a_config_that_the_weights_do_not_fit_is_refused(tiny):
     with pytest.raises(InputError, match=r"no fitting weights for .*wi\.weight.*: set random_weights"):
         tiny(config={"d_ff": 7})
+
+
+def test_a_checkpoint_that_lacks_a_layer_is_refused(tiny):
+    with pytest.raises(InputError, match=r"no fitting weights for decoder\.block\.\d\..*: set random_weights"):
+        tiny(config={"num_decoder_layers": 8})

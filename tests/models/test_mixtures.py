@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 import transformers as hf
@@ -85,6 +87,14 @@ def test_models_that_differ_are_refused(tiny, members, lm):
         Fusion(tiny("marian"), lm)
     with pytest.raises(InputError, match="model_weights has 1 for 2"):
         Ensemble(members, [1.0])
+
+
+def test_a_language_model_that_lacks_weights_is_refused(members, lm, tmp_path):
+    config = hf.AutoConfig.from_pretrained(shutil.copytree(lm, tmp_path / "lm"))
+    config.num_hidden_layers += 1
+    config.save_pretrained(tmp_path / "lm")
+    with pytest.raises(InputError, match=r"no fitting weights .*: it is no trained language model"):
+        Fusion(members[0], str(tmp_path / "lm"))
 
 
 def test_a_reference_that_is_too_long_for_the_language_model_is_named(members, lm):

@@ -97,7 +97,7 @@ def test_several_labels_need_one_named(save_encoder, label):
 
 
 def test_a_random_head_is_refused(save_encoder):
-    with pytest.raises(InputError, match=r"random scores.*classifier\.weight"):
+    with pytest.raises(InputError, match=r"classifier\.weight.*random scores"):
         CrossEncoder(save_encoder(BertModel))
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM
 
 from seqrl.core.prefix_tree import Chunk, Prefixes
 from seqrl.core.translator import Encoded, Step, Stepper
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
-from seqrl.hf.loading import load_config, load_tokenizer, loading, quietly
+from seqrl.hf.loading import load_config, load_model, load_tokenizer
 from seqrl.models.generic.running import in_mode
 from seqrl.models.generic.seq2seq import CachedStepper, Caches, forced_logits
 from seqrl.records import Batch
@@ -25,8 +25,7 @@ class LanguageModel(nn.Module):
         super().__init__()
         config, tokenizer = load_config(name), load_tokenizer(name)
         require(not config.is_encoder_decoder, f"{name!r} is an encoder-decoder, not a causal language model")
-        with loading("language model", name), quietly():
-            self.model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        self.model, _ = load_model(name, AutoModelForCausalLM, config, advice="it is no trained language model")
         self.requires_grad_(False)
         size = self.model.get_output_embeddings().weight.size(0)
         self.start = translators.eos if tokenizer.bos_token_id is None else tokenizer.bos_token_id

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.data.segments import Segments
 from seqrl.errors import if_memory_runs_out, require
-from seqrl.hf.loading import count_positions, load_tokenizer, load_weights
+from seqrl.hf.loading import count_positions, load_model, load_tokenizer
 from seqrl.nn.casting import KeepsFrequencies
 from seqrl.nn.devices import choose_device
 from seqrl.nn.linear import speed_up_linears
@@ -66,11 +66,11 @@ def load_trained(
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """A model and its tokenizer. The checkpoint must hold all weights but those of the submodules in `unused`."""
     tokenizer = load_tokenizer(name, trust_remote_code)
-    model, absent = load_weights(name, auto_class, trust_remote_code)
-    random = [key for key in absent if key.partition(".")[0] not in unused]
-    require(
-        not random,
-        f"the evaluator {name!r} would give random scores: it was not trained as a {type(model).__name__}, "
-        f"and has no weights for {', '.join(random[:3])}{' and more' if len(random) > 3 else ''}",
+    model, _ = load_model(
+        name,
+        auto_class,
+        trust_remote_code=trust_remote_code,
+        may_be_new=lambda _, key: key.partition(".")[0] in unused,
+        advice="it was not trained as one, and would give random scores",
     )
     return model, tokenizer
