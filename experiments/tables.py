@@ -1,11 +1,8 @@
-"""Keeps the experiments' results in results/*.csv. As a command, it writes the docs' tables and plots from them."""
+"""Keeps the experiments' results in results/*.csv. As a command, it writes the docs' tables from them."""
 
 import csv
 import re
 from pathlib import Path
-
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
 RESULTS = Path(__file__).with_name("results")
 DOCS = Path(__file__).parents[1] / "docs"
@@ -15,7 +12,7 @@ SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "rate",
 COLUMNS = {
     **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF", "lag": "Average lagging"}.items()},
     **{name: (f"{name.upper()} %", ".1f") for name in ("wer", "cer")},
-    **dict.fromkeys(["p", "bleu_p", "chrf_p"], ("p", ".3f")),
+    **dict.fromkeys(["p", "bleu_p", "chrf_p", "similarity_p"], ("p", ".3f")),
     **dict.fromkeys(["corpus", "beam_size", "runs", "length_ratio_p"], ("", "")),
     **{name: (name.capitalize(), ".0f") for name in ("steps", "seconds")},
     "row": ("Training", ""),
@@ -24,6 +21,7 @@ COLUMNS = {
     "`protect`": ("`protect`", ""),
     "msgfmt errors": ("`msgfmt` errors", ""),
     "add_tokens": ("`add_tokens`", ""),
+    "similarity": ("Similarity", ".4f"),
     "length_ratio": ("Length ratio", ".3f"),
     "right": ("Right", ".1%"),
     "always_lower": ("Right with L alone", ".1%"),
@@ -64,29 +62,6 @@ def with_tables(page: str) -> str:
     return MARKED.sub(filled, page)
 
 
-def plot_gains(name: str) -> None:
-    """Each row's BLEU less that of continued likelihood training, in a panel for each corpus and search."""
-    panels = list(dict.fromkeys((row["corpus"], row["beam_size"]) for row in read_results(name)))
-    names = list(dict.fromkeys(row["row"] for row in read_results(name)))
-    figure = Figure((3 + 2 * len(panels), 1 + 0.25 * len(names)), layout="constrained")
-    for axes, (corpus, beam_size) in zip(
-        figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0], panels, strict=True
-    ):
-        control, *rows = read_results(name, corpus=corpus, beam_size=beam_size)
-        gains = [float(row["bleu"]) - float(control["bleu"]) for row in rows]
-        spreads = [float(row["bleu_deviation"] or 0) for row in rows]
-        axes.barh([row["row"] for row in rows], gains, xerr=spreads if any(spreads) else None, color="#0072b2")
-        axes.axvline(0, color="black", linewidth=0.8)
-        axes.set_title(f"{corpus}, {'greedy' if beam_size == '1' else f'beam {beam_size}'}")
-    figure.axes[0].invert_yaxis()
-    figure.supxlabel("BLEU over continued likelihood training")
-    with rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):
-        figure.savefig(DOCS / f"{name}.svg", metadata={"Date": None, "Creator": None})
-
-
 if __name__ == "__main__":
     for path in DOCS.glob("*.md"):
-        page = path.read_text(encoding="utf-8")
-        path.write_text(with_tables(page), encoding="utf-8")
-        for plot in re.findall(r"\]\((screen|seeds)\.svg\)", page):
-            plot_gains(plot)
+        path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,4 +1,4 @@
-# The recipe that did best on val: see docs/results.md. It continues from a model that likelihood has adapted.
+# The settings of the sequence loss that did best on val. They continue from a model that likelihood has adapted.
 # First: python train.py fit --config configs/multi30k/likelihood.yaml
 seed_everything: 2 # with 1 it would get the very batches that the model has seen
 model:
