@@ -52,7 +52,7 @@ MOVED = {
     "exporting": "hf.saving",
     "files": "runs.atomic",
     "hub": "hf.loading",
-    "interfaces": "core.translator",
+    "interfaces": "core.translator core.encoded",
     "lightning.alarm": "lightning.callbacks.alarm",
     "lightning.base": "lightning.modules.training",
     "lightning.best_model": "lightning.callbacks.best_model",

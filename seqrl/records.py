@@ -137,7 +137,7 @@ class Hypotheses(Sequences):
     log_probs: Tensor  # [B, K, T] each token's score in the search, 0 on padding
     scores: Tensor  # [B, K] what the hypotheses were ranked by; -inf where the search found fewer than K
     finished: Tensor  # [B, K] false where the length limit came before an EOS
-    origins: Tensor  # [B, K] which of its source's `Encoded.head_starts` each grew from, or 0
+    origins: Tensor  # [B, K] which of its source's starts each grew from, if the search had several, or 0
 
     @property
     def valid(self) -> Tensor:

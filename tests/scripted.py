@@ -7,7 +7,7 @@ from itertools import product
 
 import torch
 
-from seqrl.core.translator import Encoded, Step, Stepper, Tempered
+from seqrl.core.encoded import Encoded, Step, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.records import Batch, Example, Sequences
 from seqrl.rewards import Reward

@@ -1,8 +1,9 @@
 """Which sentences belong to one document, and what a translator is told of the earlier ones."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Literal, get_args
 
@@ -48,6 +49,17 @@ class Lookback:
             context = history.before(example)
             yield example if example.context is not None else replace(example, context=context)
             history.add(example, [example.source] if self.side == "sources" else example.references[:1])
+
+    def waves(self, corpus: Sequence[Example], output: Callable[[int], str] | None) -> Iterator[dict[int, Example]]:
+        """Every document's n-th sentence in turn, with the outputs before it as its context."""
+        before: dict[int, Example] = {}
+        for places in zip_longest(*documents(corpus)):
+            wave = {place: corpus[place] for place in places if place is not None}
+            for place in wave:
+                if before and output is not None:
+                    context = [*(before[place - 1].context or ()), output(place - 1)]
+                    wave[place] = replace(wave[place], context=context[-self.size :])
+            yield (before := wave)
 
 
 class History:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from seqrl.core.prefix_tree import Prefixes
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
+from seqrl.core.prefix_tree import Chunk, Prefixes
 from seqrl.nn.internals import is_graph_retained
 from seqrl.records import Sequences, TokenScores
 
@@ -23,46 +23,33 @@ Distribution = Callable[[Tensor, Context], Tensor]
 
 def score_tokens(
     encoded: Encoded,
-    targets: Sequences,
+    prefixes: Prefixes,
+    logits_of: Callable[[Chunk], Tensor],
     distribution: Distribution | None = None,
-    temperatures: Tensor | None = None,
     entropy: bool = False,
-    start: Encoded | None = None,
-    tag_distribution: Distribution | None = None,
+    starting_logits_of: Callable[[Chunk], Tensor] | None = None,
 ) -> TokenScores:
-    """Score targets [B, K, T] under `distribution`, or under the raw model, for which the mean is kept as well.
+    """Score the prefixes' targets under `distribution`, or under the raw logits, for which the mean is kept as well.
 
-    `entropy` adds each position's entropy, and `start`, a frozen model's reading of the batch, the divergence from it.
-    A tag's log-probability, under `tag_distribution`, is added to its token's.
+    `entropy` adds each position's entropy, and `starting_logits_of`, a frozen model's, the divergence from it.
     """
-    prefixes, vocabulary = Prefixes.of(targets), encoded.vocabulary
-    logits_of = encoded.force(prefixes, temperatures)
-    starting_logits_of = None if start is None else start.force(prefixes, temperatures)
+    targets = prefixes.targets
     mask = targets.mask
     index, tokens = prefixes.index[mask], targets.tokens[mask]  # [M] one per real token
-    names = ["log_probs", "mean_log_probs"] + ["entropy"] * entropy + ["kl"] * (start is not None)
+    names = ["log_probs", "mean_log_probs"] + ["entropy"] * entropy + ["kl"] * (starting_logits_of is not None)
 
     def score_chunk(chunk: slice, rows: Tensor, chosen: Tensor) -> Tensor:
         """[m, names] for each token `chosen` after the chunk's prefix `rows`."""
-        logits, tag_logits = vocabulary.split(logits_of(chunk).float())
-        chosen, tags = vocabulary.untagged(chosen)
-        drift = None
-        if starting_logits_of is not None:
-            drift = logits.detach() - vocabulary.split(starting_logits_of(chunk).float())[0]
+        logits = logits_of(chunk).float()
+        drift = None if starting_logits_of is None else logits.detach() - starting_logits_of(chunk).float()
         if distribution is not None:
             logits = distribution(logits, _context(encoded, prefixes, chunk, (rows, chosen)))
         sums = [total[rows, None] for total in _sums_over_tokens(logits, entropy, drift)]
-        scores = _log_probs(logits, rows, chosen, distribution is None)
-        if tag_logits is not None:
-            tagged = (tags >= 0).nonzero()[:, 0]
-            at = rows[tagged], tags[tagged]
-            if tag_distribution is not None:
-                tag_logits = tag_distribution(tag_logits, _context(encoded, prefixes, chunk, at))
-            scores = scores.index_add(0, tagged, _log_probs(tag_logits, *at, distribution is None))
+        scores = _LogProbs.apply(logits, rows, chosen, distribution is None)  # type: ignore[no-untyped-call]
         return torch.cat([scores, *sums], dim=1)
 
     scores = tokens.new_zeros(len(tokens), len(names), dtype=torch.float32)
-    size = max(1, LOGITS_PER_CHUNK // vocabulary.size)
+    size = max(1, LOGITS_PER_CHUNK // encoded.vocabulary.size)
     for first in range(0, len(prefixes), size):
         inside = ((index >= first) & (index < first + size)).nonzero()[:, 0]
         # The backward pass begins with the last chunk, so only the others have to be computed again.
@@ -93,14 +80,9 @@ def _sums_over_tokens(logits: Tensor, entropy: bool, drift: Tensor | None) -> li
 
 def _context(encoded: Encoded, prefixes: Prefixes, chunk: slice, chosen: tuple[Tensor, Tensor]) -> Context:
     rows, lengths = prefixes.locate(chunk)
-    outputs = Sequences(encoded.vocabulary.untagged(prefixes.targets.tokens.flatten(0, 1)[rows])[0], lengths)
+    outputs = Sequences(prefixes.targets.tokens.flatten(0, 1)[rows], lengths)
     alive = torch.ones_like(rows, dtype=torch.bool)
     return Context(encoded.batch, encoded.vocabulary, prefixes.sources(chunk), outputs, alive, chosen)
-
-
-def _log_probs(logits: Tensor, rows: Tensor, chosen: Tensor, with_mean: bool) -> Tensor:
-    scores: Tensor = _LogProbs.apply(logits, rows, chosen, with_mean)  # type: ignore[no-untyped-call]
-    return scores
 
 
 class _LogProbs(torch.autograd.Function):

@@ -4,8 +4,6 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from seqrl.errors import InputError
 from seqrl.records import Sequences
 
@@ -39,10 +37,7 @@ def describe_obstacles(obstacles: Mapping[str, Obstacle]) -> str:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What search and scoring must know about a translator's output.
-
-    With `tags`, logits have a column for each after those of the tokens, and one id stands for a token and its tag.
-    """
+    """What search and scoring must know about a translator's output."""
 
     size: int
     pad: int
@@ -54,24 +49,12 @@ class Vocabulary:
     write: Callable[[list[list[int]]], list[str]] | None = None  # the inverse of `tokenize`, if it can change a text
     banned: tuple[int, ...] = ()  # tokens that the model must never write, besides the padding
     banned_first: tuple[int, ...] = ()  # and those that it must not begin with
-    tags: tuple[str, ...] = ()
-
-    def tagged(self, tokens: Tensor, tags: Tensor) -> Tensor:
-        return tokens + self.size * (tags + 1)
-
-    def untagged(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens, and their tags or -1."""
-        return ids % self.size, ids // self.size - 1
-
-    def split(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The logits [N, V] of the tokens, and those of any tags. Each may be overwritten."""
-        if not self.tags:
-            return logits, None
-        return logits[:, : self.size].clone(), logits[:, self.size :].clone()
+    tags: tuple[str, ...] = ()  # the values of a target factor, of which an output has one with each token
+    only_text: bool = True  # false if an output holds more, such as tags. Its `Policy` then reads its ids
 
     def detokenize(self, outputs: Sequences) -> list[list[str]]:
         """The text of outputs [B, K, T]."""
-        tokens = self.untagged(outputs.tokens)[0].flatten(0, 1).tolist()
+        tokens = (outputs.tokens % self.size).flatten(0, 1).tolist()  # a larger id holds more than its token
         texts = self.texts([ids[:n] for ids, n in zip(tokens, outputs.lengths.flatten().tolist(), strict=True)])
         count = outputs.lengths.size(1)
         return [[text.strip() for text in texts[start : start + count]] for start in range(0, len(texts), count)]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from seqrl.core.encoded import Encoded
 from seqrl.core.prefix_tree import Prefixes
-from seqrl.core.translator import Encoded
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError
 from seqrl.models.codecs.base import Codec
@@ -83,7 +83,7 @@ def mismatch(model: PreTrainedModel, implementation: Implementation, codec: Code
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
     finally:
-        torch.clear_autocast_cache()  # see `Searcher.__call__`
+        torch.clear_autocast_cache()  # see `Loop.run`
     if not expected.isfinite().all():
         return "its forward pass gives NaN or infinity; if the precision is fp16, use bf16"
     for name, logits in found.items():

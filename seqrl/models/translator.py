@@ -6,7 +6,8 @@ from pathlib import Path
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.core.documents import ContextSide
-from seqrl.core.translator import Encoded, Translator
+from seqrl.core.encoded import Encoded
+from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.hf.loading import SAVED_SETTINGS, loading
 from seqrl.hf.saving import config_to_save, save_model

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.objective.lagrangian import Lagrangian
-from seqrl.records import Batch
+from seqrl.records import Sequences
 from seqrl.rewards import Advice
+from seqrl.search.policy import Policy
 
 EMPHASIS = 4.0  # the extra weight of such a token, for each unit of the multiplier
 # A likelihood warm-up starts with this much more, which is gone after this share of its steps. Rare words are then
@@ -23,16 +24,18 @@ def strength(step: int, likelihood_steps: float) -> float:
     return EMPHASIS + (BOOST * max(0.0, 1 - step / (BOOSTED_SHARE * likelihood_steps)) if likelihood_steps else 0.0)
 
 
-def emphasis(lagrangian: Lagrangian, batch: Batch, vocabulary: Vocabulary) -> Tensor:
+def emphasis(lagrangian: Lagrangian, policy: Policy) -> Tensor:
     """[B, T] for each token of the batch's references, the multiplier of a requirement that asks for it, or 0."""
+    batch, vocabulary = policy.batch, policy.vocabulary
     assert batch.target is not None
-    rows = vocabulary.untagged(batch.target.tokens)[0].tolist()
-    weights = [[0.0] * len(row) for row in rows]
+    written = policy.written(Sequences(batch.target.tokens[:, None], batch.target.lengths[:, None]))
+    rows, firsts = written.tokens[:, 0].tolist(), (batch.target.lengths - written.lengths[:, 0]).tolist()
+    weights = [[0.0] * batch.target.tokens.size(1) for _ in rows]
     for requirement, multiplier in zip(lagrangian.requirements, lagrangian.multipliers.values(), strict=True):
-        for example, row, own in zip(batch.examples, rows, weights, strict=True):
+        for example, row, first, own in zip(batch.examples, rows, firsts, weights, strict=True):
             if requirement.applies(example):
                 for place in _places(requirement.guard.advise(example, example.references[0]), row, vocabulary):
-                    own[place] = max(own[place], multiplier)
+                    own[first + place] = max(own[first + place], multiplier)
     return batch.target.tokens.float().new_tensor(weights)
 
 

@@ -4,14 +4,13 @@ import random
 from dataclasses import replace
 from math import ceil
 
-from seqrl.core.teacher_forcing import score_tokens
-from seqrl.core.translator import Encoded, Translator
+from seqrl.core.translator import Translator
 from seqrl.objective.lagrangian import Lagrangian, Verdicts
 from seqrl.protect.taking_out import with_stand_ins
 from seqrl.records import Loss, Rollout, Sequences
 from seqrl.requirements.repair import Attempt, Repair
 from seqrl.search import Searcher, Translation
-from seqrl.search.restoring import restored
+from seqrl.search.policy import Policy
 from seqrl.search.strategies.base import Greedy
 from seqrl.search.strategies.sampling import Sampling
 
@@ -28,29 +27,27 @@ class Explorer:
         self._lagrangian, self._requirements = lagrangian, lagrangian.requirements
         self._repair = Repair(self._requirements, searcher, ATTEMPTS)
 
-    def probe(self, encoded: Encoded, searcher: Searcher, seed: int | None) -> Verdicts:
+    def probe(self, policy: Policy, searcher: Searcher, seed: int | None) -> Verdicts:
         """How one output of each source fares: a sample or, in place of a beam's candidates, the greedy one."""
         own = searcher.strategy
         single = replace(searcher, strategy=Sampling(1, own.topk, own.topp) if isinstance(own, Sampling) else Greedy())
-        examples, outputs = encoded.batch.examples, single(encoded, seed)
-        texts = restored(encoded, outputs, single.texts(encoded.vocabulary, outputs))
+        examples, outputs = policy.batch.examples, policy.search(single, seed)
+        texts = policy.texts(outputs, single)
         return self._lagrangian.verdicts(examples, outputs, self._lagrangian.credits(examples, outputs, texts))
 
-    def repair_loss(
-        self, encoded: Encoded, rollout: Rollout, verdicts: Verdicts, finder: Translator
-    ) -> tuple[Loss, int]:
+    def repair_loss(self, policy: Policy, rollout: Rollout, verdicts: Verdicts, finder: Translator) -> tuple[Loss, int]:
         """Likelihood on outputs that pass, which `finder` has searched out and which no sample was. Also their number.
 
         A policy gradient cannot teach what the model does not write. An output weighs as much as its source's samples
         have paid for failing, so this loss fades as the rates are met.
         """
-        examples, vocabulary, samples = encoded.batch.examples, encoded.vocabulary, rollout.samples
+        examples, vocabulary, samples = policy.batch.examples, policy.vocabulary, rollout.samples
         # Without advice a beam finds little that samples do not, and costs as much as they do.
         advises = verdicts.counted.new_tensor([one.advises for one in self._requirements])
         failed = verdicts.counted & ~verdicts.passed  # [B, K, R]
         shares = failed.sum(1) / verdicts.counted.sum(1).clamp(min=1)
         weights = self._lagrangian.priced(advises * shares).amax(-1)  # [B]
-        stuck = [] if vocabulary.tags else weights.nonzero()[:, 0].tolist()  # a text alone has no tags to learn
+        stuck = weights.nonzero()[:, 0].tolist() if vocabulary.only_text else []  # a search gives no more than that
         stuck = [b for b in stuck if not self._requirements.reference_passes(examples[b])]  # which shows the way better
         rows = zip(rollout.texts, samples.finished.tolist(), failed.any(-1).tolist(), strict=True)
         failures = [
@@ -61,12 +58,12 @@ class Explorer:
         count = samples.lengths.new_tensor(len(examples))
         if not texts:
             return Loss(weights.new_zeros(()), count), 0
-        if protected := encoded.batch.protected:
+        if protected := policy.batch.protected:
             texts = {b: with_stand_ins(text, protected[b]) for b, text in texts.items()}
         tokens = dict(zip(texts, vocabulary.tokenize(list(texts.values())), strict=True))
         ended = [[*tokens[b], vocabulary.eos] if b in tokens else [] for b in range(len(examples))]
         targets = Sequences.pad(ended, vocabulary.pad).to(count.device)
-        scores = score_tokens(encoded, Sequences(targets.tokens[:, None], targets.lengths[:, None]))
+        scores = policy.score(Sequences(targets.tokens[:, None], targets.lengths[:, None]))
         return Loss(-REPAIR_WEIGHT * (weights * scores.log_probs.sum((1, 2))).sum(), count), len(texts)
 
 

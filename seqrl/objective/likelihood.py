@@ -90,13 +90,13 @@ class Lessons:
     def _is_mendable(self, translator: Translator, example: Example) -> bool:
         advising = (one for one in self._requirements if one.advises and one.applies(example))
         fails = any(one.credit(example, example.references[0]) < 1 for one in advising)
-        return fails and not translator.vocabulary_for(example).tags  # a text alone has no tags to learn
+        return fails and translator.vocabulary_for(example).only_text  # a search gives no more than that
 
     def _varied(self, translator: Translator, example: Example, step: int) -> Example:
         varied, draws = example, random.Random(f"{step} {example.source}")
         for vary in self._variations:
             varied = vary(varied, draws)
-        if varied is example or translator.vocabulary_for(example).tags:  # which would not fit another text
+        if varied is example or not translator.vocabulary_for(example).only_text:  # the rest would not fit it
             return example
         return (
             varied

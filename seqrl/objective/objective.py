@@ -9,8 +9,8 @@ from typing import Any, cast, get_args
 import torch
 from torch import Tensor
 
-from seqrl.core.teacher_forcing import score_tokens
-from seqrl.core.translator import Encoded, Translator
+from seqrl.core.encoded import Encoded
+from seqrl.core.translator import Translator
 from seqrl.criteria import Criterion, LeaveOneOut, label_smoothed_cross_entropy
 from seqrl.errors import InputError, require
 from seqrl.objective.candidates import SamplingOptions, after_reference, searcher_for
@@ -27,7 +27,7 @@ from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
 from seqrl.rewards import BLEU, Reward, WeightedSum
 from seqrl.search import Searcher
-from seqrl.search.restoring import restored
+from seqrl.search.policy import Policy, policy_of
 
 log = logging.getLogger(__name__)
 
@@ -288,16 +288,16 @@ class Objective:
         self._rollouts += 1
         if seed is None and self.searcher.seed is not None:
             seed = hash((self.searcher.seed, self._rollouts))  # or every epoch would repeat the same draws
-        batch, searcher = encoded.batch, self._searcher_at(step)
+        policy, batch, searcher = policy_of(encoded), encoded.batch, self._searcher_at(step)
         with self.stopwatch.timing("sampling"):
-            outputs = searcher(encoded, seed)
+            outputs = policy.search(searcher, seed)
         if self.seq_keep_reference:
             _require_references(batch.examples, "seq_keep_reference")
             assert batch.target is not None
-            outputs = after_reference(batch.target, outputs, encoded.vocabulary.pad)
+            outputs = after_reference(batch.target, outputs, policy.vocabulary.pad)
         with self.stopwatch.timing("rewards"):
-            texts = restored(encoded, outputs, searcher.texts(encoded.vocabulary, outputs))
-            rewards = self._quality(encoded, outputs, texts, searcher)
+            texts = policy.texts(outputs, searcher)
+            rewards = self._quality(policy, outputs, texts, searcher)
             left = quality = rewards.total.to(outputs.tokens.device)
             if self.requirements:
                 credits = self.lagrangian.credits(batch.examples, outputs, texts)
@@ -315,7 +315,8 @@ class Objective:
         if not (self.kl_weight or self.entropy_weight):
             used &= self.criterion.uses(rollout)
             used[0, 0] |= ~used.any()  # with nothing to learn, the loss still needs a graph for `backward`
-        scores = self._score(encoded, rollout, Sequences(rollout.samples.tokens, rollout.samples.lengths * used))
+        outputs = Sequences(rollout.samples.tokens, rollout.samples.lengths * used)
+        scores = self._score(policy_of(encoded), rollout, outputs)
         losses = {"rl_loss": self.criterion(scores, rollout)}
         for name, by_token in (("kl", scores.kl), ("sequence_entropy", scores.entropy)):
             if by_token is not None:
@@ -341,9 +342,9 @@ class Objective:
         else:
             _require_references(batch.examples, "cross-entropy", NO_LIKELIHOOD)
             lesson = self._lessons.from_references(translator, batch, step, self._now.first_steps)
-        encoded, scores = _reference_scores(translator, lesson.batch)
+        policy, scores = _reference_scores(translator, lesson.batch)
         scores, count = lesson.weigh(scores, self.sentence_avg)
-        extra = emphasis(self.lagrangian, lesson.batch, encoded.vocabulary)
+        extra = emphasis(self.lagrangian, policy)
         emphasised = -strength(step, self._now.first_steps) * (extra * scores.log_probs[:, 0]).sum()
         return {"ce_loss": Loss(self._smoothed(scores).total, count), "emphasis_loss": Loss(emphasised, count)}
 
@@ -353,11 +354,11 @@ class Objective:
         if self._start is not None:
             self._start.beside(translator)
         if rollout is None:
-            encoded, outcome = self._new_rollout(translator, batch, seed, step)
+            policy, outcome = self._new_rollout(translator, batch, seed, step)
         else:
-            encoded, outcome = _encode(translator, batch, rollout.places), Outcome({}, {}, rollout)
+            policy, outcome = _encode(translator, batch, rollout.places), Outcome({}, {}, rollout)
         rollout = cast(Rollout, outcome.rollout)
-        losses = self.sequence_losses(encoded, rollout)
+        losses = self.sequence_losses(policy.encoded, rollout)
         rollout.updates += 1
         if rollout.updates == self.criterion.updates_per_rollout:  # until then its advantages must not move
             self.criterion.observe(rollout)
@@ -367,30 +368,28 @@ class Objective:
         terms = {name: (weights.get(name, 1.0), loss) for name, loss in losses.items()}
         return replace(outcome, terms=terms | outcome.terms)
 
-    def _new_rollout(
-        self, translator: Translator, batch: Batch, seed: int | None, step: int
-    ) -> tuple[Encoded, Outcome]:
+    def _new_rollout(self, translator: Translator, batch: Batch, seed: int | None, step: int) -> tuple[Policy, Outcome]:
         probes = self._probe(translator, batch, seed, step) if self.requirements else None
         places = None if probes is None else worth_sampling(probes, step)
-        encoded = _encode(translator, batch, places)
-        earned, rewards = self.roll_out(translator, encoded, seed, step)
+        policy = _encode(translator, batch, places)
+        earned, rewards = self.roll_out(translator, policy.encoded, seed, step)
         rollout = controlled(replace(earned, places=places), self.control)
         advantages, sampled = self.criterion.advantages(rollout), self.searcher.strategy.is_random
         metrics = rollout_metrics(earned, advantages, rewards, sampled, self.seq_keep_reference)
         self._watchdog.observe(metrics)
         outcome = Outcome({}, metrics, rollout, rewards)
         if probes is None:
-            return encoded, outcome
+            return policy, outcome
         credits = torch.stack([rewards.parts[name] for name in self._credit_names], dim=-1)
-        verdicts = self.lagrangian.verdicts(encoded.batch.examples, earned.samples, credits)
+        verdicts = self.lagrangian.verdicts(policy.batch.examples, earned.samples, credits)
         if self.control is None:
             # The starting model knows best what else must change, as a verb does with its pronoun.
             finder = self._start.model if self.stays_close and self._start is not None else translator
             with self.stopwatch.timing("repairs"):
-                loss, found = self._explorer.repair_loss(encoded, earned, verdicts, finder)
+                loss, found = self._explorer.repair_loss(policy, earned, verdicts, finder)
             outcome.terms["repair_loss"], metrics["repairs"] = (1.0, loss), torch.tensor(float(found))
         metrics |= self.lagrangian.observe(probes, verdicts.columns(slice(self.seq_keep_reference, None)))
-        return encoded, outcome
+        return policy, outcome
 
     @torch.no_grad()
     def _probe(self, translator: Translator, batch: Batch, seed: int | None, step: int) -> Verdicts:
@@ -400,41 +399,41 @@ class Objective:
             own_seed = None if seed is None else hash((seed, 1))  # the samples must not repeat these draws
             return self._explorer.probe(_encode(translator, batch), self._searcher_at(step), own_seed)
 
-    def _quality(self, encoded: Encoded, outputs: Hypotheses, texts: list[list[str]], searcher: Searcher) -> Rewards:
+    def _quality(self, policy: Policy, outputs: Hypotheses, texts: list[list[str]], searcher: Searcher) -> Rewards:
         if self._start is None or not self.stays_close:
-            return self.reward(encoded.batch.examples, texts)
+            return self.reward(policy.batch.examples, texts)
         sampler = searcher if self.criterion.needs_sampling else None
-        close = self._start.closeness(encoded, outputs, sampler).cpu()
-        own = self.reward(encoded.batch.examples, texts) if self.rewards_in_use else Rewards(0 * close, {})
+        close = self._start.closeness(policy, outputs, sampler).cpu()
+        own = self.reward(policy.batch.examples, texts) if self.rewards_in_use else Rewards(0 * close, {})
         return Rewards(own.total.cpu() + close, own.parts | {"closeness": close}, own.notes)
 
     def _searcher_at(self, step: int) -> Searcher:
         return replace(self.searcher, temperature=self._now.temperature(step, self.searcher.temperature))
 
-    def _score(self, encoded: Encoded, rollout: Rollout, outputs: Sequences) -> TokenScores:
+    def _score(self, policy: Policy, rollout: Rollout, outputs: Sequences) -> TokenScores:
         searcher = replace(self.searcher, temperature=rollout.temperature or self.searcher.temperature)
-        score = searcher.rescore if self.criterion.needs_sampling else score_tokens
+        sampler = searcher if self.criterion.needs_sampling else None
         is_compared = self.kl_weight or self.criterion.needs_starting_model
-        start = self._start.model.encode(encoded.batch) if self._start is not None and is_compared else None
-        scores = score(encoded, outputs, entropy=self.entropy_weight > 0, start=start if self.kl_weight else None)
+        start = _encode(self._start.model, policy.batch) if self._start is not None and is_compared else None
+        scores = policy.score(outputs, sampler, self.entropy_weight > 0, start if self.kl_weight else None)
         if start is not None and self.criterion.needs_starting_model:
-            scores.starting_log_probs = score(start, outputs).log_probs
+            scores.starting_log_probs = start.score(outputs, sampler).log_probs
         return scores
 
 
-def _encode(translator: Translator, batch: Batch, places: list[int] | None = None) -> Encoded:
+def _encode(translator: Translator, batch: Batch, places: list[int] | None = None) -> Policy:
     """The batch or a part of it, without dropout: samples are scored by the very distribution that they came from."""
     if places is not None and len(places) < len(batch):
         part = translator.collate([batch.examples[place] for place in places])
         batch = replace(part, places=places).to(batch.prompt.device)
-    return translator.encode(batch, dropout=False)
+    return policy_of(translator.encode(batch, dropout=False))
 
 
-def _reference_scores(translator: Translator, batch: Batch) -> tuple[Encoded, TokenScores]:
+def _reference_scores(translator: Translator, batch: Batch) -> tuple[Policy, TokenScores]:
     _require_references(batch.examples, "cross-entropy", NO_LIKELIHOOD)
     assert batch.target is not None
-    encoded = translator.encode(batch, dropout=translator.training)
-    return encoded, score_tokens(encoded, Sequences(batch.target.tokens[:, None], batch.target.lengths[:, None]))
+    policy = policy_of(translator.encode(batch, dropout=translator.training))
+    return policy, policy.score(Sequences(batch.target.tokens[:, None], batch.target.lengths[:, None]))
 
 
 def _require_references(examples: Sequence[Example], user: str, advice: str = "") -> None:

@@ -7,12 +7,12 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from seqrl.core.teacher_forcing import score_tokens
-from seqrl.core.translator import Encoded, Translator
+from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.models import AutoTranslator, HFTranslator
 from seqrl.records import Example, Hypotheses
 from seqrl.search import Searcher, translate
+from seqrl.search.policy import Policy, policy_of
 from seqrl.search.strategies.sampling import Sampling
 
 CLOSENESS = 0.05  # the reward for one nat
@@ -46,17 +46,18 @@ class StartingModel:
             self.model.load_state_dict(weights, strict=False)
 
     @torch.no_grad()
-    def closeness(self, encoded: Encoded, outputs: Hypotheses, sampler: Searcher | None) -> Tensor:
+    def closeness(self, policy: Policy, outputs: Hypotheses, sampler: Searcher | None) -> Tensor:
         """[B, K] a reward whose mean over samples is minus the divergence of whole outputs from this model's.
 
         It blames a word for what it leads to, which the divergence of each next token, as in `kl_weight`, cannot. Both
         models get the `sampler`'s temperature and rules, but no top-k or top-p, which could ban the other's sample.
         """
-        score = score_tokens if sampler is None else replace(sampler, strategy=Sampling()).rescore
+        uncut = sampler and replace(sampler, strategy=Sampling())
         strategy = sampler and sampler.strategy
         is_known = isinstance(strategy, Sampling) and not (strategy.topk or strategy.topp)
-        own = outputs.log_probs if is_known else score(encoded, outputs).log_probs
-        return CLOSENESS * (score(self.model.encode(encoded.batch), outputs).log_probs - own).sum(-1)
+        own = outputs.log_probs if is_known else policy.score(outputs, uncut).log_probs
+        starting = policy_of(self.model.encode(policy.batch)).score(outputs, uncut).log_probs
+        return CLOSENESS * (starting - own).sum(-1)
 
 
 def mean_log_likelihood(model: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.data.shown_text import shown
 from seqrl.records import Example

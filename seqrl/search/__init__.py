@@ -4,7 +4,7 @@ from importlib import import_module
 
 import_module("seqrl.search.translate")  # an earlier path; imported later, it would replace the function of its name
 
-from seqrl.core.translator import Context
+from seqrl.core.encoded import Context
 from seqrl.search.beams import Beams, Choice
 from seqrl.search.inference.simultaneous import translate_stream
 from seqrl.search.inference.translations import Translation, translate, translate_nbest

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.records import Sequences
 
 
@@ -36,15 +36,19 @@ class Beams:
     origins: Tensor  # [G, W] the start that each row grew from
 
     @classmethod
-    def start(cls, keys: Tensor, groups: int, width: int, head_starts: Tensor | None = None) -> "Beams":
-        """`groups` for each source, each with one live and empty row, or with one for each of `head_starts` [B, k]."""
-        group = torch.arange(len(keys), device=keys.device)
-        source, starts = group // groups, 1 if head_starts is None else head_starts.size(1)
-        totals = keys.new_full((len(keys), width), -torch.inf, dtype=torch.float32)
-        totals[:, :starts] = 0 if head_starts is None else head_starts[source]
+    def start(cls, keys: Tensor, groups: int, width: int, starts: Tensor | None = None) -> "Beams":
+        """`groups` for each source, each with one live and empty row. Or its first k rows have the scores `starts`.
+
+        Those [B, k] are for k rows of the stepper. With k = 1, every group starts from that one.
+        """
+        group, columns = torch.arange(len(keys), device=keys.device), torch.arange(width, device=keys.device)
+        source, slot = group // groups, group % groups
+        starts = keys.new_zeros(len(keys) // groups, 1, dtype=torch.float32) if starts is None else starts.float()
+        count = starts.size(1)
+        origins = (slot[:, None] * width + columns).clamp(max=count - 1)
+        totals = starts[source[:, None], origins].masked_fill(columns >= count, -torch.inf)
         tokens, log_probs = group.new_zeros(*totals.shape, 0), totals.new_zeros(*totals.shape, 0)
-        origins = torch.arange(width, device=keys.device).clamp(max=starts - 1).expand_as(totals)
-        return cls(source, group % groups, keys, tokens, log_probs, totals, source[:, None] * starts + origins, origins)
+        return cls(source, slot, keys, tokens, log_probs, totals, source[:, None] * count + origins, origins)
 
     @property
     def step(self) -> int:

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded, Stepper
+from seqrl.core.encoded import Context, Encoded, Stepper
 from seqrl.errors import InputError
 from seqrl.records import Example, Hypotheses, Sequences
 from seqrl.search.beams import Beams
@@ -17,7 +17,6 @@ from seqrl.search.rules.base import Rule, ban
 from seqrl.search.rules.stand_ins import StandIns
 from seqrl.search.steppers import Covering, Uncached
 from seqrl.search.strategies.base import Greedy, Strategy
-from seqrl.search.tagging import Tagging
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,6 @@ class Plan:
         batch = encoded.batch
         self.encoded, self._use_cache, self._is_paused = encoded, searcher.use_cache, searcher.max_steps is not None
         self.insists = searcher._insists
-        self._tagging: Tagging | None = None
         self._banned = batch.prompt.new_tensor(encoded.vocabulary.banned)
         self.strategy, self.rules = copy(searcher.strategy), [copy(rule) for rule in searcher.rules]
         if any(slot.stand_in for source in batch.protected or () for slot in source.slots):
@@ -77,19 +75,13 @@ class Plan:
         return plan
 
     def start(self, keys: Tensor) -> Stepper:
+        """`keys` [G] are the groups' random streams, for a plan that makes draws of its own."""
         rows = self.strategy.groups * self.strategy.width
         if any(rule.needs_coverage for rule in self.rules):
-            stepper: Stepper = Covering(self.encoded.start(rows, self.temperatures, attention=True))
-        elif self._use_cache:
-            stepper = self.encoded.start(rows, self.temperatures)
-        else:
-            stepper = Uncached(self.encoded, rows, self.temperatures)
-        if self.encoded.vocabulary.tags:
-            stepper = self._tagging = Tagging(stepper, self.encoded, self.strategy, keys, int(self.limits.max()))
-        return stepper
-
-    def finish(self, found: Hypotheses) -> Hypotheses:
-        return found if self._tagging is None else self._tagging.added_to(found)
+            return Covering(self.encoded.start(rows, self.temperatures, attention=True))
+        if self._use_cache:
+            return self.encoded.start(rows, self.temperatures)
+        return Uncached(self.encoded, rows, self.temperatures)
 
     def next_token_scores(self, scores: Tensor, context: Context) -> Tensor:
         """From tempered logits [N, V], which it overwrites, to the scores [N, V] that the strategy chooses by."""

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from torch import Tensor
 
-from seqrl.core.translator import Encoded
+from seqrl.core.encoded import Encoded
 from seqrl.protect.putting_back import Alignment, placed, put_back
 from seqrl.protect.slots import Protected, size
 from seqrl.records import Sequences

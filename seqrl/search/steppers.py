@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from seqrl.core.encoded import Encoded, Step, Stepper
 from seqrl.core.prefix_tree import Prefixes
-from seqrl.core.translator import Encoded, Step, Stepper
 from seqrl.records import Sequences
 
 

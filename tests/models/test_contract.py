@@ -92,7 +92,7 @@ class Waits(TorchDispatchMode):
 
 @pytest.mark.parametrize("options", [{}, {"beam_size": 3}, {"sampling": True, "beam_size": 3, "sampling_topk": 4}])
 def test_the_fixed_shape_search_reads_nothing_back_between_drops(tiny, examples, monkeypatch, options):
-    monkeypatch.setattr("seqrl.search.searcher.steps_between_drops", lambda device: 100)
+    monkeypatch.setattr("seqrl.search.loop.steps_between_drops", lambda device: 100)
     translator = tiny()
     source = translator.encode(translator.collate(examples))
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)

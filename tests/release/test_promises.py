@@ -5,15 +5,19 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from jsonargparse import ArgumentParser
 
 from seqrl.criteria import Criterion
 from seqrl.models import Translator
 from seqrl.objective import Objective
-from seqrl.rewards import Guard, Reward
+from seqrl.records import Example
+from seqrl.rewards import ChrF, Guard, Reward
 from seqrl.runs.results import read_metrics
+from seqrl.search import SearchOptions, translate
 from tests.cli.runs import contents, logged
 from tests.release import surface
+from tests.release.translator_0_1 import Bigrams
 
 FORMAT_1 = Path(__file__).with_name("format1")
 
@@ -62,3 +66,15 @@ def test_every_command_opens_a_run_of_format_1(seqrl):
     seqrl("report run --output page.html")
     assert "val/bleu" in Path("page.html").read_text()
     assert contents() == stored
+
+
+def test_a_translator_written_for_0_1_trains_on_both_losses_and_decodes():
+    translator, objective = Bigrams(), Objective(rewards=[ChrF()], kl_weight=0.01)
+    batch = translator.collate([Example("a", ["abc"]), Example("b", ["cb"])])
+    optimizer = torch.optim.Adam(translator.parameters(), lr=0.3)
+    for _ in range(30):
+        objective(translator, batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    found = translate(translator, SearchOptions(beam_size=2).build(), ["A", "B"])
+    assert [one.text for one in found] == ["abc", "cb"]

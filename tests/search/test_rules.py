@@ -107,7 +107,7 @@ def test_rules_hold_and_batching_changes_nothing(strategy, rule, monkeypatch):
     for seed in range(2):
         table = random_table(seed)
         with monkeypatch.context() as patch:
-            patch.setattr("seqrl.search.searcher.steps_between_drops", lambda device: 1 + 7 * seed)  # noqa: B023
+            patch.setattr("seqrl.search.loop.steps_between_drops", lambda device: 1 + 7 * seed)  # noqa: B023
             together = options.build()(Scripted(table, examples))
         for place, example in enumerate(examples):
             outputs = outputs_of(together, place)
@@ -161,7 +161,7 @@ def test_the_callback_hears_of_running_rows_only_by_their_place_in_the_batch(str
         assert input_ids.tolist() == wanted[: len(input_ids)] != wanted
         return [wanted[len(input_ids)]]
 
-    monkeypatch.setattr("seqrl.search.searcher.steps_between_drops", lambda device: 8)
+    monkeypatch.setattr("seqrl.search.loop.steps_between_drops", lambda device: 8)
     found = options_of(prefix_allowed_tokens_fn=spell, **strategy).build()(Scripted(random_table(), "xyz"))
     assert [outputs_of(found, place)[0] for place in range(3)] == [(A, A, A, EOS), (B, B, EOS), (C, EOS)]
 

@@ -153,7 +153,7 @@ def test_finished_rows_leave_the_batch():
 @pytest.mark.parametrize("options", EVERY_STRATEGY)
 def test_dropping_rows_late_as_on_a_gpu_changes_nothing(options, monkeypatch):
     expected = search(random_table(), SOURCES, max_len_a=3.0, **options)
-    monkeypatch.setattr("seqrl.search.searcher.steps_between_drops", lambda device: 8)
+    monkeypatch.setattr("seqrl.search.loop.steps_between_drops", lambda device: 8)
     found = search(random_table(), SOURCES, max_len_a=3.0, **options)
     torch.testing.assert_close(vars(found), vars(expected))
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from seqrl.core.translator import Encoded
+from seqrl.core.encoded import Encoded
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require
 from seqrl.hf.added_characters import unknown_characters
@@ -77,6 +77,7 @@ class Codec(ABC):
             unk=tokenizer.unk_token_id,
             write=self._write,
             tags=tuple(settings.tags or ()),
+            only_text=not settings.tags,
         )
         self._known_languages: set[tuple[str | None, str | None]] = set()
 

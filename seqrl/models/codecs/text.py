@@ -19,7 +19,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from seqrl.core.translator import Encoded
+from seqrl.core.encoded import Encoded
 from seqrl.models.codecs.base import Codec, Tokenized, check_language
 from seqrl.models.generic.seq2seq import GenericEncoded
 from seqrl.models.settings import Settings

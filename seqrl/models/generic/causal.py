@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from seqrl.core.encoded import Stepper
 from seqrl.core.prefix_tree import Chunk, Prefixes
-from seqrl.core.translator import Stepper
 from seqrl.errors import require
 from seqrl.models.generic.running import forked
 from seqrl.models.generic.seq2seq import CachedStepper, Caches, Untempered, caches_of, forced_logits

@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
+from seqrl.core.encoded import Encoded, Step, Stepper, Tempered
 from seqrl.core.prefix_tree import Chunk, Prefixes
-from seqrl.core.translator import Encoded, Step, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.hf.anatomy import output_layer
 from seqrl.hf.internals import with_attention_weights

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Step, Stepper
+from seqrl.core.encoded import Step, Stepper
 from seqrl.models.tuned.cross_attention import Memory
 from seqrl.models.tuned.network import Network
 from seqrl.models.tuned.packing import Packing

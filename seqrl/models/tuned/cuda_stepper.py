@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Step
+from seqrl.core.encoded import Step
 from seqrl.models.tuned.cpu_stepper import TunedStepper
 from seqrl.models.tuned.cross_attention import Memory
 from seqrl.models.tuned.graphs import replayable

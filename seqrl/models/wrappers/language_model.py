@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
+from seqrl.core.encoded import Encoded, Step, Stepper
 from seqrl.core.prefix_tree import Chunk, Prefixes
-from seqrl.core.translator import Encoded, Step, Stepper
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
 from seqrl.hf.loading import load_config, load_model, load_tokenizer

@@ -3,18 +3,20 @@
 import logging
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from seqrl.core.encoded import Encoded, Step, Stepper
 from seqrl.core.prefix_tree import Chunk, Prefixes
-from seqrl.core.translator import Encoded, Step, Stepper, Translator
+from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
 from seqrl.models.wrappers.language_model import LanguageModel
-from seqrl.records import Batch, Example
+from seqrl.models.wrappers.wrapper import Wrapper
+from seqrl.records import Batch
 
 log = logging.getLogger(__name__)
 
@@ -22,50 +24,23 @@ Mix = Callable[[Sequence[Tensor]], Tensor]
 """From each model's log-probabilities [N, V] to scores [N, V]."""
 
 
-class Mixture(Translator):
-    """Reads and writes text as its first translator does."""
+class Mixture(Wrapper):
+    """Mixes the next token's log-probabilities."""
 
     def __init__(self, translators: Sequence[Translator]) -> None:
-        super().__init__()
+        super().__init__(translators)
         self.members = nn.ModuleList(translators)
-        self.source_lang, self.target_lang = translators[0].source_lang, translators[0].target_lang
-        self.max_length = min(translator.max_length for translator in translators)
-        self.hears, self.lookback = translators[0].hears, translators[0].lookback
-        self._translators = list(translators)
-        require(not any(one.vocabulary.tags for one in translators), "a model with tags takes no ensemble or fusion")
+        require(
+            all(one.vocabulary.only_text for one in translators),
+            "a model that writes more than a text, such as tags, takes no ensemble or fusion",
+        )
 
     @property
     def vocabulary(self) -> Vocabulary:
         return min((member.vocabulary for member in self._translators), key=lambda v: v.max_length or math.inf)
 
-    @property
-    def layout(self) -> Mapping[str, object]:
-        return self._reader.layout
-
-    def read(self, examples: Iterable[Example]) -> Iterator[Example]:
-        return self._reader.read(examples)
-
-    def as_seen(self, example: Example) -> Example:
-        return self._reader.as_seen(example)
-
-    def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
-        return self._reader.batch_keys(examples)
-
-    def collate(self, examples: Sequence[Example]) -> Batch:
-        return self._reader.collate(self.with_languages(examples))
-
-    def lengths(self, examples: Sequence[Example]) -> list[int]:
-        return self._reader.lengths(examples)
-
-    def unknown(self, characters: Sequence[str]) -> list[str]:
-        return self._translators[0].unknown(characters)
-
     def encode(self, batch: Batch, dropout: bool = False) -> Encoded:
         return _MixedEncoded(self._parts(batch, dropout), self._mix, self.vocabulary)
-
-    @property
-    def _reader(self) -> Translator:
-        return min(self._translators, key=lambda member: member.max_length)
 
     def _parts(self, batch: Batch, dropout: bool) -> list[Encoded]:
         return [member.encode(batch, dropout) for member in self._translators]

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from torch import nn
 
-from seqrl.core.translator import Encoded, Translator
+from seqrl.core.encoded import Encoded
+from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require
 from seqrl.hf.loading import model_folder

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
+from seqrl.core.encoded import Encoded, Step, Stepper, Tempered
 from seqrl.core.prefix_tree import Chunk, Prefixes
-from seqrl.core.translator import Encoded, Step, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require
 from seqrl.hf.anatomy import decoder_table, output_layer
 from seqrl.records import Example
+from seqrl.search.policy import WithPolicy
+from seqrl.search.tagging import Factor, Tagged
 
 TAG_LAYERS = "seqrl_tags"  # their name inside the model, with whose weights they are saved
 
@@ -37,8 +39,13 @@ class TagLayers(nn.Module):
             self.load_state_dict({key: file.get_tensor(f"{TAG_LAYERS}.{key}") for key in self.state_dict()})
 
 
-class TaggedEncoded(Encoded):
-    """Around a reading that runs the model's own forward pass: takes tagged ids, and adds the tags' logits."""
+class TaggedEncoded(WithPolicy):
+    """Around a reading that runs the model's own forward pass: takes tagged ids, and adds the tags' logits.
+
+    It needs hooks, because transformers has no way to run any architecture's decoder apart from its table and its head.
+    """
+
+    policy = Tagged
 
     def __init__(self, encoded: Encoded, model: PreTrainedModel) -> None:
         self.batch, self.vocabulary, self._encoded, self._model = encoded.batch, encoded.vocabulary, encoded, model
@@ -65,7 +72,7 @@ class TaggedEncoded(Encoded):
         found: list[Tensor] = []
 
         def take_tags(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-            tokens, own = self.vocabulary.untagged(inputs[0])
+            tokens, own = Factor(self.vocabulary).parted(inputs[0])
             tags.append(own)
             return tokens
 
@@ -116,4 +123,4 @@ def tagged_tokens(example: Example, vocabulary: Vocabulary) -> list[int]:
             f"{example.describe()} has the tag {unknown[0]!r}, and tags lists {', '.join(vocabulary.tags)}"
         )
     numbers = torch.tensor([vocabulary.tags.index(tag) for tag in tags], dtype=torch.long)
-    return list(vocabulary.tagged(torch.tensor(tokens, dtype=torch.long), numbers).tolist())
+    return list(Factor(vocabulary).joined(torch.tensor(tokens, dtype=torch.long), numbers).tolist())

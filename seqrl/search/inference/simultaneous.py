@@ -9,6 +9,7 @@ import torch
 from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.records import Example
+from seqrl.search.policy import policy_of
 from seqrl.search.searcher import Searcher
 
 _UNFINISHED_WORD = re.compile(r"\s*\S*\Z")
@@ -33,12 +34,12 @@ def translate_stream(translator: Translator, searcher: Searcher, pieces: Iterabl
             assert batch.wait_k is not None
             steps = int(batch.wait_k.lengths) - batch.wait_k.k + 1  # those that see nothing beyond what was read
             if is_whole or steps > len(written):
-                encoded = translator.encode(batch)
-                found = (searcher if is_whole else replace(searcher, max_steps=steps))(encoded).columns(slice(1))
+                policy = policy_of(translator.encode(batch))
+                found = policy.search(searcher if is_whole else replace(searcher, max_steps=steps)).columns(slice(1))
                 # An EOS is chosen anew each time, because a minimum length can grow with the source.
                 length = int(found.lengths) - int(found.finished)
-                written = encoded.vocabulary.untagged(found.tokens)[0][0, 0, :length].tolist()
-                [[text]] = searcher.texts(encoded.vocabulary, found)
+                written = policy.written(found).tokens[0, 0, :length].tolist()
+                [[text]] = policy.texts(found, searcher)
         yield text if is_whole else text.rstrip("\ufffd")  # a character may take several tokens
 
 

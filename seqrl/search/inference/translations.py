@@ -6,12 +6,12 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 
 import torch
 
-from seqrl.core.teacher_forcing import score_tokens
-from seqrl.core.translator import Encoded, Translator
+from seqrl.core.translator import Translator
 from seqrl.errors import InputError, require
 from seqrl.records import Batch, Example, Hypotheses, Sequences
-from seqrl.search.inference.alignment import attention_to_source, hard_alignment
-from seqrl.search.inference.batches import batches_by_length, waves
+from seqrl.search.inference.alignment import hard_alignment
+from seqrl.search.inference.batches import batches_by_length
+from seqrl.search.policy import Policy, policy_of
 from seqrl.search.random_streams import stream_keys
 from seqrl.search.restoring import needs_alignment, restored
 from seqrl.search.searcher import Searcher
@@ -29,7 +29,7 @@ class Translation:
     utility: float | None = None  # after reranking: what it was ordered by
     tags: list[str] | None = None  # from a model with tags: one for each token but the EOS
     lag: float | None = None  # with wait-k: the average lagging, in tokens
-    transcript: str | None = None  # from two-phase search: what it was translated from
+    transcript: str | None = None  # from two phases or passes: what the first one wrote
     fails: list[str] | None = None  # from `seqrl translate` with requirements: the names of those that it misses
     # With `print_alignment`: the model's input, and (source, output) positions or a row of weights for each token.
     source_tokens: list[str] | None = None
@@ -69,14 +69,11 @@ def translate_nbest(
     if searcher.strategy.takes_constraints and not searcher.score_reference:
         check_constraints(corpus, translator)
     translations = [[Translation("", finished=True)] for _ in corpus]
-    for number, wave in enumerate(waves(translator, corpus)):
-        if number and translator.lookback is not None and not searcher.score_reference:
-            for place in wave:
-                before = [*(corpus[place - 1].context or ()), translations[place - 1][0].text]
-                corpus[place] = replace(corpus[place], context=before[-translator.lookback.size :])
-        for members in batches_by_length(translator, [corpus[place] for place in wave], batch_size):
-            places = [wave[member] for member in members]
-            batch = replace(translator.collate([corpus[place] for place in places]), places=places)
+    for wave in translator.waves(corpus, None if searcher.score_reference else lambda at: translations[at][0].text):
+        ready = list(wave)
+        for members in batches_by_length(translator, list(wave.values()), batch_size):
+            places = [ready[member] for member in members]
+            batch = replace(translator.collate([wave[place] for place in places]), places=places)
             for place, found in zip(places, _translate(translator, searcher, batch), strict=True):
                 translations[place] = found
             if progress is not None:
@@ -89,25 +86,23 @@ def as_examples(examples: Sequence[Example | str]) -> list[Example]:
     return [Example(item, id=place) if isinstance(item, str) else item for place, item in enumerate(examples)]
 
 
-def describe_outputs(encoded: Encoded, searcher: Searcher, outputs: Hypotheses) -> list[list[Translation]]:
-    batch, vocabulary = encoded.batch, encoded.vocabulary
-    texts, sources = searcher.texts(vocabulary, outputs), batch.source.to("cpu")
-    is_aligned = searcher.print_alignment or needs_alignment(encoded, texts)
-    attention = attention_to_source(encoded, outputs).cpu() if is_aligned else None
-    texts = restored(encoded, outputs, texts, attention)
-    lags = None if batch.wait_k is None else batch.wait_k.lags(outputs.lengths - outputs.finished.long()).tolist()
-    found = Hypotheses(**{name: tensor.cpu() for name, tensor in vars(outputs).items()})
+def describe_outputs(policy: Policy, searcher: Searcher, outputs: Hypotheses) -> list[list[Translation]]:
+    batch, vocabulary, written = policy.batch, policy.vocabulary, policy.written(outputs)
+    texts, sources, remarks = searcher.texts(vocabulary, written), batch.source.to("cpu"), policy.remarks(outputs)
+    is_aligned = searcher.print_alignment or needs_alignment(policy.encoded, texts)
+    attention = policy.attention(outputs).cpu() if is_aligned else None
+    texts = restored(policy.encoded, written, texts, attention)
+    found, written = Hypotheses(**{name: tensor.cpu() for name, tensor in vars(outputs).items()}), written.to("cpu")
 
     def translation(b: int, k: int) -> Translation:
-        tokens, tags = vocabulary.untagged(found.tokens[b, k, : found.lengths[b, k]])
+        tokens, end = written.tokens[b, k, : written.lengths[b, k]], int(found.lengths[b, k])
         plain = Translation(
             text=texts[b][k],
             finished=bool(found.finished[b, k]),
             score=float(found.scores[b, k]),
             tokens=vocabulary.spell(tokens.tolist()),
-            token_scores=found.log_probs[b, k, : len(tokens)].tolist(),
-            tags=[vocabulary.tags[tag] for tag in tags.tolist() if tag >= 0] if vocabulary.tags else None,
-            lag=None if lags is None else lags[b][k],
+            token_scores=found.log_probs[b, k, end - len(tokens) : end].tolist(),
+            **{name: values[b][k] for name, values in remarks.items()},
         )
         if attention is None or not searcher.print_alignment:
             return plain
@@ -134,16 +129,16 @@ def _seeded_dropout(searcher: Searcher, batch: Batch) -> Iterator[None]:
 
 def _translate(translator: Translator, searcher: Searcher, batch: Batch) -> list[list[Translation]]:
     with _seeded_dropout(searcher, batch):
-        encoded = translator.encode(batch.to(translator.device), dropout=searcher.retain_dropout)
-        outputs = _references(encoded) if searcher.score_reference else searcher(encoded)
-        return describe_outputs(encoded, searcher, outputs.columns(slice(searcher.nbest)))
+        policy = policy_of(translator.encode(batch.to(translator.device), dropout=searcher.retain_dropout))
+        outputs = _references(policy) if searcher.score_reference else policy.search(searcher)
+        return describe_outputs(policy, searcher, outputs.columns(slice(searcher.nbest)))
 
 
-def _references(encoded: Encoded) -> Hypotheses:
+def _references(policy: Policy) -> Hypotheses:
     """Each first reference, with the plain model's log-probabilities and their mean."""
-    if (target := encoded.batch.target) is None:
-        missing = next(example for example in encoded.batch.examples if not example.references)
+    if (target := policy.batch.target) is None:
+        missing = next(example for example in policy.batch.examples if not example.references)
         raise InputError(f"score_reference needs references, and {missing.describe()} has none")
     tokens, lengths = target.tokens[:, None], target.lengths[:, None]
-    log_probs = score_tokens(encoded, Sequences(tokens, lengths)).log_probs
+    log_probs = policy.score(Sequences(tokens, lengths)).log_probs
     return Hypotheses(tokens, lengths, log_probs, log_probs.sum(-1) / lengths, lengths > 0, 0 * lengths)

@@ -6,12 +6,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from seqrl.core.encoded import Encoded, Step, Stepper
 from seqrl.core.prefix_tree import Chunk, Prefixes
-from seqrl.core.translator import Encoded, Step, Stepper, Translator
+from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.records import Batch, Example
 from seqrl.search.inference.batches import batches_by_length
 from seqrl.search.inference.translations import Translation, as_examples, describe_outputs, translate_nbest
+from seqrl.search.policy import policy_of
 from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
 
@@ -83,13 +85,12 @@ class TwoPhase:
         pairs = list(zip(examples, rows, strict=True))
         every = second.collate([replace(example, source=one.text) for example, row in pairs for one in row])
         best = second.collate([replace(example, source=row[0].text) for example, row in pairs])
-        encoded = Competing(
-            second.encode(every.to(second.device)),
-            replace(best, places=places, wait_k=None).to(second.device),
-            torch.tensor([[one.score for one in row] for row in rows], device=second.device),
-        )
-        outputs = searcher(encoded).columns(slice(searcher.nbest))
-        lists = zip(describe_outputs(encoded, searcher, outputs), outputs.origins.tolist(), rows, strict=True)
+        encoded = second.encode(every.to(second.device))
+        competing = Competing(encoded, replace(best, places=places, wait_k=None).to(second.device))
+        policy = type(policy_of(encoded))(competing)
+        starts = torch.tensor([[one.score for one in row] for row in rows], device=second.device)
+        outputs = policy.search(searcher, starts=starts).columns(slice(searcher.nbest))
+        lists = zip(describe_outputs(policy, searcher, outputs), outputs.origins.tolist(), rows, strict=True)
         return [
             [replace(found, transcript=row[origin].text) for found, origin in zip(nbest, origins, strict=False)]
             for nbest, origins, row in lists
@@ -99,11 +100,11 @@ class TwoPhase:
 class Competing(Encoded):
     """B * k sources that a search takes for B, with k starts each. Rules and length limits go by `batch`."""
 
-    def __init__(self, every: Encoded, batch: Batch, head_starts: Tensor) -> None:
-        self._every, self._count, self.head_starts = every, head_starts.size(1), head_starts
+    def __init__(self, every: Encoded, batch: Batch) -> None:
+        self._every, self._count = every, len(every.batch.prompt) // len(batch)
         self.vocabulary, self.gives_scores = every.vocabulary, every.gives_scores
         room = every.batch.room
-        self.batch = replace(batch, room=None if room is None else room.view_as(head_starts).amin(1))
+        self.batch = replace(batch, room=None if room is None else room.view(len(batch), -1).amin(1))
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
         temperatures = None if temperatures is None else temperatures.repeat_interleave(self._count)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary, describe_obstacles
 from seqrl.errors import InputError, require
 from seqrl.records import Example, Sequences

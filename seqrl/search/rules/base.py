@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.records import Example
 
 

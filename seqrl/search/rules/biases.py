@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.errors import require
 from seqrl.search.rules.base import Rule
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.errors import require
 from seqrl.search.rules.base import Rule, ban, force
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.errors import require
 from seqrl.records import Sequences
 from seqrl.search.rules.base import Rule, lower

@@ -5,7 +5,7 @@ from os.path import commonprefix
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.protect.putting_back import placed
 from seqrl.protect.slots import Protected

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.search.beams import Beams, Choice
 from seqrl.search.block_topk import top
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Context, Encoded
+from seqrl.core.encoded import Context, Encoded
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.search.beams import Beams, Choice

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqrl.core.translator import Context
+from seqrl.core.encoded import Context
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError
 from seqrl.objective import Objective, SamplingOptions
