@@ -4,6 +4,7 @@ speech      Multi30k's English sentences, spoken by the program espeak-ng. `germ
 documents   NTREX English-German, split by document
 tags        Multi30k in lower case, with a tag for each word's first letter
 trees       weather reports from templates, which a model wrote
+typos       Multi30k whose English has lost its case, its punctuation and some letters. `draft` is the true text.
 characters  Multi30k, some of it with a placeholder, a tag or an Ä. `kind` says which.
 """
 
@@ -65,6 +66,20 @@ def trees(data: Path, split: str) -> list[dict]:
     return rows
 
 
+def typos(data: Path, split: str) -> list[dict]:
+    generator = random.Random(split)
+
+    def mistyped(word: str) -> str:
+        lost = generator.randrange(len(word))
+        return word[:lost] + word[lost + 1 :] if len(word) > 3 and generator.random() < 0.3 else word
+
+    rows = []
+    for example in multi30k(data, split)[: 5000 if split == "train" else 300]:
+        source = " ".join(map(mistyped, re.findall(r"\w+", example.source.lower())))
+        rows.append({"source": source, "draft": example.source, "target": example.references[0]})
+    return rows
+
+
 def characters(data: Path, split: str) -> list[dict]:
     pairs = [(example.source, example.references[0]) for example in multi30k(data, split)]
     umlauts = [(e.source, e.references[0]) for e in multi30k(data, "train") if "Ä" in e.references[0]]
@@ -89,7 +104,7 @@ def replaced(pairs: list[tuple[str, str]], words: dict[str, str], replacement: s
     return found
 
 
-MAKERS = {make.__name__: make for make in (speech, documents, tags, trees, characters)}
+MAKERS = {make.__name__: make for make in (speech, documents, tags, trees, typos, characters)}
 
 
 def make(name: str, data: Path) -> None:

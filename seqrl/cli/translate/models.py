@@ -1,5 +1,6 @@
 """The options with which `translate` names its models, and the translator that they make."""
 
+from inspect import signature
 from typing import Any, Literal
 
 import torch
@@ -7,8 +8,9 @@ from jsonargparse import ActionYesNo, ArgumentParser, Namespace
 
 from seqrl.core.documents import ContextSide
 from seqrl.core.translator import Translator
-from seqrl.errors import require
-from seqrl.models import AutoTranslator, Ensemble, Fusion, PerPair
+from seqrl.errors import InputError, require
+from seqrl.models import AutoTranslator, Ensemble, Fusion, PerPair, TwoPass
+from seqrl.models.two_pass.translator import is_two_pass
 from seqrl.models.wrappers.per_pair import saved_pairs
 from seqrl.nn.devices import choose_device
 
@@ -74,8 +76,18 @@ def build(options: Namespace, device: str | None, dtype: Literal["float32", "bfl
         languages = settings.pop("source_lang"), settings.pop("target_lang")
         translator = PerPair([AutoTranslator(name, **settings) for name in pairs or options.model], *languages)
     else:
-        members: list[Translator] = [AutoTranslator(name, **settings) for name in options.model]
+        members = [_load(name, settings) for name in options.model]
         translator = members[0] if len(members) == 1 else Ensemble(members, options.model_weights, options.log_linear)
     if options.lm is not None:
         translator = Fusion(translator, options.lm, 1.0 if options.lm_weight is None else options.lm_weight)
     return translator.to(chosen, getattr(torch, dtype)).eval()
+
+
+def _load(name: str, settings: dict[str, Any]) -> Translator:
+    if not is_two_pass(name):
+        return AutoTranslator(name, **settings)
+    given = {option: value for option, value in settings.items() if value is not None and value is not False}
+    for option in given.keys() - signature(TwoPass).parameters:
+        advice = ": set it to false" if option == "protect" else ""  # a catalogue switches it on
+        raise InputError(f"{option} does not apply to the two-pass model {name}{advice}")
+    return TwoPass(name, **given)

@@ -86,8 +86,8 @@ class TwoPhase:
         every = second.collate([replace(example, source=one.text) for example, row in pairs for one in row])
         best = second.collate([replace(example, source=row[0].text) for example, row in pairs])
         encoded = second.encode(every.to(second.device))
-        competing = Competing(encoded, replace(best, places=places, wait_k=None).to(second.device))
-        policy = type(policy_of(encoded))(competing)
+        batch = replace(best, places=places, wait_k=None).to(second.device)
+        policy = type(policy_of(encoded))(Competing(encoded, batch, searcher.strategy.width))
         starts = torch.tensor([[one.score for one in row] for row in rows], device=second.device)
         outputs = policy.search(searcher, starts=starts).columns(slice(searcher.nbest))
         lists = zip(describe_outputs(policy, searcher, outputs), outputs.origins.tolist(), rows, strict=True)
@@ -100,15 +100,17 @@ class TwoPhase:
 class Competing(Encoded):
     """B * k sources that a search takes for B, with k starts each. Rules and length limits go by `batch`."""
 
-    def __init__(self, every: Encoded, batch: Batch) -> None:
-        self._every, self._count = every, len(every.batch.prompt) // len(batch)
+    def __init__(self, every: Encoded, batch: Batch, width: int) -> None:
+        """`width` is the strategy's."""
+        self._every, self._count, self._width = every, len(every.batch.prompt) // len(batch), width
         self.vocabulary, self.gives_scores = every.vocabulary, every.gives_scores
         room = every.batch.room
         self.batch = replace(batch, room=None if room is None else room.view(len(batch), -1).amin(1))
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
         temperatures = None if temperatures is None else temperatures.repeat_interleave(self._count)
-        return _OwnPrompts(self._every.start(rows_per_source, temperatures, attention), self._every.batch.prompt)
+        rows = rows_per_source if self._count == 1 else self._width  # one of several starts stays within its group
+        return _OwnPrompts(self._every.start(rows, temperatures, attention), self._every.batch.prompt)
 
     def force(self, prefixes: Prefixes, temperatures: Tensor | None = None) -> Callable[[Chunk], Tensor]:
         raise TypeError("an output's probability depends on its start, so each phase is trained on its own")

@@ -48,7 +48,8 @@ def fit(tiny_folder):
         write_table(name, **changes)
         config = yaml.safe_load((CONFIGS / f"{name}.yaml").read_text())
         translator = config["model"]["translator"]
-        members = [one["init_args"] for one in translator.get("init_args", {}).get("translators", [])] or [translator]
+        arguments = translator.get("init_args", translator)
+        members = [one["init_args"] for one in arguments.get("translators", [])] or [arguments]
         for member, own in zip(members, [family or MODELS.get(name, "t5"), "bart"], strict=False):
             member["name"] = tiny_folder(own)
         Path("config.yaml").write_text(yaml.safe_dump(config))
