@@ -6,6 +6,7 @@ They need the data of download_data.py, the program espeak-ng, and the run of co
 """
 
 import argparse
+import json
 import re
 from dataclasses import replace
 from itertools import product
@@ -17,13 +18,15 @@ import soxr
 import torch
 import transformers as hf
 import translator_data
+import yaml
 from tables import RESULTS, write_results
 
 from seqrl.analysis.significance import compare, standard_measures
 from seqrl.cli import main as seqrl
 from seqrl.data import Corpus, FileFormat, read_corpus
-from seqrl.models import AutoTranslator
+from seqrl.models import AutoTranslator, TwoPass
 from seqrl.rewards import CER, WER, corpus_scores
+from seqrl.runs.atomic import write_text
 from seqrl.runs.results import BEFORE_FILE, read_outputs
 from seqrl.search import SearchOptions, TwoPhase, translate
 from seqrl.search.rules.brackets import Tree
@@ -35,16 +38,15 @@ GREEDY = SearchOptions(max_len_b=60).build()
 NO_VALIDATION = ["--data.val=null", "--data.val_size=0"]
 
 
-def fit(config: str, *flags: str, run: str | None = None, data: str | None = None) -> Path:
+def fit(config: str | Path, *flags: str, run: str | None = None, data: str | None = None) -> Path:
     """The last model is kept, because each config validates only at its end."""
     if data is not None:
         made(data)
     root = RUNS / (run or config)
     if not (root / "model").exists():
         quiet = ["--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false", "--overwrite=true"]
-        seqrl(
-            ["fit", f"--config=configs/translators/{config}.yaml", f"--trainer.default_root_dir={root}", *quiet, *flags]
-        )
+        path = config if isinstance(config, Path) else f"configs/translators/{config}.yaml"
+        seqrl(["fit", f"--config={path}", f"--trainer.default_root_dir={root}", *quiet, *flags])
     return root
 
 
@@ -147,6 +149,37 @@ def two_phase() -> list[dict]:
     ]
 
 
+def two_pass() -> list[dict]:
+    """Each system's decoders get as many steps in all, so one pass gets twice the config's."""
+    examples = read_corpus(made("typos"))
+    config = yaml.safe_load(Path("configs/translators/two_pass.yaml").read_text(encoding="utf-8"))
+    config["model"]["translator"] = config["model"]["translator"]["init_args"]
+
+    def plain(source: str, target: str, times: int = 1) -> AutoTranslator:
+        flags = [f"--data.columns={json.dumps({'source': source, 'target': target})}", *NO_VALIDATION]
+        flags.append(f"--trainer.max_steps={times * config['trainer']['max_steps']}")
+        write_text(RUNS / "one_pass.yaml", yaml.safe_dump(config))
+        return AutoTranslator(str(fit(RUNS / "one_pass.yaml", *flags, run=f"{source}-to-{target}")))
+
+    joint, single = TwoPass(str(fit("two_pass", *NO_VALIDATION))), plain("source", "target", times=2)
+    cascade, rows = (plain("source", "draft"), plain("draft", "target")), []
+    drafts = [replace(example, references=[example.extra["draft"]]) for example in examples]
+    for width in (1, 4):
+        search = SearchOptions(beam_size=width, max_len_b=60).build()
+        outputs = {
+            "One pass": translate(single, search, examples),
+            "Cascade": [best for best, *_ in TwoPhase(cascade[0], search, cascade[1], search)(examples)],
+            "Two passes": translate(joint, search, examples),
+        }
+        texts = [[one.text for one in found] for found in outputs.values()]
+        results = compare(standard_measures(examples)[0][0], [[own] for own in texts])
+        for (name, found), own, result in zip(outputs.items(), texts, results, strict=True):
+            mended = [one.transcript or example.source for one, example in zip(found, examples, strict=True)]
+            row = {"model": name, "beam": width, "wer": 100 * abs(WER().corpus_score(drafts, mended))}
+            rows.append(row | scores(examples, own) | {"p": result.p_value})
+    return rows
+
+
 def tags() -> list[dict]:
     translator, examples = AutoTranslator(str(fit("tags", *NO_VALIDATION, data="tags"))), read_corpus(made("tags"))
     found, pairs = translate(translator, GREEDY, examples), []
@@ -199,7 +232,7 @@ def characters() -> list[dict]:
 
 PARTS = {
     part.__name__: part
-    for part in (agreement, speech, wait_k, context, two_phase, tags, trees, multilingual, characters)
+    for part in (agreement, speech, wait_k, context, two_phase, two_pass, tags, trees, multilingual, characters)
 }
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from seqrl.criteria import SelfCritical
-from seqrl.hf.loading import load_weights, quietly
+from seqrl.hf.loading import load_model, quietly
 from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example
@@ -184,7 +184,8 @@ def save_evaluator(encoder: str, folder: str) -> None:
     """An encoder under an untrained head, which costs what a trained one does."""
     config = AutoConfig.from_pretrained(encoder, num_labels=1)
     with quietly():
-        load_weights(encoder, AutoModelForSequenceClassification, config=config)[0].save_pretrained(folder)
+        model, _ = load_model(encoder, AutoModelForSequenceClassification, config, may_be_new=lambda *_: True)
+        model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(encoder).save_pretrained(folder)
 
 

@@ -4,12 +4,14 @@ from seqrl.lightning.callbacks.alarm import RewardAlarm
 from seqrl.lightning.callbacks.best_model import BestModel
 from seqrl.lightning.callbacks.decoding import DecodingCallback
 from seqrl.lightning.callbacks.last_checkpoint import LastCheckpoint
+from seqrl.lightning.callbacks.progress import ProgressBar
 from seqrl.lightning.data.evaluator import EvaluatorData, Judgements
 from seqrl.lightning.data.pretraining import PretrainingData
 from seqrl.lightning.data.translation import TranslationData
 from seqrl.lightning.modules.evaluator import EvaluatorModule
 from seqrl.lightning.modules.pretraining import PretrainingModule
 from seqrl.lightning.modules.translator import TranslatorModule
+from seqrl.lightning.whole_run import with_run_folder
 
 __all__ = [
     "BestModel",
@@ -20,7 +22,9 @@ __all__ = [
     "LastCheckpoint",
     "PretrainingData",
     "PretrainingModule",
+    "ProgressBar",
     "RewardAlarm",
     "TranslationData",
     "TranslatorModule",
+    "with_run_folder",
 ]

@@ -203,7 +203,7 @@ class TrainingCLI(StrictCLI, ABC):
         return []
 
     def _keepers(self) -> list[Callback]:
-        return [KeepRecord(self.folder, rewarded=[], inner={})]
+        return [KeepRecord(self.folder)]
 
     def _task_files(self) -> list[str]:
         """What `fit` will write for this task alone."""

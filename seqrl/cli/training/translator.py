@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, product
@@ -28,7 +28,7 @@ from seqrl.lightning import (
     TranslationData,
     TranslatorModule,
 )
-from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRecord, KeepRollouts
+from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.requirements.findings import outlook
@@ -178,17 +178,8 @@ class TranslatorCLI(TrainingCLI):
         return idle
 
     def _keepers(self) -> list[Callback]:
-        objective = self.model.objective
-        record = KeepRecord(self.folder, self._rewarded(), objective.stopwatch.seconds)
         rollouts = [KeepRollouts(self.folder)] if self.options.keep_rollouts else []
-        return [KeepBestOutputs(self.folder, self.decoding, self.best), *rollouts, record]
-
-    def _rewarded(self) -> Iterator[str]:
-        """What the run learns from. The corpus has a say, so this waits to be read until training begins."""
-        objective = self.model.objective
-        if objective.control is None:
-            yield from (part.measures for reward in objective.rewards_in_use for part in reward.parts() if part.weight)
-            yield from (f"the requirement {name}" for name in objective.requirements.by_name)
+        return [KeepBestOutputs(self.folder, self.decoding, self.best), *rollouts, *super()._keepers()]
 
     def _selection(self) -> list[Any]:
         return [sorted(files.items())] if (files := self.model.requirement_files) else []

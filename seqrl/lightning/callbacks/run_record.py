@@ -13,7 +13,8 @@ from seqrl.lightning.callbacks.best_model import BestModel
 from seqrl.lightning.callbacks.decoding import DecodingCallback
 from seqrl.lightning.callbacks.run_folder import OpenRunFolder
 from seqrl.lightning.distributed import gather
-from seqrl.objective import Outcome
+from seqrl.lightning.modules.translator import TranslatorModule
+from seqrl.objective import Objective, Outcome
 from seqrl.records import Batch
 from seqrl.runs.atomic import append_text
 from seqrl.runs.results import ROLLOUTS_FILE, json_line, write_outputs
@@ -22,14 +23,18 @@ WRITE_EVERY = 60  # seconds
 
 
 class KeepRecord(Callback):
-    """Times the run, and writes `run.json`. `inner` has the seconds of a step's own phases, which are moved from it."""
+    """Times the run, and writes `run.json`."""
 
-    def __init__(self, folder: OpenRunFolder, rewarded: Iterable[str], inner: dict[str, float]) -> None:
-        self._folder, self._record, self._rewarded, self._inner = folder, folder.record, rewarded, inner
+    def __init__(self, folder: OpenRunFolder) -> None:
+        self._folder, self._record = folder, folder.record
+        self._rewarded: set[str] = set()
+        self._inner: dict[str, float] = {}  # the seconds of a step's own phases, which are moved from it
         self._lap_began, self._written_at = time.perf_counter(), -float("inf")
 
-    def on_train_start(self, *_: Any) -> None:
-        self._lap_began, self._rewarded = time.perf_counter(), set(self._rewarded)
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._lap_began = time.perf_counter()
+        if isinstance(module, TranslatorModule):
+            self._rewarded, self._inner = set(_rewarded(module.objective)), module.objective.stopwatch.seconds
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._lap("data and saving")
@@ -79,6 +84,13 @@ class KeepRecord(Callback):
         if self._folder.opened and trainer.is_global_zero:
             self._record.steps, self._written_at = trainer.global_step, time.perf_counter()
             self._record.write(self._folder.root)
+
+
+def _rewarded(objective: Objective) -> Iterable[str]:
+    """What a run learns from."""
+    if objective.control is None:
+        yield from (part.measures for reward in objective.rewards_in_use for part in reward.parts() if part.weight)
+        yield from (f"the requirement {name}" for name in objective.requirements.by_name)
 
 
 class KeepBestOutputs(Callback):

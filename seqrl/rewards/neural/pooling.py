@@ -1,4 +1,7 @@
-"""How a sentence-transformers folder turns a text into one vector, read without that library."""
+"""How a sentence-transformers folder turns a text into one vector, read without that library.
+
+That library would add SciPy and scikit-learn to every install, and COMET would still need the poolings here.
+"""
 
 import json
 from collections.abc import Callable

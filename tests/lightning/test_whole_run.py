@@ -1,0 +1,45 @@
+import pytest
+
+from seqrl.cli import main
+from seqrl.errors import InputError
+from seqrl.lightning import BestModel, DecodingCallback, LastCheckpoint, ProgressBar, TranslatorModule, with_run_folder
+from seqrl.objective import Objective
+from seqrl.runs.results import RunRecord, read_config, read_outputs
+from seqrl.search import SearchOptions
+from tests.cli.runs import contents, steps
+
+
+@pytest.fixture
+def fit(tiny, trainer, data, tmp_path):
+    def fit(max_steps, checkpoint=None, **options):
+        own = [ProgressBar(), DecodingCallback(search=SearchOptions(max_len_b=4)), BestModel(), LastCheckpoint()]
+        shown = {"enable_progress_bar": True, "enable_checkpointing": True, "log_every_n_steps": 1}
+        callbacks = with_run_folder(own, config={"note": "größer"}, **options)
+        module = TranslatorModule(tiny(), Objective(max_decoding_len=4))
+        run = trainer(max_steps=max_steps, callbacks=callbacks, default_root_dir=tmp_path / "run", **shown)
+        run.fit(module, data, ckpt_path=checkpoint and tmp_path / "run/checkpoints" / checkpoint)
+        return tmp_path / "run"
+
+    return fit
+
+
+def test_a_python_run_has_a_record_that_the_commands_read(fit, data, examples, capsys):
+    root = fit(2)
+    record = RunRecord.read(root)
+    assert (record.steps, record.trained_on, list(record.data)) == (2, ["bleu"], sorted({*data.paths()}))
+    assert "sampling" in record.phases
+    assert read_config(root) == {"note": "größer"}
+    assert len(read_outputs(root, "val")[1]) == len(examples)
+    main(["compare", str(root), "--split=val"])
+    assert "trained on" in capsys.readouterr().out
+    main(["report", str(root)])
+    assert "größer" in (root / "report.html").read_text(encoding="utf-8")
+
+
+def test_an_earlier_run_is_resumed_or_replaced_only_on_request(fit):
+    before = contents(root := fit(2))
+    with pytest.raises(InputError, match="holds an earlier run"):
+        fit(4)
+    assert contents(root) == before
+    assert steps("train/loss", fit(4, "last.ckpt")) == [1, 2, 3, 4]
+    assert steps("train/loss", fit(2, overwrite=True)) == [1, 2]
