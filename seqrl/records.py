@@ -144,6 +144,16 @@ class Hypotheses(Sequences):
         """[B, K], true where there is a hypothesis."""
         return self.scores > -torch.inf
 
+    @property
+    def repeats(self) -> Tensor:
+        """[B, K], true where an earlier hypothesis of the source has the same tokens."""
+        return ((self.tokens[:, :, None] == self.tokens[:, None]).all(-1) & self.valid[:, None]).tril(-1).any(-1)
+
+    def only(self, kept: Tensor) -> Self:
+        """Those where `kept` [B, K] is true. The others' places stay empty."""
+        scores = self.scores.masked_fill(~kept, -torch.inf)
+        return replace(self, lengths=self.lengths * kept, scores=scores, finished=self.finished & kept)
+
     def columns(self, which: slice) -> Self:
         """Some of each source's K hypotheses."""
         return type(self)(**{name: tensor[:, which] for name, tensor in vars(self).items()})

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from seqrl.core.translator import Translator
+from seqrl.errors import require
 from seqrl.objective.exploration import ATTEMPTS
 from seqrl.records import Batch, Example, TokenScores
 from seqrl.requirements.repair import Repair, likeness
@@ -62,6 +63,11 @@ class Lessons:
 
     def from_search(self, translator: Translator, finder: Translator, batch: Batch) -> Lesson:
         """The outputs that `finder` gives under the requirements take the place of references."""
+        require(
+            translator.vocabulary_for(batch.examples[0]).only_text,
+            "without references, cross-entropy learns from a search's texts, which lack this model's tags or draft. "
+            "Set lambda_ratio to 1, and schedule.likelihood_steps to 0",
+        )
         examples = self._worth_searching(batch.examples)
         own = translate(translator, self._greedy, examples)
         found = self._repair(finder, examples, [[one] for one in own])

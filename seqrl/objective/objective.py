@@ -290,7 +290,7 @@ class Objective:
             seed = hash((self.searcher.seed, self._rollouts))  # or every epoch would repeat the same draws
         policy, batch, searcher = policy_of(encoded), encoded.batch, self._searcher_at(step)
         with self.stopwatch.timing("sampling"):
-            outputs = policy.search(searcher, seed)
+            outputs = searcher(encoded, seed)
         if self.seq_keep_reference:
             _require_references(batch.examples, "seq_keep_reference")
             assert batch.target is not None

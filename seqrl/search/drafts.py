@@ -26,15 +26,10 @@ class Drafts:
         counted = torch.where(self.stands, self.lengths, COUNTED_SHARE * self.lengths).clamp(min=1)
         self.counted = counted.masked_fill(self.settled, torch.inf)  # [B] the most tokens that a total is divided by
         excess = (found.lengths / self.counted[:, None]).clamp(min=1)
-        scores = torch.where(meets, found.scores * excess**len_penalty, -torch.inf)
-        self.kept = replace(found, lengths=found.lengths * meets, scores=scores, finished=found.finished & meets)
+        self.kept = replace(found, scores=found.scores * excess**len_penalty).only(meets)
 
     def without_rivals(self, results: Hypotheses, source: Tensor) -> Hypotheses:
         """Results [G, n] of sources [G], without a draft found again and without any that ousts one that stands."""
-        tokens, valid = results.tokens, results.valid
-        is_repeat = ((tokens[:, :, None] == tokens[:, None]).all(-1) & valid[:, None]).tril(-1).any(-1)
         scores, finished = self.kept.scores[source, :1], self.kept.finished[source, :1]
         is_better = torch.where(results.finished == finished, results.scores > scores, results.finished)
-        kept = valid & ~is_repeat & ~(is_better & self.stands[source, None])
-        scores = results.scores.masked_fill(~kept, -torch.inf)
-        return replace(results, lengths=results.lengths * kept, scores=scores, finished=results.finished & kept)
+        return results.only(results.valid & ~results.repeats & ~(is_better & self.stands[source, None]))

@@ -33,7 +33,7 @@ class Finished:
         self._latest = lengths.new_full((*shape[:2], longest), -1)
         self._saw_nan = lengths.new_zeros(shape[:2], dtype=torch.bool)
         if drafts is not None:
-            for name, draft in vars(_best_first(drafts.kept, shape[-1])).items():
+            for name, draft in vars(best_first(drafts.kept, shape[-1])).items():
                 vars(self._best)[name][:, 0][tuple(map(slice, draft.shape))] = draft
 
     def add(self, beams: Beams, candidates: Beams, ending: Tensor) -> None:
@@ -50,7 +50,7 @@ class Finished:
         )
         if self._drafts is not None:
             both = self._drafts.without_rivals(both, beams.source)
-        for kept, best in zip(vars(self._best).values(), vars(_best_first(both, width)).values(), strict=True):
+        for kept, best in zip(vars(self._best).values(), vars(best_first(both, width)).values(), strict=True):
             kept[at] = best
 
     def is_done(self, beams: Beams) -> Tensor:
@@ -85,8 +85,7 @@ class Finished:
             return groups
         context = self._plan.context_of(Hypotheses(**{name: x.flatten(1, 2) for name, x in vars(self._best).items()}))
         kept = groups.finished | self._plan.accepts_cut(context).view_as(groups.finished)
-        groups = replace(groups, lengths=groups.lengths * kept, scores=groups.scores.masked_fill(~kept, -torch.inf))
-        return _best_first(groups, kept.size(1))
+        return best_first(groups.only(kept), kept.size(1))
 
     def _refuse(self, failed: Tensor, problem: str) -> None:
         if failed.any():
@@ -107,7 +106,7 @@ class Finished:
         )
 
 
-def _best_first(groups: Hypotheses, count: int) -> Hypotheses:
+def best_first(groups: Hypotheses, count: int) -> Hypotheses:
     """The best `count` of each group [G, n]."""
     by_score = groups.scores.argsort(dim=1, descending=True, stable=True)
     by_finish = groups.finished.gather(1, by_score).byte().argsort(dim=1, descending=True, stable=True)

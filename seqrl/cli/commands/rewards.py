@@ -13,6 +13,7 @@ from tqdm import tqdm
 from seqrl.cli import output
 from seqrl.cli.commands.judged import has_units, read_judged, references_of
 from seqrl.cli.parsing import new_parser, parse
+from seqrl.cli.translate.models import load
 from seqrl.data import FileFormat, read_corpus
 from seqrl.data.catalogues import is_catalogue
 from seqrl.data.readers.file_format import CORPUS_ROLES
@@ -21,7 +22,6 @@ from seqrl.errors import require
 from seqrl.evaluator import Finding, audit
 from seqrl.evaluator.audit import FEWEST_CASES
 from seqrl.evaluator.corruptions import AUDIT_KINDS, KINDS
-from seqrl.models import AutoTranslator
 from seqrl.nn.devices import choose_device
 from seqrl.records import Example
 from seqrl.rewards import CrossEncoder, Reward
@@ -127,7 +127,7 @@ def _corpus(options: Namespace) -> list[Example]:
 def _with_own_outputs(corpus: list[Example], options: Namespace) -> list[Example]:
     """One that a length limit has cut is no good output, and stays without a reference."""
     settings = {name: options[name] for name in ("source_prefix", "target_lang")}
-    translator = AutoTranslator(options.model, **settings).to(choose_device(options.device, "the device")).eval()
+    translator = load(options.model, settings).to(choose_device(options.device, "the device")).eval()
     outputs = translate(translator, SearchOptions(beam_size=1).build(), corpus)
     return [
         replace(example, references=[one.text] if one.finished and one.text else [])

@@ -125,10 +125,10 @@ class Pipeline:
         require(options.documents is None or reader.lookback is not None, "documents needs a model with context")
         reads_text = reader is self.translator and not reader.hears
         require(self.glossary is None or reads_text, "glossary cannot be combined with speech or two phases")
-        is_plain = reads_text and not (reader.lookback or reader.layout.keys() & {"wait_k", "tags"})
+        is_plain = reads_text and not (reader.lookback or reader.layout.keys() & {"wait_k", "tags", "two passes"})
         require(
             not options.split_sentences or is_plain,
-            "split_sentences cannot be combined with speech, context, wait_k, tags or two phases",
+            "split_sentences cannot be combined with speech, context, wait_k, tags or two phases or passes",
         )
 
         needs_whole = any(map(options.search.is_set, ("nbest", "print_alignment", "score_reference")))

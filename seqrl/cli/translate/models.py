@@ -76,14 +76,14 @@ def build(options: Namespace, device: str | None, dtype: Literal["float32", "bfl
         languages = settings.pop("source_lang"), settings.pop("target_lang")
         translator = PerPair([AutoTranslator(name, **settings) for name in pairs or options.model], *languages)
     else:
-        members = [_load(name, settings) for name in options.model]
+        members = [load(name, settings) for name in options.model]
         translator = members[0] if len(members) == 1 else Ensemble(members, options.model_weights, options.log_linear)
     if options.lm is not None:
         translator = Fusion(translator, options.lm, 1.0 if options.lm_weight is None else options.lm_weight)
     return translator.to(chosen, getattr(torch, dtype)).eval()
 
 
-def _load(name: str, settings: dict[str, Any]) -> Translator:
+def load(name: str, settings: dict[str, Any]) -> Translator:
     if not is_two_pass(name):
         return AutoTranslator(name, **settings)
     given = {option: value for option, value in settings.items() if value is not None and value is not False}

@@ -41,7 +41,7 @@ class LastCheckpoint(HoldsFolder):
         require(every_n_steps is None or every_n_steps > 0, f"last.every_n_steps must be above 0, not {every_n_steps}")
         self._interval, self._every_n_steps = 60 * (every_minutes or math.inf), every_n_steps
         self._handlers: dict[int, Any] = {}
-        self._signal = self._saved_step = 0
+        self._signal, self._saved_step, self._is_trial = 0, 0, False
         self._update: WholeUpdate | None = None  # during training
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -52,7 +52,8 @@ class LastCheckpoint(HoldsFolder):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._first_step = self._saved_step = trainer.global_step
         self._saved_at, self._is_owed = time.monotonic(), False
-        self._update = WholeUpdate(trainer) if isinstance(module, TrainingModule) else None
+        self._is_trial = bool(getattr(trainer, "fast_dev_run", False))  # which must not replace a run's checkpoint
+        self._update = WholeUpdate(trainer) if isinstance(module, TrainingModule) and not self._is_trial else None
         if threading.current_thread() is threading.main_thread():
             heeded = [number for number in SIGNALS if not _is_under_nohup(number)]
             self._handlers = {number: signal.signal(number, self._note) for number in heeded}
@@ -100,7 +101,7 @@ class LastCheckpoint(HoldsFolder):
         dues, signals, failed = zip(*gather(trainer, (is_due, self._signal, failure is not None)), strict=True)
         self._is_owed, self._signal, step = False, max(self._signal, *signals), trainer.global_step
         is_wanted = any(dues) or any(signals) or (any(failed) and _is_healthy(trainer.lightning_module))
-        if is_wanted and step != (self._first_step if again else self._saved_step) and step > 0:
+        if is_wanted and step != (self._first_step if again else self._saved_step) and step > 0 and not self._is_trial:
             self.save(trainer)
         if failure is not None:
             raise failure

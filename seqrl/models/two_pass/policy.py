@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from seqrl.core.encoded import Encoded
 from seqrl.core.prefix_tree import Chunk, Prefixes
@@ -16,6 +17,7 @@ from seqrl.errors import InputError
 from seqrl.models.tuned.encoded import Decoder
 from seqrl.models.two_pass.decoders import FirstPass
 from seqrl.records import Hypotheses, Sequences, TokenScores
+from seqrl.search.finished import best_first
 from seqrl.search.inference.two_phase import Competing
 from seqrl.search.loop import Loop
 from seqrl.search.plan import Plan
@@ -33,15 +35,16 @@ class TwoPasses(Policy):
         self._first.batch = replace(self.batch, examples=[replace(e, constraints=()) for e in self.batch.examples])
 
     def search(self, loop: Loop, seed: int | None = None, starts: Tensor | None = None) -> Hypotheses:
-        """Each sample has its own draft. A beam's drafts compete within the second beam, from their scores."""
+        """Each sample has a draft of its own, and each of a beam's drafts gets a beam. Their two scores are added."""
         loop, seed = replace(loop, use_cache=True), loop.seed if seed is None else seed
         drafts = loop.run(Plan(_for_drafts(loop), self._first), seed)
-        if not loop.strategy.expands_every_start:
-            drafts = drafts.columns(slice(1))
-        with torch.no_grad():
-            plan = Plan(loop, Competing(self._second_pass(drafts), self.batch, loop.strategy.width))
-        # With the first pass's draws, the text would not be a sample of the second decoder.
-        found = loop.run(plan, None if seed is None else hash((seed, 2)), drafts.scores)
+        seed = None if seed is None else hash((seed, 2))  # the same draws again would not be a sample
+        if loop.strategy.width == 1:
+            found = self._continued(drafts, slice(0, None), loop, seed)
+        else:  # one beam for all would fill up with one text, which several drafts lead to
+            columns = drafts.valid.any(0).nonzero()[:, 0].tolist()
+            beams = [self._continued(drafts, slice(n, n + 1), loop, seed) for n in columns]
+            found = _best_texts(beams, self.vocabulary.pad)
         own = torch.arange(len(self.batch), device=found.origins.device)[:, None], found.origins
         lengths = drafts.lengths[own] * found.valid
         both = joined(Sequences(drafts.tokens[own], lengths), found, self.vocabulary)
@@ -82,6 +85,15 @@ class TwoPasses(Policy):
     def remarks(self, outputs: Hypotheses) -> dict[str, list[list[Any]]]:
         return {"transcript": self.vocabulary.detokenize(self._drafts(outputs))}
 
+    def _continued(self, drafts: Hypotheses, columns: slice, loop: Loop, seed: int | None) -> Hypotheses:
+        """The texts that follow some of each source's drafts."""
+        drafts = drafts.columns(columns)
+        with torch.no_grad():
+            second = Competing(self._second_pass(drafts), self.batch, loop.strategy.width)
+        found = loop.run(Plan(loop, second), seed, torch.zeros_like(drafts.scores))
+        scores = found.scores + drafts.scores.gather(1, found.origins)
+        return replace(found, scores=scores, origins=found.origins + columns.start).only(scores > -torch.inf)
+
     def _second_pass(self, drafts: Sequences) -> Decoder:
         prefixes = Prefixes.of(drafts)
         return self._first.second_pass(prefixes, self._first.states(prefixes))
@@ -99,6 +111,17 @@ def joined(drafts: Sequences, texts: Sequences, vocabulary: Vocabulary) -> Seque
     mask = torch.arange(int(lengths.max()), device=lengths.device) < lengths[..., None]
     tokens = _after(drafts.tokens + vocabulary.size, drafts.lengths, texts.tokens, mask)
     return Sequences(tokens.masked_fill(~mask, vocabulary.pad), lengths)
+
+
+def _best_texts(beams: list[Hypotheses], pad: int) -> Hypotheses:
+    """As many different texts as one beam has, each after its best draft."""
+    width, count = max(beam.tokens.size(-1) for beam in beams), beams[0].scores.size(1)
+    for beam in beams:
+        room = 0, width - beam.tokens.size(-1)
+        beam.tokens, beam.log_probs = F.pad(beam.tokens, room, value=pad), F.pad(beam.log_probs, room)
+    every = Hypotheses(**{name: torch.cat([vars(beam)[name] for beam in beams], 1) for name in vars(beams[0])})
+    every = best_first(every, count * len(beams))
+    return best_first(every.only(~every.repeats), count)
 
 
 def _after(first: Tensor, lengths: Tensor, second: Tensor, mask: Tensor) -> Tensor:

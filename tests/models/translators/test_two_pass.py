@@ -18,6 +18,8 @@ from seqrl.models.tuned.cuda_stepper import FixedStepper
 from seqrl.models.two_pass.decoders import FirstPass
 from seqrl.objective import Objective
 from seqrl.records import Example, Sequences
+from seqrl.requirements import Requirement
+from seqrl.rewards import Length
 from seqrl.search import SearchOptions, TwoPhase, translate, translate_nbest
 from seqrl.search.policy import policy_of
 from tests import naive
@@ -90,8 +92,10 @@ def ids(translator, draft, text):
     return (*(token + translator.vocabulary.size for token in draft), *text)
 
 
-def test_it_starts_as_the_pretrained_model(tiny, tiny_folder, family, examples):
-    searcher, translator = SearchOptions(max_len_b=6).build(), TwoPass(tiny_folder(family), **LANGUAGES.get(family, {}))
+@pytest.mark.parametrize("beam_size", [1, 3])
+def test_it_starts_as_the_pretrained_model(tiny, tiny_folder, family, examples, beam_size):
+    searcher = SearchOptions(beam_size, max_len_b=6).build()
+    translator = TwoPass(tiny_folder(family), **LANGUAGES.get(family, {}))
     for found, plain in zip(*(translate(one, searcher, examples) for one in (translator, tiny(family))), strict=True):
         assert found.tokens == plain.tokens
         assert found.token_scores == pytest.approx(plain.token_scores, abs=1e-5)
@@ -127,11 +131,12 @@ def test_stepping_equals_teacher_forcing(joint, examples, spoken, family, option
 def test_a_wide_search_equals_brute_force(joint, examples, monkeypatch):
     translator = joint()
     tokens = only(translator, monkeypatch, "ab")
-    searcher = SearchOptions(beam_size=160, max_len_b=2, min_len=0, len_penalty=0.0, stop_early=False).build()
+    searcher = SearchOptions(beam_size=16, max_len_b=2, min_len=0, len_penalty=0.0, stop_early=False).build()
     found = searcher(translator.encode(translator.collate(examples[:2])))
     for b, example in enumerate(examples[:2]):
         totals = every_output(translator, example, tokens, 2)
         ranked = sorted(totals, key=lambda pair: (pair[1][-1] != tokens[0], -totals[pair]))  # the finished come first
+        ranked = [pair for n, pair in enumerate(ranked) if pair[1] not in [text for _, text in ranked[:n]]]
         valid = found.valid[b]
         outputs = [
             tuple(row[:n].tolist()) for row, n in zip(found.tokens[b, valid], found.lengths[b, valid], strict=True)
@@ -222,6 +227,9 @@ def test_what_it_cannot_do_is_refused(joint, tiny, tiny_folder):
         TwoPhase(tiny(), greedy, joint(), greedy)(["a"])
     with pytest.raises(InputError, match=r"a\.tsv:4 .* has no text in the column draft"):
         list(joint().read([Example("a", ["b"], {"draft": " "}, origin="a.tsv:4")]))
+    rule = Requirement(0.9, Length(max_ratio=1.0))
+    with pytest.raises(InputError, match="lack this model's tags or draft"):
+        Objective(requirements=[rule], max_decoding_len=3)(one := joint(), one.collate([Example("a")]))
     long = Example("a", ["b"], {"draft": "c" * 2000}, origin="a.tsv:5")
     assert joint().lengths([long]) > [2000]
     with pytest.raises(InputError, match=r"the draft of a\.tsv:5"):
