@@ -10,7 +10,7 @@ from torch import Tensor
 
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.objective.lagrangian import Lagrangian
-from seqrl.records import Sequences
+from seqrl.records import Batch, Sequences
 from seqrl.rewards import Advice
 from seqrl.search.policy import Policy
 
@@ -24,9 +24,8 @@ def strength(step: int, likelihood_steps: float) -> float:
     return EMPHASIS + (BOOST * max(0.0, 1 - step / (BOOSTED_SHARE * likelihood_steps)) if likelihood_steps else 0.0)
 
 
-def emphasis(lagrangian: Lagrangian, policy: Policy) -> Tensor:
+def emphasis(lagrangian: Lagrangian, batch: Batch, policy: Policy) -> Tensor:
     """[B, T] for each token of the batch's references, the multiplier of a requirement that asks for it, or 0."""
-    batch, vocabulary = policy.batch, policy.vocabulary
     assert batch.target is not None
     written = policy.written(Sequences(batch.target.tokens[:, None], batch.target.lengths[:, None]))
     rows, firsts = written.tokens[:, 0].tolist(), (batch.target.lengths - written.lengths[:, 0]).tolist()
@@ -34,7 +33,7 @@ def emphasis(lagrangian: Lagrangian, policy: Policy) -> Tensor:
     for requirement, multiplier in zip(lagrangian.requirements, lagrangian.multipliers.values(), strict=True):
         for example, row, first, own in zip(batch.examples, rows, firsts, weights, strict=True):
             if requirement.applies(example):
-                for place in _places(requirement.guard.advise(example, example.references[0]), row, vocabulary):
+                for place in _places(requirement.guard.advise(example, example.references[0]), row, policy.vocabulary):
                     own[first + place] = max(own[first + place], multiplier)
     return batch.target.tokens.float().new_tensor(weights)
 

@@ -344,7 +344,7 @@ class Objective:
             lesson = self._lessons.from_references(translator, batch, step, self._now.first_steps)
         policy, scores = _reference_scores(translator, lesson.batch)
         scores, count = lesson.weigh(scores, self.sentence_avg)
-        extra = emphasis(self.lagrangian, policy)
+        extra = emphasis(self.lagrangian, lesson.batch, policy)
         emphasised = -strength(step, self._now.first_steps) * (extra * scores.log_probs[:, 0]).sum()
         return {"ce_loss": Loss(self._smoothed(scores).total, count), "emphasis_loss": Loss(emphasised, count)}
 
