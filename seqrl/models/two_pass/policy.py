@@ -80,7 +80,8 @@ class TwoPasses(Policy):
 
     def attention(self, outputs: Sequences) -> Tensor:
         second = self._second_pass(self._drafts(outputs))
-        return Policy(second).attention(_as_sources(self.written(outputs)))[:, 0].unflatten(0, outputs.lengths.shape)
+        weights = Policy(second).attention(_as_sources(self.written(outputs)))  # [B * K, 1, T, S]
+        return weights.view(*outputs.lengths.shape, *weights.shape[2:])
 
     def remarks(self, outputs: Hypotheses) -> dict[str, list[list[Any]]]:
         return {"transcript": self.vocabulary.detokenize(self._drafts(outputs))}
