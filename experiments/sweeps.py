@@ -82,7 +82,7 @@ FURTHER = {
     "many-screen": Further("many", 60, ("pairs",), is_screen=True),
     "many": Further("many", 120, ("pairs",)),
     "few-screen": Further("few", 60, ("self-training",), is_screen=True),
-    "few": Further("few", 60, ("self-training",), ("bleu", "evaluator-and-bleu", "consensus-on-sources")),
+    "few": Further("few", 60, ("self-training",), ("bleu", "evaluator-and-bleu")),
 }
 
 
