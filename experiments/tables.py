@@ -43,7 +43,7 @@ def read_results(name: str, **wanted: str) -> list[dict[str, str]]:
 
 def table(rows: list[dict[str, str]]) -> str:
     columns = {key: COLUMNS.get(key, (key.capitalize(), "")) for key in rows[0] if not key.endswith("_deviation")}
-    columns = {key: look for key, look in columns.items() if look[0]}
+    columns = {key: look for key, look in columns.items() if look[0] and any(row[key] for row in rows)}
 
     def cell(row: dict[str, str], key: str) -> str:
         values = filter(None, (row[key], row.get(f"{key}_deviation")))
