@@ -1,4 +1,4 @@
-"""The one error that means "your input is wrong", as opposed to "seqrl is wrong"."""
+"""Errors that are about the user's input or goals, as opposed to "seqrl is wrong"."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,10 @@ __all__ = ["InputError"]
 
 class InputError(ValueError):
     """A bad file, model or setting. The message names it, and the command line shows no traceback."""
+
+
+class MissedRate(Exception):
+    """A command has saved all its work, but a requirement is not met. The message says which."""
 
 
 class CorpusWarning(UserWarning):

@@ -15,7 +15,10 @@ from seqrl.cli.command_table import COMMANDS
 from seqrl.cli.parser_errors import explain
 from seqrl.cli.streams import printable, safe_streams
 from seqrl.cli.terminal import tidy_messages
+from seqrl.errors import MissedRate
 from seqrl.nn.collector import without_collector
+
+MISSED_RATE_STATUS = 3  # 1 is for an error, and 2 for a wrong command line
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -28,6 +31,9 @@ def main(arguments: list[str] | None = None) -> None:
             _run(words, owns_process=arguments is None)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    except MissedRate as missed:
+        print(printable(f"Missed: {missed}."), file=sys.stderr)
+        sys.exit(MISSED_RATE_STATUS)
     except Exception as error:
         explanation = explain(error, words)
         if explanation is None:
