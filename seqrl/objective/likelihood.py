@@ -1,7 +1,5 @@
 """What cross-entropy learns from under requirements: references, mended where they fail, or else a search's outputs."""
 
-import random
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -14,12 +12,10 @@ from seqrl.objective.exploration import ATTEMPTS
 from seqrl.records import Batch, Example, TokenScores
 from seqrl.requirements.repair import Repair, likeness
 from seqrl.requirements.requirement import Requirements
-from seqrl.rewards.guards.guard import Variation
 from seqrl.search import Searcher, Translation, translate
 from seqrl.search.strategies.base import Greedy
 
 FAILING_WEIGHT = 0.1  # of a reference that fails. Weights are relative, so a corpus in which all fail loses nothing.
-VARIED_SHARE = 0.85  # of a warm-up's steps take the guards' variants. The rest undo what those did to the grammar.
 OTHERS_SHARE = 0.25  # further sources for each that gets advice, so that the model keeps what no rule speaks of
 # A search's output that has less than this of the model's own is taken for a hallucination, unless that one is short.
 LEAST_LIKENESS, SHORT = 0.25, 20
@@ -45,17 +41,11 @@ class Lessons:
     def __init__(self, requirements: Requirements, searcher: Searcher) -> None:
         self._requirements, self._repair = requirements, Repair(requirements, searcher, ATTEMPTS)
         self._greedy = replace(searcher, strategy=Greedy(), temperature=1.0)
-        self._variations: list[Variation] = []
 
-    def study(self, pairs: Sequence[Example]) -> None:
-        """Lets the guards see the corpus, of which they may then make variants."""
-        self._variations = [vary for one in self._requirements if (vary := one.guard._variation(pairs))]
+    def study(self, pairs: object) -> None: ...
 
-    def from_references(self, translator: Translator, batch: Batch, step: int, likelihood_steps: float) -> Lesson:
-        examples = batch.examples
-        if self._variations and step < VARIED_SHARE * likelihood_steps:
-            examples = [self._varied(translator, example, step) for example in examples]
-        if (examples := self._mended(translator, examples)) != batch.examples:
+    def from_references(self, translator: Translator, batch: Batch, *_: object) -> Lesson:
+        if (examples := self._mended(translator, batch.examples)) != batch.examples:
             batch = translator.collate(examples).to(batch.prompt.device)
         weights = [1.0 if self._requirements.reference_passes(e) else FAILING_WEIGHT for e in batch.examples]
         # At least 1, which is the least that a loss is divided by.
@@ -97,18 +87,6 @@ class Lessons:
         advising = (one for one in self._requirements if one.advises and one.applies(example))
         fails = any(one.credit(example, example.references[0]) < 1 for one in advising)
         return fails and translator.vocabulary_for(example).only_text  # a search gives no more than that
-
-    def _varied(self, translator: Translator, example: Example, step: int) -> Example:
-        varied, draws = example, random.Random(f"{step} {example.source}")
-        for vary in self._variations:
-            varied = vary(varied, draws)
-        if varied is example or not translator.vocabulary_for(example).only_text:  # the rest would not fit it
-            return example
-        return (
-            varied
-            if len(set(translator.batch_keys([example, varied]) or ())) < 2 and _fits(translator, varied)
-            else example
-        )
 
     def _worth_searching(self, examples: list[Example]) -> list[Example]:
         """Where guards give advice, a search is mostly spent on the sources to which they apply."""

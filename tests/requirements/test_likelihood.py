@@ -1,6 +1,4 @@
-from collections import Counter
 from pathlib import Path
-from random import Random
 
 import pytest
 
@@ -90,23 +88,9 @@ def test_without_references_the_starting_model_stays_after_a_warm_up():
     assert objective(student, student.collate([Example("x")]), step=1).rewards.parts["closeness"].abs().max() > 1e-3
 
 
-def test_variants_bring_rare_terms_and_stay_translations(terms):
-    german = {"cat": "Katze", "dog": "Hund", "fish": "Fisch"}
-    corpus = [Example(f"the {word} {n}", [f"{n} {german[word]}."]) for n, word in enumerate(["cat"] * 30 + ["dog"])]
-    vary, draws = terms._variation(corpus), Random(0)
-    varied = [vary(example, draws) for example in corpus * 10]
-    for example in varied:
-        _, word, number = example.source.split()
-        assert example.references == [f"{number} {german[word]}."]
-    counts = Counter(example.source.split()[1] for example in varied)
-    assert min(counts["dog"], counts["fish"]) > 50  # of 310, where the corpus has 10 and 0
-    assert sum(example == corpus[-1] for example in varied) > 20
-
-
-def test_variants_end_before_the_warm_up_does(tiny, terms):
+def test_a_warm_up_learns_the_pairs_as_they_were_given(tiny, terms):
     translator, corpus = tiny(dropout=0), [Example(f"a cat {n}", ["eine Katze"]) for n in range(20)]
     objective, batch = Objective(requirements=[Requirement(1, terms)], schedule=WARM_UP), translator.collate(corpus)
     objective.check(corpus)
-    plain = pytest.approx(objective.cross_entropy(translator, batch).mean.item(), rel=1e-6)
-    early, again, late = (objective(translator, batch, step=n).metrics["ce_loss"].item() for n in (84, 84, 85))
-    assert again == early != plain == late
+    plain = objective.cross_entropy(translator, batch).mean.item()
+    assert objective(translator, batch, step=0).metrics["ce_loss"].item() == pytest.approx(plain, rel=1e-6)

@@ -126,8 +126,6 @@ class TranslationData(Corpora[Example]):
         held = self._train.hold_out(list(map(self._size_to_hold_out, self._train.sizes)), seed=0)
         if self._parallel and held:
             self._parallel.exclude(held)
-        if held:  # a guard makes its variants of the pairs that it has seen, which must not be these
-            self._module.objective._study((self._parallel or self._train).sample())
         return _named_by_pair(held)
 
     def _loader(self, split: str) -> Iterable[Any]:

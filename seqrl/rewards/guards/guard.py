@@ -5,13 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from random import Random
 from typing import Any, ClassVar, Self
 
 from seqrl.records import Example
 from seqrl.rewards.reward import Named
-
-Variation = Callable[[Example, Random], Example]
 
 
 @dataclass(frozen=True)
@@ -56,10 +53,6 @@ class Guard(Named, ABC):
     def advise(self, example: Example, hypothesis: str) -> Advice:
         """What a search must keep to, given an earlier output. That may be one which passes, or a reference."""
         return Advice()
-
-    def _variation(self, examples: Sequence[Example]) -> Variation | None:
-        """From a pair of this corpus to one that teaches the rule better, for a likelihood warm-up."""
-        return None
 
     def remarks(self, examples: Sequence[Example]) -> list[str]:
         """What else a user should know about the guard on this corpus, in sentences."""

@@ -14,8 +14,7 @@ from seqrl.data.readers.lines import read_lines
 from seqrl.errors import require
 from seqrl.protect.placeholder_syntax import prose
 from seqrl.records import Example
-from seqrl.rewards.guards.guard import Advice, Guard, Variation
-from seqrl.rewards.guards.rare_terms import RareTerms
+from seqrl.rewards.guards.guard import Advice, Guard
 
 SHORTEST_STEM = 4  # letters; a shorter word would be found in too many others
 FEWEST_CASES = 3  # of an entry, before references can be said to contradict it
@@ -95,13 +94,6 @@ class Terms(Guard):
         """A term that the output has keeps the form that it has there."""
         found = ((t, self._wording.find(t.targets, hypothesis, t.case_sensitive)) for t in self.wanted(example))
         return Advice(include=[words[:1] or term.targets for term, words in found])
-
-    def _variation(self, examples: Sequence[Example]) -> Variation:
-        return RareTerms(self.glossary.terms, examples, self._in_reference)
-
-    def _in_reference(self, example: Example) -> dict[Term, list[str]]:
-        terms = self.glossary.terms_in(prose(example.source))
-        return {term: self._wording.find(term.targets, example.references[0], term.case_sensitive) for term in terms}
 
     def remarks(self, examples: Sequence[Example]) -> list[str]:
         cases = [(term, e) for e in examples if e.references for term in self.glossary.terms_in(prose(e.source))]
