@@ -67,9 +67,10 @@ class Lagrangian:
         metrics = {}
         for (name, requirement), row in zip(self.requirements.by_name.items(), counts.permute(1, 2, 0), strict=True):
             (passes, cases), *with_others = row.tolist()
-            for other, new in zip(self.multipliers, with_others, strict=True):
-                self._seen[name, other] = list(map(sum, zip(self._seen.get((name, other), [0, 0]), new, strict=True)))
             if cases:
+                for other, new in zip(self.multipliers, with_others, strict=True):
+                    earlier = self._seen.get((name, other), [0, 0])
+                    self._seen[name, other] = list(map(sum, zip(earlier, new, strict=True)))
                 moved = self.multipliers[name] + STEP_SIZE * (requirement.rate - passes / cases)
                 self.multipliers[name] = min(max(moved, 0.0), MOST_MULTIPLIER)
                 metrics[f"requirement/{name}"] = torch.tensor(passes / cases)
@@ -79,7 +80,7 @@ class Lagrangian:
     def why_missed(self, name: str) -> str:
         """What training has shown about a requirement that the model misses, and what to do about it."""
         if (name, name) not in self._seen:
-            return "It was not trained on."
+            return "It was not trained on: no samples were drawn for a source to which it applies."
         if rivals := [other for other in self.multipliers if self._conflict(name, other)]:
             return (
                 f"It conflicts with {' and '.join(rivals)}: where both apply, samples passed one or the other, and "

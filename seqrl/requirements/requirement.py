@@ -110,13 +110,22 @@ class Requirements:
         return len(self.by_name)
 
     def check(self, examples: Sequence[Example], corpus: str) -> None:
-        """Refuse a corpus that a guard cannot judge, or on which it has nothing to say."""
-        for name, requirement in self.by_name.items():
-            requirement.guard.check(examples)
-            require(
-                any(requirement.applies(example) for example in examples),
-                f"the requirement {name!r} applies to no sentence of {corpus}. Check the guard's settings",
-            )
+        """Refuse a corpus that a guard cannot judge, or to which no requirement applies."""
+        self.check_input(examples)
+        if self.by_name and not any(any(self.applying(example)) for example in examples):
+            for requirement in self:
+                requirement.guard.check(examples)  # it may know why, as with a mistyped column
+            names = ", ".join(map(repr, self.by_name))
+            raise InputError(f"no requirement applies to any sentence of {corpus}. Check the settings of {names}")
+
+    def check_input(self, examples: Sequence[Example]) -> None:
+        """A guard that applies to nothing here may lack its input, so that one file of rules serves every corpus."""
+        for requirement in self:
+            try:
+                requirement.guard.check(examples)
+            except InputError:
+                if any(map(requirement.applies, examples)):
+                    raise
 
     def applying(self, example: Example) -> list[bool]:
         return [requirement.applies(example) for requirement in self]

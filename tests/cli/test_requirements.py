@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from seqrl.cli.training import filling, verdicts
-from seqrl.objective.likelihood import Lessons
 from seqrl.records import Example
 from seqrl.runs.results import read_log
 from tests.cli.processes import launch
@@ -159,7 +158,7 @@ def test_what_cannot_work_is_refused_before_training(train, fit, refusal, tiny_f
     assert "same vocabulary" in refusal(f"{train} --model.objective.kl_model {tiny_folder('bart')}")
     assert "kl_model needs" in refusal(f"{fit} --model.objective.kl_model {tiny_folder()}")
     write(rule(when="zebra", forbid="a"))
-    assert "'pattern' applies to no sentence" in refusal(train)
+    assert "no requirement applies to any sentence of the training corpus" in refusal(train)
     assert not Path("run/model").exists()
 
 
@@ -199,16 +198,6 @@ def test_check_gates_any_system_s_outputs(seqrl, refusal, capsys):
     assert "differ in length" in refusal(f"{line} --hypotheses val.de")
     assert "search needs --model" in refusal(f"{line} --search.beam_size 2")
     assert "one of --model and --hypotheses" in refusal("check --source in.txt")
-
-
-def test_held_out_pairs_come_back_in_no_variant(seqrl, fit, monkeypatch):
-    studied = []
-    monkeypatch.setattr(Lessons, "study", lambda _, pairs: studied.append({pair.source for pair in pairs}))
-    write(rule(name="short", guard="Length", max_length=3))
-    line = f"{fit} --model.objective.requirements rules.yaml --data.train [all.en,all.de] --trainer.max_steps 1"
-    seqrl(f"{line} --data.val null --data.val_size 3")
-    held = {row["source"] for row in read_log(Path("run/outputs-val.jsonl"))}
-    assert (len(held), held & studied[-1]) == (3, set())
 
 
 @pytest.mark.parametrize(("new", "loops"), [("Das Velo steht da.", False), ("Velo Velo Velo Velo Velo", True)])

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from seqrl.analysis.report.changes import Change, read_changes
 from seqrl.analysis.report.curves import COLOURS, draw_curves
+from seqrl.requirements.findings import exact_percent, percent
 from seqrl.runs import results
 
 
@@ -44,7 +45,7 @@ def render(roots: Sequence[Path]) -> str:
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["duration"] = lambda seconds: str(timedelta(seconds=round(seconds)))
-    environment.filters["percent"] = "{:.1%}".format
+    environment.filters |= {"percent": percent, "exact_percent": exact_percent}
     return environment.get_template("page.html").render(runs=pages, curves=curves)
 
 

@@ -233,10 +233,7 @@ class TranslatorCLI(TrainingCLI):
         for split in ("val", "test"):
             if examples := self.datamodule.examples.get(split):
                 self.decoding.check(examples)
-                for name, requirement in objective.requirements.by_name.items():
-                    requirement.guard.check(examples)
-                    if not any(map(requirement.applies, examples)):
-                        log.warning("The requirement %r applies to no sentence of data.%s.", name, split)
+                objective.requirements.check_input(examples)
                 require(
                     bool(self.decoding.metrics or objective.stays_close) or any(e.references for e in examples),
                     f"data.{split} has no references: give some, or a reward in decoding.metrics that needs none",
@@ -255,8 +252,9 @@ class TranslatorCLI(TrainingCLI):
     def _metric_names(self) -> Sequence[str]:
         lag = [] if self.model.translator.layout.get("wait_k") is None else ["lag"]
         objective = self.model.objective
-        rates = [f"requirement/{name}" for name in objective.requirements.by_name]
-        if scored := dict.fromkeys(e.corpus for e in self.datamodule.examples["val"] if e.references):
+        examples, requirements = self.datamodule.examples["val"], objective.requirements.by_name
+        rates = [f"requirement/{name}" for name, rule in requirements.items() if any(map(rule.applies, examples))]
+        if scored := dict.fromkeys(e.corpus for e in examples if e.references):
             each = [f"{name}/{corpus}" for name in ("bleu", "chrf") for corpus in scored if corpus]
             return [*self.decoding.metric_names, *each, *lag, *rates, "ce_loss"]
         closeness = ["closeness"] * objective.stays_close

@@ -39,7 +39,7 @@ def _verdict(lagrangian: Lagrangian, before: Evaluation, after: Evaluation) -> V
         if not one["met"]:
             is_near = one["interval"][1] >= one["required"] and after.split != "val"
             why = "Chance could explain that on so few lines." if is_near else lagrangian.why_missed(one["name"])
-            sentences.append(f"{one['name']} is missed, at {percent(one['rate'])}. {why}")
+            sentences.append(f"{one['name']} is missed, at {percent(one['rate'], one['required'])}. {why}")
     return {"split": after.split, "findings": found, "sentences": [*sentences, *_quality(before, after)]}
 
 
