@@ -49,6 +49,11 @@ class Collator(Reader, ABC):
         """How it reads an example, by option. Translators with one layout can share a batch."""
         return {}
 
+    @property
+    def splits_sentences(self) -> bool:
+        """Whether a text's sentences are translated apart."""
+        return False
+
     def with_languages(self, examples: Sequence[Example]) -> list[Example]:
         """The examples, with the translator's languages where they name none. BLEU picks its tokenizer by them."""
         return [

@@ -31,6 +31,12 @@ class Translator(KeepsFrequencies, Collator):
     def save_settings(self, folder: Path) -> None:
         """Write all of that folder but the weights, if it is one Hugging Face model's. Checkpoints keep the files."""
 
+    def expect_catalogues(self) -> None:
+        """Take the defaults of a translation, since that is what the input's files ask for."""
+        for part in self.modules():
+            if isinstance(part, Translator) and part is not self:
+                part.expect_catalogues()
+
     def frozen_copy(self) -> Self:
         """The translator as it is now. Weights that are not trained are shared, and take no more memory."""
         shared = {id(parameter): parameter for parameter in self.parameters() if not parameter.requires_grad}

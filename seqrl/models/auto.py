@@ -62,13 +62,14 @@ class AutoTranslator(HFTranslator):
         context: Condition each sentence on the sources or the outputs before it in its document.
         context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
         tags: The names of tags, of which a second head then gives one with each token.
-        protect: Keep placeholders, tags, entities, URLs and line breaks from the model, and put them into its output.
+        protect: Keep placeholders, tags, URLs and line breaks from the model. By default on for a translation.
         protect_terms: Words to protect too, which must not be translated.
         protect_pattern: A regular expression for further spans to protect.
         system_prompt: For a chat model, a system message before the user's turn.
         thinking: Let a chat template ask the model to think first. By default that is switched off.
         prompt_glossary: A glossary file, whose terms in each sentence fill {terms} in the prompt.
         prompt_length: The options of the guard Length, whose limit for each sentence fills {max_length} in the prompt.
+        split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.
         dtype: The precision in which the weights are loaded. LoRA's adapters stay in fp32.
     """
 
@@ -104,6 +105,7 @@ class AutoTranslator(HFTranslator):
         thinking: bool | None = None,
         prompt_glossary: str | None = None,
         prompt_length: dict[str, Any] | None = None,
+        split_sentences: bool | None = None,
         dtype: ModelDtype = "float32",
     ) -> None:
         require(dtype in get_args(ModelDtype), f"dtype is {' or '.join(get_args(ModelDtype))}, not {dtype!r}")
@@ -158,6 +160,7 @@ class AutoTranslator(HFTranslator):
             thinking=thinking,
             prompt_glossary=prompt_glossary,
             prompt_length=prompt_length,
+            split_sentences=split_sentences,
         )
         freeze_modules(model, freeze or [])
         if add_tokens and not output_layer(model).weight.requires_grad:

@@ -10,6 +10,10 @@ from seqrl.errors import require
 from seqrl.protect.all_spans import own_pattern
 
 PROMPT_FIELDS = {"prompt_glossary": "{terms}", "prompt_length": "{max_length}"}  # by the option that fills each
+JOB_OPTIONS = {
+    *("source_prefix", "language_prefixes", "prompt", "system_prompt", "prompt_length"),
+    *("context", "context_size", "wait_k", "tags"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Settings:
     thinking: bool | None = None
     prompt_glossary: list[Any] | None = None  # see `entries_of`
     prompt_length: dict[str, Any] | None = None
+    split_sentences: bool | None = None
 
     def over(self, saved: Mapping[str, Any]) -> "Settings":
         """These settings, with the open ones as they were saved."""
@@ -44,6 +49,10 @@ class Settings:
         # Nor does a saved option stay that the new prompt has no use for.
         replaced |= {name for name, field in PROMPT_FIELDS.items() if self.prompt and field not in self.prompt}
         replaced |= {"system_prompt", "thinking"} if self.chat is False else set()
+        # What a translation has switched on is chosen again if the model gets another job, or another layout.
+        changed = {name for name, value in self.given().items() if value != saved.get(name)}
+        replaced |= {"split_sentences"} if saved.get("split_sentences") and changed & JOB_OPTIONS else set()
+        replaced |= {"protect"} if self.wait_k or self.tags else set()
         known = {name: value for name, value in saved.items() if name in vars(self).keys() - replaced}
         settings = Settings(**known | self.given())
         require(settings.wait_k is None or settings.wait_k >= 1, f"wait_k must be at least 1, not {settings.wait_k}")
@@ -60,6 +69,10 @@ class Settings:
         require(
             not (settings.protect and (settings.wait_k or settings.tags)),
             "protect cannot be combined with wait_k or tags: set it to false",
+        )
+        require(
+            not (settings.split_sentences and (settings.wait_k or settings.tags or settings.lookback)),
+            "split_sentences cannot be combined with context, wait_k or tags: set it to false",
         )
         return settings
 

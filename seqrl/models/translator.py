@@ -1,6 +1,7 @@
 """A translator around a Hugging Face model and tokenizer that are already loaded."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,10 +12,12 @@ from seqrl.core.documents import ContextSide
 from seqrl.core.encoded import Encoded
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
+from seqrl.errors import require
 from seqrl.hf.kernels import prepare_kernels
 from seqrl.hf.loading import SAVED_SETTINGS, loading
 from seqrl.hf.saving import config_to_save, save_model
 from seqrl.models.codecs import codec_for
+from seqrl.models.job import with_defaults
 from seqrl.models.selfcheck import Implementations
 from seqrl.models.settings import Settings, entries_of
 from seqrl.models.tuned.encoded import Tuned
@@ -43,13 +46,14 @@ class HFTranslator(Translator):
         context: Condition each sentence on the sources or the outputs before it in its document.
         context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
         tags: The names of tags, of which a second head then gives one with each token.
-        protect: Keep placeholders, tags, entities, URLs and line breaks from the model, and put them into its output.
+        protect: Keep placeholders, tags, URLs and line breaks from the model. By default on for a translation.
         protect_terms: Words to protect too, which must not be translated.
         protect_pattern: A regular expression for further spans to protect.
         system_prompt: For a chat model, a system message before the user's turn.
         thinking: Let a chat template ask the model to think first. By default that is switched off.
         prompt_glossary: A glossary file, whose terms in each sentence fill {terms} in the prompt.
         prompt_length: The options of the guard Length, whose limit for each sentence fills {max_length} in the prompt.
+        split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.
     """
 
     def __init__(
@@ -77,15 +81,20 @@ class HFTranslator(Translator):
         thinking: bool | None = None,
         prompt_glossary: str | None = None,
         prompt_length: dict[str, Any] | None = None,
+        split_sentences: bool | None = None,
     ) -> None:
         super().__init__()
         saved = getattr(model.config, SAVED_SETTINGS, {})
         given = source_prefix, language_prefixes, source_lang, target_lang, prompt, chat, wait_k, context, context_size
         languages = source_lang or saved.get("source_lang"), target_lang or saved.get("target_lang")
         for_prompts = system_prompt, thinking, entries_of(prompt_glossary, *languages), prompt_length
-        settings = Settings(*given, tags, protect, protect_terms, protect_pattern, *for_prompts).over(saved)
+        self._given = Settings(*given, tags, protect, protect_terms, protect_pattern, *for_prompts, split_sentences)
+        codec = codec_for(model.config, type(model).__name__)
+        settings = with_defaults(self._given.over(saved), model.config, codec.hears)
         self.model, self.source_lang, self.target_lang = model, settings.source_lang, settings.target_lang
-        self.codec = codec_for(model.config, type(model).__name__)(model, tokenizer, settings, max_length)
+        require(not (codec.hears and settings.split_sentences), "split_sentences does not apply to a speech model")
+        self._split_sentences = settings.split_sentences  # a codec sees only the sentences
+        self.codec = codec(model, tokenizer, replace(settings, split_sentences=None), max_length)
         self.max_length, self.hears, self.lookback = self.codec.max_length, self.codec.hears, self.codec.lookback
         self.gradient_checkpointing = gradient_checkpointing
         if settings.tags and not hasattr(model, TAG_LAYERS):
@@ -109,6 +118,21 @@ class HFTranslator(Translator):
     @property
     def layout(self) -> Mapping[str, object]:
         return self.codec.layout
+
+    @property
+    def splits_sentences(self) -> bool:
+        return bool(self._split_sentences)
+
+    @property
+    def _settings(self) -> Settings:
+        return replace(self.codec.settings, split_sentences=self._split_sentences)
+
+    def expect_catalogues(self) -> None:
+        if not self.hears:  # their placeholders need protection, whatever the model was trained on
+            settings = Settings(protect=self._given.protect is not False).over(self._settings.given())
+            settings = with_defaults(settings, self.model.config, self.hears, for_catalogues=True)
+            self.codec.settings = replace(settings, split_sentences=None)
+            self._split_sentences = settings.split_sentences
 
     def read(self, examples: Iterable[Example]) -> Iterator[Example]:
         return self.codec.read(examples)
@@ -142,5 +166,5 @@ class HFTranslator(Translator):
     def save_settings(self, folder: Path) -> None:
         self.codec.save(folder)
         config = config_to_save(self.model)
-        config.update({SAVED_SETTINGS: self.codec.settings.given()})
+        config.update({SAVED_SETTINGS: self._settings.given()})
         config.save_pretrained(folder)

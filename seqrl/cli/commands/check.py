@@ -116,8 +116,9 @@ def _read(options: Namespace, requirements: Requirements) -> tuple[list[Example]
 def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
     searcher, format = options.search.build(), FileFormat().with_options(vars(options))
     units = _corpus(options, format) if is_catalogue(options.source) else None  # before the model loads
-    options.protect = True if options.protect is None and units else options.protect
     translator = models.build(options, options.device, options.dtype)
+    if units:
+        translator.expect_catalogues()
     examples = units or _corpus(options, format.for_audio() if translator.hears else format)
     examples = translator.with_languages(_with_languages(examples, options))
     requirements.check(examples, options.source)

@@ -33,7 +33,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "wait_k": {"type": int | None, "help": "Step t, from 0, sees only the first t + wait_k tokens of the source."},
     "context": {"type": ContextSide | None, "help": "Condition each sentence on the sources or the outputs before it."},
     "context_size": {"type": int | None, "help": "How many of those. The default is 1, and 0 switches them off."},
-    "protect": {"type": bool | None, "help": "Keep placeholders and tags intact. By default on for catalogues."},
+    "protect": {"type": bool | None, "help": "Keep placeholders and tags intact. By default on for a translation."},
     "protect_terms": {"type": list[str] | None, "help": "Words to protect too, which must not be translated."},
     "protect_pattern": {"type": str | None, "help": "A regular expression for further spans to protect."},
     "max_length": {"type": int | None, "help": "Tokens of a source or output. By default the model's limit, or 1024."},

@@ -15,6 +15,8 @@ from seqrl.cli.translate.enforcing import Enforcer
 from seqrl.cli.translate.faults import Faults
 from seqrl.core.documents import History
 from seqrl.data import Glossary
+from seqrl.data.catalogues import is_catalogue
+from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import read_lines
 from seqrl.data.training.store import in_blocks
 from seqrl.errors import InputError, if_memory_runs_out, require
@@ -38,6 +40,8 @@ class Pipeline:
         self._check_glossary = cache(check_glossary)  # once for each model
         self.searcher = _searcher(options)
         self.translator = self.reader = models.build(options, options.device, options.dtype)
+        if is_catalogue(options.input) or (options.format == "same" and suffix_of(options.input) == ".tmx"):
+            self.translator.expect_catalogues()
         self.search: Callable[..., list[list[Translation]]] = partial(translate_nbest, self.translator, self.searcher)
         if options.first.model is not None:
             self.reader = models.build(options.first, options.device, options.dtype)

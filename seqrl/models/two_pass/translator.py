@@ -59,9 +59,11 @@ class TwoPass(Wrapper):
             target_lang=target_lang,
             max_length=max_length,
             dropout=dropout,
+            protect=False,
+            split_sentences=False,
         )
         super().__init__([plain])
-        for option in ("tags", "wait_k", "context", "protect"):
+        for option in ("tags", "wait_k", "context", "protect_terms", "protect_pattern"):
             require(not plain.layout.get(option), f"{name} was saved with {option}, which TwoPass does not take")
         problem = mismatch(model := plain.model, TunedEncoded, plain.codec)
         require(problem is None, f"TwoPass needs one of the families that seqrl runs itself. For {name}, {problem}")

@@ -53,6 +53,10 @@ class PerPair(Translator):
         """Every option that any of the models has."""
         return dict(ChainMap(*(dict(member.layout) for member in self._by_pair.values())))
 
+    @property
+    def splits_sentences(self) -> bool:
+        return all(member.splits_sentences for member in self._by_pair.values())
+
     def unknown(self, characters: Sequence[str]) -> list[str]:
         for member in self._by_pair.values():
             characters = member.unknown(characters)

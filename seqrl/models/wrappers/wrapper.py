@@ -20,6 +20,10 @@ class Wrapper(Translator):
     def layout(self) -> Mapping[str, object]:
         return self._reader.layout
 
+    @property
+    def splits_sentences(self) -> bool:
+        return all(member.splits_sentences for member in self._translators)
+
     def read(self, examples: Iterable[Example]) -> Iterator[Example]:
         return self._reader.read(examples)
 
