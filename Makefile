@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 RUNTIME := .venv/.runtime
 DEV := .venv/.installed
 
-.PHONY: install quickstart test lint format docs
+.PHONY: install quickstart test gpu-check lint format docs
 
 install: $(DEV)
 
@@ -30,6 +30,10 @@ quickstart: $(RUNTIME)
 
 test: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+# It installs nothing, so that it runs without a network: in .venv if there is one, and else with $(PYTHON).
+gpu-check:
+	PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON)) experiments/gpu_check.py $(OPTIONS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -71,11 +71,13 @@ def main() -> None:
         print(f"BLEU with beam 5: {bleu['fp32']:.2f} in fp32, and {bleu['int8']:.2f} in int8.", file=sys.stderr)
     if "step" in options.parts:
         first_sources = timed[0][: SOURCES_PER_BATCH // 4]
-        rows += raced(step_pairs(partial(Contender, setup=setup, warm_up=warm_up)), timed, rounds)
+        with tempfile.TemporaryDirectory() as evaluator:
+            workloads.save_evaluator(options.encoder, evaluator)
+            rows += raced(step_pairs(partial(Contender, setup=setup, warm_up=warm_up), evaluator), timed, rounds)
         rows[-1]["growth"] = growth(setup, first_sources)
     if "scoring" in options.parts:
         rows += scoring_rows(setup, options.encoder, corpus, rounds)
-    chat = replace(setup, model=options.chat_model)
+    chat = replace(setup, model=options.chat_model, min_tokens=chat_workloads.TOKENS, max_tokens=chat_workloads.TOKENS)
     if "chat" in options.parts:
         size = SOURCES_PER_BATCH // 2
         sources = chat_workloads.long_sources(chat.model, corpus, (batches + 1) * size)
@@ -100,7 +102,10 @@ def rollout_pairs(start: partial, ctranslate2: partial, device: str) -> Pairs:
     }
     if device == "cuda" or torch.cpu._is_avx512_bf16_supported():
         peer = ctranslate2(compute_type="int8")
-        pairs["rollout-bf16", "ctranslate2-int8"] = peer, start(workloads.seqrl_search, bf16=True)
+        pairs["rollout-bf16", "ctranslate2-int8"] = (
+            peer,
+            start(workloads.seqrl_search, setup=replace(start.keywords["setup"], bf16=True)),
+        )
     return pairs
 
 
@@ -119,9 +124,10 @@ def beam_pairs(start: partial, ctranslate2: partial, device: str, sentences: lis
     return pairs
 
 
-def step_pairs(start: partial) -> Pairs:
-    ours = start(workloads.seqrl_step)
+def step_pairs(start: partial, evaluator: str) -> Pairs:
+    ours, steps = start(workloads.seqrl_step), (workloads.plain_step, workloads.seqrl_step)
     return {
+        ("step-evaluator", "plain"): [start(step, evaluator=evaluator) for step in steps],
         ("step-kl", "seqrl-step"): (ours, start(workloads.seqrl_step, kl_weight=0.1)),
         ("step", "seqrl-likelihood"): (start(workloads.seqrl_step, lambda_ratio=0.0), ours),
         ("step", "plain"): (start(workloads.plain_step), ours),

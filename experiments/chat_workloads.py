@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from workloads import LEARNING_RATE, TEMPERATURE, Job, Setup, updater
 
 from seqrl.criteria import GroupNormalized
-from seqrl.hf.loading import quietly
+from seqrl.hf.loading import ModelDtype, quietly
 from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example
@@ -31,8 +31,13 @@ def long_sources(model: str, corpus: list[Example], count: int) -> list[Example]
     return sources
 
 
+def _dtype(setup: Setup) -> ModelDtype:
+    return "bfloat16" if setup.bf16 else "float32"
+
+
 def seqrl_rollout(setup: Setup) -> Job:
-    translator, lengths = AutoTranslator(setup.model, prompt=PROMPT), {"min_len": TOKENS, "max_len_b": TOKENS}
+    translator = AutoTranslator(setup.model, prompt=PROMPT, dtype=_dtype(setup))
+    lengths = {"min_len": setup.min_tokens, "max_len_b": setup.max_tokens}
     searcher = SearchOptions(setup.samples, sampling=True, temperature=TEMPERATURE, **lengths).build()
     translator.to(setup.device)
 
@@ -47,15 +52,16 @@ def seqrl_rollout(setup: Setup) -> Job:
 
 def transformers_rollout(setup: Setup) -> Job:
     with quietly():
-        model = AutoModelForCausalLM.from_pretrained(setup.model, dtype=torch.float32).to(setup.device)
+        model = AutoModelForCausalLM.from_pretrained(setup.model, dtype=_dtype(setup)).to(setup.device)
     tokenizer = AutoTokenizer.from_pretrained(setup.model, padding_side="left")
     settings = {"do_sample": True, "top_k": 0, "temperature": TEMPERATURE, "num_return_sequences": setup.samples}
+    settings |= {"min_new_tokens": setup.min_tokens, "max_new_tokens": setup.max_tokens}
 
     @torch.inference_mode()
     def run(examples: list[Example]) -> int:
         chats = [[{"role": "user", "content": PROMPT.format(source=example.source)}] for example in examples]
         inputs = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
-        outputs = model.generate(**inputs.to(setup.device), min_new_tokens=TOKENS, max_new_tokens=TOKENS, **settings)
+        outputs = model.generate(**inputs.to(setup.device), **settings)
         outputs = outputs[:, inputs["input_ids"].size(1) :]
         tokenizer.batch_decode(outputs, skip_special_tokens=True)
         return outputs.numel()

@@ -51,7 +51,7 @@ def product_ceiling(device: str, dtype: torch.dtype, size: int = 2048) -> float:
     """Operations a second in a large square product, by the faster of torch's default and a prepacked weight."""
     rows, weight = torch.randn(2, size, size, device=device, dtype=dtype)
     ways = [partial(torch.nn.functional.linear, rows, weight), partial(Linears([weight], [None]).snapshot(), rows)]
-    return 2 * size**3 / min(_timed(way)[0] for way in ways for _ in range(6))
+    return 2 * size**3 / min(timed(way)[0] for way in ways for _ in range(6))
 
 
 def _set_up(make_job: Callable[[], Job], threads: int) -> None:
@@ -62,10 +62,11 @@ def _set_up(make_job: Callable[[], Job], threads: int) -> None:
 
 
 def _time(batch: list[Example]) -> tuple[float, int]:
-    return _timed(partial(_job, batch))
+    return timed(partial(_job, batch))
 
 
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Seconds, and the work's result."""
     start = time.perf_counter()
     result = work()
     if torch.cuda.is_initialized():

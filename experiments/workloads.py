@@ -22,7 +22,7 @@ from seqrl.hf.loading import load_model, quietly
 from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example
-from seqrl.rewards import CrossEncoder
+from seqrl.rewards import BLEU, CrossEncoder
 from seqrl.search import SearchOptions, fixed_weights, translate
 
 Job = Callable[[list[Example]], int]
@@ -41,11 +41,13 @@ class Setup:
     samples: int = 4
     min_tokens: int = 1
     max_tokens: int = 64
+    bf16: bool = False
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.bf16)
 
 
-def seqrl_search(
-    setup: Setup, beam_size: int | None = None, bf16: bool = False, int8: bool = False, **rules: Any
-) -> Job:
+def seqrl_search(setup: Setup, beam_size: int | None = None, int8: bool = False, **rules: Any) -> Job:
     """A beam search or, without `beam_size`, a rollout, which lays its weights out anew, as after an update."""
     translator = AutoTranslator(setup.model, setup.prefix).to(setup.device)
     lengths = {"min_len": setup.min_tokens, "max_len_b": setup.max_tokens}
@@ -58,7 +60,7 @@ def seqrl_search(
 
     @torch.no_grad()
     def run(examples: list[Example]) -> int:
-        with torch.autocast(setup.device, torch.bfloat16, enabled=bf16):
+        with setup.autocast():
             outputs = searcher(translator.encode(translator.collate(examples).to(setup.device)))
         outputs = outputs.columns(slice(1)) if beam_size else outputs
         translator.vocabulary.detokenize(outputs)
@@ -103,15 +105,17 @@ def seqrl_trie_search(setup: Setup, sentences: list[str], count: int = 100_000) 
     return seqrl_search(setup, beam_size=5, allowed_outputs=strings)
 
 
-def seqrl_step(setup: Setup, lambda_ratio: float = 0.5, kl_weight: float = 0.0) -> Job:
+def seqrl_step(setup: Setup, lambda_ratio: float = 0.5, kl_weight: float = 0.0, evaluator: str | None = None) -> Job:
     translator = AutoTranslator(setup.model, setup.prefix).to(setup.device)
     search = SamplingOptions(temperature=TEMPERATURE, min_len=setup.min_tokens)
     options = {"lambda_ratio": lambda_ratio, "rl_k": setup.samples, "max_decoding_len": setup.max_tokens}
-    objective = Objective(criterion=SelfCritical(), search=search, kl_weight=kl_weight, **options)
+    rewards = None if evaluator is None else [BLEU(), CrossEncoder(evaluator, device=setup.device)]
+    objective = Objective(rewards, SelfCritical(), search=search, kl_weight=kl_weight, **options)
     update = updater(translator)
 
     def run(examples: list[Example]) -> int:
-        outcome = objective(translator, translator.collate(examples).to(setup.device))
+        with setup.autocast():
+            outcome = objective(translator, translator.collate(examples).to(setup.device))
         update(outcome.loss)
         return round(float(outcome.metrics.get("length", 0)) * setup.samples * len(examples))
 
@@ -123,7 +127,8 @@ def transformers_search(setup: Setup, beam_size: int | None = None) -> Job:
     model, tokenizer = _load(setup)
     calls = [{"num_beams": beam_size, "early_stopping": True}] if beam_size else [_sampling(setup), {}]
 
-    @torch.inference_mode()
+    @torch.no_grad()  # in inference mode autocast would cast the weights again for every token
+    @setup.autocast()
     def run(examples: list[Example]) -> int:
         inputs = _tokenize(tokenizer, examples, setup)
         encoding, count = model.get_encoder()(**inputs), 0
@@ -131,7 +136,7 @@ def transformers_search(setup: Setup, beam_size: int | None = None) -> Job:
             outputs = model.generate(
                 encoder_outputs=type(encoding)(encoding.last_hidden_state),
                 attention_mask=inputs.attention_mask,
-                max_new_tokens=setup.max_tokens,
+                **_lengths(setup),
                 **settings,
             )
             tokenizer.batch_decode(outputs, skip_special_tokens=True)
@@ -142,22 +147,28 @@ def transformers_search(setup: Setup, beam_size: int | None = None) -> Job:
     return run
 
 
-def plain_step(setup: Setup) -> Job:
+def plain_step(setup: Setup, evaluator: str | None = None) -> Job:
     """Self-critical training as it is usually written: two `generate` calls, padded forward passes and sacreBLEU."""
     model, tokenizer = _load(setup)
     update, bleu = updater(model), sacrebleu.BLEU(effective_order=True, smooth_method="add-k")
+    evaluate = None if evaluator is None else _padded_scorer(setup, evaluator)
 
     def rewards(outputs: torch.Tensor, examples: list[Example]) -> torch.Tensor:
         texts, each = tokenizer.batch_decode(outputs, skip_special_tokens=True), len(outputs) // len(examples)
         scores = [bleu.sentence_score(text, examples[row // each].references).score for row, text in enumerate(texts)]
-        return torch.tensor(scores, device=setup.device).view(-1, each) / 100
+        totals = torch.tensor(scores, device=setup.device) / 100
+        if evaluate is not None:
+            totals += evaluate([(examples[row // each].source, text) for row, text in enumerate(texts)])
+        return totals.view(-1, each)
 
-    def run(examples: list[Example]) -> int:
+    @setup.autocast()
+    def loss_of(examples: list[Example]) -> tuple[torch.Tensor, int]:
         inputs = _tokenize(tokenizer, examples, setup)
         model.eval()
-        samples = model.generate(**inputs, max_new_tokens=setup.max_tokens, **_sampling(setup))
-        greedy = model.generate(**inputs, max_new_tokens=setup.max_tokens)
+        samples = model.generate(**inputs, **_lengths(setup), **_sampling(setup))
+        greedy = model.generate(**inputs, **_lengths(setup))
         advantages = (rewards(samples, examples) - rewards(greedy, examples)).flatten()
+        torch.clear_autocast_cache()  # its casts have no gradient
         repeated = {name: tensor.repeat_interleave(setup.samples, dim=0) for name, tensor in inputs.items()}
         logits = model(**repeated, decoder_input_ids=samples[:, :-1], use_cache=False).logits / TEMPERATURE
         pad, chosen = tokenizer.pad_token_id, samples[:, 1:]
@@ -170,9 +181,12 @@ def plain_step(setup: Setup) -> Job:
         shifted = model.prepare_decoder_input_ids_from_labels(labels)
         logits = model(**inputs, decoder_input_ids=shifted, use_cache=False).logits
         ce_loss = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=pad, label_smoothing=0.1)
-        del logits
-        update(0.5 * ce_loss + 0.5 * rl_loss)
-        return int((chosen != pad).sum())
+        return 0.5 * ce_loss + 0.5 * rl_loss, int((chosen != pad).sum())
+
+    def run(examples: list[Example]) -> int:
+        loss, tokens = loss_of(examples)
+        update(loss)
+        return tokens
 
     return run
 
@@ -227,21 +241,23 @@ def seqrl_scoring(setup: Setup, folder: str) -> Job:
 
 
 def padded_scoring(setup: Setup, folder: str) -> Job:
-    """Padded batches in file order."""
+    evaluate = _padded_scorer(setup, folder)
+    return lambda examples: len(evaluate([(example.source, example.references[0]) for example in examples]).tolist())
+
+
+def _padded_scorer(setup: Setup, folder: str) -> Callable[[list[tuple[str, str]]], torch.Tensor]:
+    """Padded batches in the given order."""
     with quietly():
         model = AutoModelForSequenceClassification.from_pretrained(folder).to(setup.device)
     tokenizer = AutoTokenizer.from_pretrained(folder)
 
-    @torch.inference_mode()
-    def run(examples: list[Example]) -> int:
-        scores = []
-        for start in range(0, len(examples), SCORED_TOGETHER):
-            pairs = [(example.source, example.references[0]) for example in examples[start : start + SCORED_TOGETHER]]
-            inputs = tokenizer(pairs, padding=True, return_tensors="pt").to(setup.device)
-            scores += model(**inputs).logits.sigmoid().tolist()
-        return len(scores)
+    @torch.no_grad()
+    def evaluate(pairs: list[tuple[str, str]]) -> torch.Tensor:
+        batches = (pairs[start : start + SCORED_TOGETHER] for start in range(0, len(pairs), SCORED_TOGETHER))
+        inputs = (tokenizer(batch, padding=True, return_tensors="pt").to(setup.device) for batch in batches)
+        return torch.cat([model(**batch).logits.sigmoid()[:, 0] for batch in inputs])
 
-    return run
+    return evaluate
 
 
 def _load(setup: Setup) -> tuple:
@@ -253,6 +269,11 @@ def _load(setup: Setup) -> tuple:
 def _tokenize(tokenizer: Callable, examples: list[Example], setup: Setup) -> dict:
     sources = [setup.prefix + example.source for example in examples]
     return tokenizer(sources, padding=True, return_tensors="pt").to(setup.device)
+
+
+def _lengths(setup: Setup) -> dict:
+    least = {"min_new_tokens": setup.min_tokens} if setup.min_tokens > 1 else {}
+    return least | {"max_new_tokens": setup.max_tokens}
 
 
 def _sampling(setup: Setup) -> dict:

@@ -25,6 +25,7 @@ class StartingModel:
     A copy that `can_move` is one that `move_to` can give later weights.
     """
 
+    @torch.inference_mode(False)
     def __init__(self, translator: Translator, name: str | None, can_move: bool = False) -> None:
         self._moving = [key for key, weight in translator.named_parameters() if can_move and weight.requires_grad]
         if name is not None:
@@ -32,6 +33,7 @@ class StartingModel:
         else:  # under LoRA, a model's own kind of copy is its base without the adapters
             self.model = Translator.frozen_copy(translator) if can_move else translator.frozen_copy()
 
+    @torch.inference_mode(False)  # validation has that mode, and weights that are made in it cannot be changed later
     def beside(self, translator: Translator) -> Translator:
         """The model, on the translator's device and in its precision."""
         first, *others = {weight.dtype for weight in translator.parameters()}  # several for adapters on a base in bf16

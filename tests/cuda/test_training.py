@@ -86,3 +86,12 @@ def test_running_out_of_memory_leaves_a_checkpoint(fit, seqrl, refusal, monkeypa
     assert checkpoint("last")["global_step"] == 2
     seqrl("fit --config run/config.yaml --ckpt_path last --data.batch_size 2")
     assert checkpoint("last")["global_step"] == 3
+
+
+def test_the_starting_model_can_move_after_it_has_scored_a_test_set(fit, seqrl):
+    Path("rule.yaml").write_text(
+        json.dumps([{"rate": 0.01, "guard": RULE[0]["guard"] | {"init_args": {"forbid": "7"}}}])
+    )
+    rules = "--model.objective.requirements rule.yaml --model.objective.schedule.likelihood_steps 1"
+    seqrl(f"{fit} --trainer.accelerator cuda {rules} --data.test test.en")
+    assert steps("train/rl_loss") == [2]

@@ -2,6 +2,7 @@
 
 import random
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,8 +13,11 @@ from seqrl.criteria import LeaveOneOut
 from seqrl.models import HFTranslator, LoRA
 from seqrl.models.tuned import cpu_stepper, encoded
 from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned.llama.attention import Attention
 from seqrl.models.tuned.llama.encoded import TunedCausalEncoded
+from seqrl.models.tuned.llama.families import llama_of
 from seqrl.models.tuned.llama.network import Llama
+from seqrl.models.tuned.packing import Packing
 from seqrl.nn import linear
 from seqrl.objective import Objective
 from seqrl.records import Example
@@ -182,3 +186,16 @@ def test_adapters_train_in_fp32_on_a_base_in_bf16_that_the_starting_model_shares
     key, layer = next((key, layer) for key, layer in translator.named_modules() if hasattr(layer, "lora_A"))
     change = saved[f"{key}.weight"] - layer.base_layer.weight.float()
     assert naive.relative_error(change.detach(), layer.get_delta_weight("default").detach()) < 0.02
+
+
+def test_attention_in_half_precision_keeps_small_differences_between_large_scores():
+    """As Qwen 2's biases make them. On a GPU, keys and values are held in the model's precision."""
+    network = replace(llama_of(build("qwen2").model, False, False), attention_dtype=torch.bfloat16)
+    queries, keys, values = torch.randn(3, 6, network.key_heads, network.head_size).bfloat16()
+    queries[..., 0], keys[..., 0] = 60, 160
+    positions = torch.arange(6)
+    attention = Attention(network, positions, [], positions[None], Packing(positions, positions[None]))
+    mixed = attention(1, queries, keys.transpose(0, 1)[None], values.transpose(0, 1)[None])
+    heads = (part.double().transpose(0, 1) for part in (queries, keys, values))
+    exact = torch.nn.functional.scaled_dot_product_attention(*heads, is_causal=True).transpose(0, 1).flatten(1)
+    torch.testing.assert_close(mixed.double(), exact, atol=0.02, rtol=0)

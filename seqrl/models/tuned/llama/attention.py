@@ -63,7 +63,8 @@ class Attention:
     def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """[N, H * D] for queries [N, H, D], given the last span's keys and values [G, key heads, L, D]."""
         network = self._network
-        queries = (queries * network.attention_scale).view(len(queries), network.key_heads, -1, network.head_size)
+        queries = queries.float() * network.attention_scale
+        queries = queries.view(len(queries), network.key_heads, -1, network.head_size)
         spans = [*(span.layers[layer] for span in self._spans), (keys, values)]
         biases = self._biases[network.layers[layer].window]
         with torch.autocast(queries.device.type, enabled=False):
@@ -79,7 +80,8 @@ class Attention:
         """
         network, (keys, values) = self._network, span
         grid = readers.pad(queries).transpose(1, 2)  # [G, key heads, Q, group, D]
-        scores = (grid.flatten(2, 3) @ keys.mT).float().view(*grid.shape[:-1], -1)
+        # Qwen 2's scores reach thousands, where half precision would round their differences away.
+        scores = (grid.flatten(2, 3) @ keys.float().mT).view(*grid.shape[:-1], -1)
         scores = bias + (scores if network.attention_cap is None else capped(scores, network.attention_cap))
         top = scores.detach().amax(-1, keepdim=True)
         weights = scores.sub_(top).exp_()

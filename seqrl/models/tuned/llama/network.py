@@ -85,7 +85,7 @@ class Llama:
         parts = layer.queries_keys_values(layer.before_attention(rows))
         queries, keys, values = (part.view(len(rows), -1, self.head_size) for part in parts)
         queries, keys = rotate(layer.query_norm(queries)), rotate(layer.key_norm(keys))
-        queries, keys, values = (part.to(self.attention_dtype) for part in (queries, keys, values))
+        keys, values = keys.to(self.attention_dtype), values.to(self.attention_dtype)
         [change] = layer.output(attend(queries, keys, values))
         rows = rows + layer.after_attention(change)
 
