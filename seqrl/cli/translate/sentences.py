@@ -64,6 +64,7 @@ def join(split: Split, parts: Sequence[Translation]) -> Translation:
         parts[0],
         text=split.joined([part.text for part in parts]),
         finished=all(part.finished for part in parts),
+        gap=any(part.gap for part in parts),
         score=fmean([part.score for part in parts if part.tokens] or [0.0]),
         tokens=[token for part in parts for token in part.tokens],
         token_scores=[score for part in parts for score in part.token_scores],

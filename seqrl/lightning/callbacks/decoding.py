@@ -107,8 +107,7 @@ class DecodingCallback(Callback):
             corpus_scores(own, [""] * len(own))  # the language's tokenizer may not be installed
         for metric in self.metrics:
             metric.check(examples)
-        for requirement in self._requirements:
-            requirement.guard.check(examples)
+        self._requirements.check_input(examples)
         self.search.build().check(examples)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

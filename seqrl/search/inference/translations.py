@@ -27,6 +27,7 @@ class Translation:
     tokens: list[str] = field(default_factory=list)  # with the EOS
     token_scores: list[float] = field(default_factory=list)
     _: KW_ONLY
+    gap: bool = False  # some of its text is missing, because the tokenizer lacks a character
     utility: float | None = None  # after reranking: what it was ordered by
     tags: list[str] | None = None  # from a model with tags: one for each token but the EOS
     lag: float | None = None  # with wait-k: the average lagging, in tokens
