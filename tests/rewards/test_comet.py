@@ -157,20 +157,31 @@ def test_each_text_is_embedded_once_in_order_of_length(saved):
 
 
 @pytest.mark.parametrize(("kind", "cut"), [(REFERENCELESS, 2), (UNIFIED, 3)])
-def test_long_inputs_are_cut_as_comet_cuts_them_and_counted(tmp_path, kind, cut):
+def test_on_request_long_inputs_are_cut_as_comet_cuts_them_and_counted(tmp_path, kind, cut):
     saved = Saved(tmp_path, kind)
     pairs = [("hund", "cat " * 20), ("katze " * 20, "cat"), ("katze " * 4, "a cat " * 4), ("hund", "dog")]
-    reward = COMET(saved.folder, name="kiwi")
+    reward = COMET(saved.folder, allow_cuts=True, name="kiwi")
     with pytest.warns(UserWarning, match=f"cut {cut} of"):
         scores = reward.score([Example(source) for source, _ in pairs], [output for _, output in pairs])
     assert scores == pytest.approx([saved.score(*pair, "") for pair in pairs], abs=1e-5)
     assert reward.notes() == {"cut/kiwi": cut}
 
 
+@pytest.mark.parametrize("kind", [REFERENCELESS, UNIFIED])
+def test_an_output_that_comet_would_cut_gets_the_lowest_score(tmp_path, kind):
+    saved, outputs = Saved(tmp_path, kind), ["cat " * count for count in range(1, 21)]
+    cutting = COMET(saved.folder, allow_cuts=True)
+    with pytest.warns(UserWarning, match="cut"):
+        cutting.score([Example("hund")] * 20, outputs)
+    fitting = 20 - cutting.notes()["cut/comet"]
+    expected = [saved.score("hund", output, "") for output in outputs[:fitting]] + [-1] * (20 - fitting)
+    assert COMET(saved.folder).score([Example("hund")] * 20, outputs) == pytest.approx(expected, abs=1e-5)
+
+
 def test_with_max_length_a_long_output_cannot_push_the_source_out(tmp_path):
     saved = Saved(tmp_path, UNIFIED)
     with pytest.warns(UserWarning, match="max_length of 17"):
-        scores = COMET(saved.folder, max_length=17).score([Example("hund")], ["cat " * 20])
+        scores = COMET(saved.folder, max_length=17, allow_cuts=True).score([Example("hund")], ["cat " * 20])
     assert scores == pytest.approx([saved.score("hund", "cat cat", "")], abs=1e-5)
 
 

@@ -11,6 +11,7 @@ from transformers import (
     BertForMaskedLM,
     BertForSequenceClassification,
     BertModel,
+    FNetForSequenceClassification,
     GPT2ForSequenceClassification,
     RobertaForSequenceClassification,
 )
@@ -141,7 +142,9 @@ def test_a_copy_of_the_source_scores_one_as_the_docs_warn(scorer):
 def test_the_folders_length_and_case_settings_hold(scorer):
     write_json(scorer, "sentence_bert_config.json", {"max_seq_length": 5, "do_lower_case": True})
     with pytest.warns(UserWarning, match="max_length of 5"):
-        assert EmbeddingSimilarity(scorer).score(EXAMPLES[:1], ["a Cat sat on dog"]) == pytest.approx([1])
+        assert EmbeddingSimilarity(scorer, allow_cuts=True).score(EXAMPLES[:1], ["a Cat sat on dog"]) == pytest.approx(
+            [1]
+        )
     assert EmbeddingSimilarity(scorer, max_length=9).frozen.segments.max_length == 9
 
 
@@ -165,8 +168,8 @@ def test_each_text_is_embedded_once_in_order_of_length(scorer):
     assert [call["attention_mask"].sum(1).tolist() for call in calls] == [[2, 3, 5], [5, 5, 8], [8]]
 
 
-def test_a_pair_is_cut_from_its_longer_side_with_one_warning(scorer):
-    reward = CrossEncoder(scorer, max_length=8, device="cpu")
+def test_on_request_a_pair_is_cut_from_its_longer_side_with_one_warning(scorer):
+    reward = CrossEncoder(scorer, max_length=8, allow_cuts=True, device="cpu")
     examples, outputs = [Example("katze " * 30), Example("katze"), Example("katze")], ["a cat", "cat " * 30, "cat"]
     with pytest.warns(UserWarning, match="cut 2 of 3 inputs"):
         scores = reward.score(examples, outputs)
@@ -178,11 +181,46 @@ def test_a_pair_is_cut_from_its_longer_side_with_one_warning(scorer):
     assert reward.frozen.segments.cut == 4
 
 
+def test_nothing_is_paid_for_an_output_that_is_not_read_to_its_end(scorer, evaluator):
+    reward, uncut = evaluator(scorer, max_length=12), evaluator(scorer)
+    calls, outputs = record_inputs(reward), ["cat " * count for count in range(1, 14)]
+    scores, expected = (one.score(EXAMPLES[1:] * 13, outputs) for one in (reward, uncut))
+    fitting = 7 if evaluator is CrossEncoder else 10  # beside two or three special tokens, and a source of two
+    assert scores[:fitting] == pytest.approx(expected[:fitting], abs=1e-5)
+    assert (scores[fitting:], min(expected) > 0) == ([0] * (13 - fitting), True)
+    assert max(call["input_ids"].size(1) for call in calls) == 12
+    assert reward.notes() == {f"cut/{reward.name}": 13 - fitting}
+
+
+def test_a_source_whose_translation_has_no_room_is_refused_and_teaches_no_omission(scorer, evaluator):
+    long = Example("katze " * 4, ["cat " * 11], origin="train.tsv:9")
+    with pytest.raises(InputError, match=r"train\.tsv:9 .* reads 12 tokens"):
+        evaluator(scorer, max_length=12).check([EXAMPLES[1], long])
+    assert evaluator(scorer, max_length=12)([long], [["cat " * 11, "cat"]]).total.tolist() == [[0, 0]]
+    evaluator(scorer, max_length=12, allow_cuts=True).check([long])
+
+
+@pytest.mark.parametrize(
+    ("model_class", "settings", "batches"),
+    [
+        (GPT2ForSequenceClassification, {"pad_token_id": 7}, True),
+        (RobertaForSequenceClassification, {"pad_token_id": 1}, True),
+        (FNetForSequenceClassification, {}, False),
+    ],
+)
+def test_the_scores_are_those_of_each_pair_alone_however_the_model_pads(save_encoder, model_class, settings, batches):
+    folder = save_encoder(model_class, num_labels=1, **settings)
+    logits, reward = classifier_logits(folder), CrossEncoder(folder)
+    expected = expected_table("source", lambda *pair: logits(*pair).sigmoid().item())
+    torch.testing.assert_close(reward(EXAMPLES, OUTPUTS).total, expected, atol=1e-5, rtol=0)
+    assert (reward.frozen.batch_size > 1) == batches
+
+
 @pytest.mark.parametrize(
     ("model_class", "limit"), [(BertForSequenceClassification, 24), (RobertaForSequenceClassification, 23)]
 )
-def test_long_text_is_cut_to_the_models_positions(save_encoder, evaluator, model_class, limit):
-    reward = evaluator(save_encoder(model_class, num_labels=1))
+def test_on_request_long_text_is_cut_to_the_models_positions(save_encoder, evaluator, model_class, limit):
+    reward = evaluator(save_encoder(model_class, num_labels=1), allow_cuts=True)
     with pytest.warns(UserWarning, match=f"max_length of {limit} "):
         reward(EXAMPLES[:1], [["cat " * 100]])
 

@@ -3,6 +3,7 @@
 import logging
 import sys
 from dataclasses import replace
+from inspect import signature
 from statistics import fmean
 from typing import Any
 
@@ -31,7 +32,7 @@ from seqrl.search import SearchOptions, translate
 
 log = logging.getLogger(__name__)
 
-EVALUATOR_OPTIONS = ("compare_with", "label", "max_length", "batch_size", "device", "dtype", "trust_remote_code")
+EVALUATOR_OPTIONS = [name for name in signature(CrossEncoder).parameters if name not in ("model", "weight", "name")]
 
 
 def run_score(words: list[str]) -> None:
@@ -52,12 +53,12 @@ def run_score(words: list[str]) -> None:
     warn_of_unread([reward], "The corpus", examples, hypotheses)
     card = Scorecard(examples, hypotheses)
     with _bar(examples) as bar:
-        scores = card.run(reward, bar.update).tolist()
-    output.write([[f"{score:.6f}" for score in scores]], None)
+        scores = card.run(reward, bar.update)
+    output.write([[f"{score:.6f}" for score in scores.tolist()]], None)
     _report_cuts(reward)
     if not (tally := card.tally(reward)).is_mean or reward.weight != 1:
         print(f"corpus {tally.score:.6f}", file=sys.stderr)
-    print(f"mean {fmean(scores):.6f}", file=sys.stderr)  # last, where scripts look for it
+    print(f"mean {scores.double().nanmean():.6f}", file=sys.stderr)  # last, where scripts look for it
 
 
 def _with_references(examples: list[Example], hypotheses: list[str]) -> tuple[list[Example], list[str]]:
@@ -155,7 +156,7 @@ def _bar(examples: list[Example]) -> "tqdm[Any]":
 def _report_cuts(reward: Reward) -> None:
     for part in reward.parts():
         if cut := part.notes().get(f"cut/{part.name}"):
-            log.warning("%r cut %d inputs in all.", part.name, cut)
+            log.warning("%d inputs in all were too long for %r.", cut, part.name)
 
 
 def _table(findings: list[Finding], failed: list[Finding]) -> str:

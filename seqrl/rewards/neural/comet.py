@@ -36,8 +36,8 @@ class COMET(Evaluator):
     Args:
         model: Hub name or folder with hparams.yaml and checkpoints/model.ckpt, such as Unbabel/wmt22-comet-da.
         encoder: Hub name or folder of the encoder's config and tokenizer. By default the one that the model names.
-        max_length: The most tokens in an input, which is then cut from its longest text. By default inputs are cut
-            as in `unbabel-comet`, where a joint input loses its end.
+        max_length: The most tokens in an input. By default as many as in `unbabel-comet`.
+        allow_cuts: Score what fits of a longer input, as `unbabel-comet` does. By default it gets −1.
         batch_size: Inputs per forward pass.
         device: Where the model runs. By default CUDA or MPS, if there is one.
         dtype: The encoder's precision, whatever the trainer's is. The rest runs in float32.
@@ -45,19 +45,22 @@ class COMET(Evaluator):
         name: The name in the logs. By default comet.
     """
 
+    _lowest_score = -1.0  # 0 is an average translation to a model that predicts z-scores
+
     def __init__(
         self,
         model: str,
         *,
         encoder: str | None = None,
         max_length: int | None = None,
+        allow_cuts: bool = False,
         batch_size: int = 32,
         device: str | None = None,
         dtype: Dtype = "float32",
         weight: float = 1.0,
         name: str | None = None,
     ) -> None:
-        super().__init__(model, "source", weight, name)
+        super().__init__(model, "source", weight, name, allow_cuts)
         checkpoint = Checkpoint(model)
         source = encoder or checkpoint.setting("pretrained_model")
         network, tokenizer = checkpoint.encoder(source), _load_tokenizer(source)
@@ -84,7 +87,9 @@ class COMET(Evaluator):
         self.standardize = layer == "mix" and checkpoint.setting("layer_norm")
 
     def compare(self, pairs: Sequence[Texts]) -> Tensor:
-        features = self._joint_features(pairs) if self.unified else self._separate_features(pairs)
+        vectors = self._embed([texts for pair in pairs for texts in self._model_inputs(pair)])
+        vectors = vectors.unflatten(0, (len(pairs), -1))  # [N, inputs, D]
+        features = vectors if self.unified else _contrasted(vectors)
         device = self.frozen.device
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
             scores: Tensor = self.head.to(device)(features.to(device))  # [N, views, 1]
@@ -94,18 +99,9 @@ class COMET(Evaluator):
         pair = (hypothesis, example.source)
         return [(*pair, reference) for reference in example.references] if self.needs_references else [pair]
 
-    def _joint_features(self, rows: Sequence[Texts]) -> Tensor:
-        """[N, views, D]"""
-        inputs = [tuple(row[place] for place in view) for row in rows for view in self.views]
-        return self._embed(inputs).view(len(rows), len(self.views), -1)
-
-    def _separate_features(self, rows: Sequence[Texts]) -> Tensor:
-        """[N, 1, 6 D] with a reference, and [N, 1, 4 D] without."""
-        vectors = self._embed([(text,) for row in rows for text in row])
-        output, source, *reference = vectors.unflatten(0, (len(rows), -1)).unbind(1)  # each [N, D]
-        others = [*reference, source]
-        contrasts = [part for other in others for part in (output * other, (output - other).abs())]
-        return torch.cat([output, others[0], *contrasts], dim=1)[:, None]
+    def _model_inputs(self, pair: Texts) -> list[Texts]:
+        views = self.views if self.unified else [[place] for place in range(len(pair))]
+        return [tuple(pair[place] for place in view) for view in views]
 
     def _embed(self, inputs: Sequence[Texts]) -> Tensor:
         """[N, D], from one pass over each distinct input."""
@@ -119,6 +115,14 @@ class COMET(Evaluator):
             states = output.hidden_states[layer].float()
             mixed += share * (_standardized(states, mask) if self.standardize else states)
         return self.pool(mixed, mask)
+
+
+def _contrasted(vectors: Tensor) -> Tensor:
+    """From each text's vector [N, texts, D]: [N, 1, 6 D] with a reference, and [N, 1, 4 D] without."""
+    output, source, *reference = vectors.unbind(1)  # each [N, D]
+    others = [*reference, source]
+    contrasts = [part for other in others for part in (output * other, (output - other).abs())]
+    return torch.cat([output, others[0], *contrasts], dim=1)[:, None]
 
 
 def _load_tokenizer(name: str) -> PreTrainedTokenizerBase:
@@ -136,6 +140,9 @@ def _standardized(states: Tensor, mask: Tensor) -> Tensor:
 
 class _CometSegments(Segments):
     """Cuts as `unbabel-comet` does, so that long inputs get its scores. The hypothesis comes first, and survives."""
+
+    def _require_room(self, count: int) -> int:
+        return self.max_length - 2 * max(2, count)
 
     def _join(self, texts: list[list[int]]) -> EncoderInput:
         start, end = self.tokenizer.cls_token_id, self.tokenizer.sep_token_id

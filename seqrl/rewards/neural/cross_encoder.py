@@ -22,7 +22,8 @@ class CrossEncoder(Evaluator):
         model: Hub name or folder of any `AutoModelForSequenceClassification`, or the run that fitted an evaluator.
         compare_with: What comes first in the pair. Of several references, the best one counts.
         label: The label to reward. Needed if the model has several.
-        max_length: The most tokens in a pair, which is cut from its longer side. By default the model's limit.
+        max_length: The most tokens in a pair. By default the model's limit.
+        allow_cuts: Score what fits of a longer input. By default it gets the lowest score, 0.
         batch_size: Pairs per forward pass.
         device: Where the model runs. By default CUDA or MPS, if there is one.
         dtype: The model's precision, whatever the trainer's is.
@@ -38,6 +39,7 @@ class CrossEncoder(Evaluator):
         compare_with: ComparedWith = "source",
         label: str | None = None,
         max_length: int | None = None,
+        allow_cuts: bool = False,
         batch_size: int = 32,
         device: str | None = None,
         dtype: Dtype = "float32",
@@ -45,7 +47,7 @@ class CrossEncoder(Evaluator):
         weight: float = 1.0,
         name: str | None = None,
     ) -> None:
-        super().__init__(model, compare_with, weight, name)
+        super().__init__(model, compare_with, weight, name, allow_cuts)
         model = model_folder(model)
         config = load_config(model, trust_remote_code)
         fitted = getattr(config, SAVED_SETTINGS, {})

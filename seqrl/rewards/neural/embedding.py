@@ -23,6 +23,7 @@ class EmbeddingSimilarity(Evaluator):
         model: Hub name or folder of a sentence-transformers model, or of any encoder, which is then mean-pooled.
         compare_with: What the output is compared with. Of several references, the best one counts.
         max_length: The most tokens in a text. By default the model's `max_seq_length`, or else its limit.
+        allow_cuts: Score what fits of a longer input. By default it gets the lowest score, 0.
         batch_size: Texts per forward pass.
         device: Where the model runs. By default CUDA or MPS, if there is one.
         dtype: The model's precision, whatever the trainer's is.
@@ -37,6 +38,7 @@ class EmbeddingSimilarity(Evaluator):
         *,
         compare_with: ComparedWith = "reference",
         max_length: int | None = None,
+        allow_cuts: bool = False,
         batch_size: int = 32,
         device: str | None = None,
         dtype: Dtype = "float32",
@@ -44,7 +46,7 @@ class EmbeddingSimilarity(Evaluator):
         weight: float = 1.0,
         name: str | None = None,
     ) -> None:
-        super().__init__(model, compare_with, weight, name)
+        super().__init__(model, compare_with, weight, name, allow_cuts)
         config = load_config(model, trust_remote_code)
         self.recipe = read_recipe(model)
         require(not config.is_encoder_decoder, f"the evaluator {model!r} is an encoder-decoder, not an embedding model")
@@ -63,7 +65,10 @@ class EmbeddingSimilarity(Evaluator):
         right = torch.stack([vectors[text] for _, text in pairs])  # [N, D]
         return torch.cosine_similarity(left, right).clamp(0, 1)
 
+    def _model_inputs(self, pair: tuple[str, ...]) -> list[tuple[str, ...]]:
+        return [(text.strip().lower() if self.recipe.lowercase else text.strip(),) for text in pair]
+
     def _embed(self, texts: Sequence[str]) -> Tensor:
         """[texts, D]"""
-        inputs = [[text.strip().lower() if self.recipe.lowercase else text.strip()] for text in texts]
+        inputs = self._model_inputs(tuple(texts))
         return self.frozen.run(inputs, lambda output, mask: self.recipe.pool(output.last_hidden_state.float(), mask))

@@ -40,13 +40,30 @@ class FrozenModel(KeepsFrequencies):
         require(dtype in get_args(Dtype), f"dtype must be one of {', '.join(get_args(Dtype))}, not {dtype!r}")
         self.device = choose_device(device, "the evaluator's device")
         self.model: torch.nn.Module = model.requires_grad_(False).eval()
+        self.segments = Segments(tokenizer, count_positions(model), max_length)
+        # A decoder's classifier finds an input's end by the config's pad token, whatever the tokenizer's is.
+        pad = getattr(model.config.get_text_config(), "pad_token_id", None)
+        if has_pad := pad is not None and 0 <= pad < len(tokenizer):
+            tokenizer.pad_token_id = pad
+        self.batch_size = batch_size if batch_size > 1 and has_pad and self._ignores_padding() else 1
+        if self.batch_size < batch_size:
+            log.warning("batch_size has no effect, because the evaluator %r cannot take padding: set it to 1.", name)
         self.to(getattr(torch, dtype))
         speed_up_linears(self.model)
-        self.segments = Segments(tokenizer, count_positions(model), max_length)
-        can_pad = tokenizer.pad_token_id is not None and model.config.pad_token_id is not None
-        if batch_size > 1 and not can_pad:
-            log.warning("batch_size has no effect, because the evaluator %r has no pad token: set it to 1.", name)
-        self.batch_size = batch_size if can_pad else 1
+
+    @torch.no_grad()
+    @torch.autocast("cpu", enabled=False)
+    def _ignores_padding(self) -> bool:
+        """XLNet, for one, scores a row's last position, and FNet mixes all of them."""
+        row = dict(self.segments.tokenizer("a", return_attention_mask=False))
+        longer = {name: values * 2 for name, values in row.items()}
+        alone, padded = (self.model(**self.segments.pad(rows))[0][0] for rows in ([row], [row, longer]))
+        return torch.allclose(alone, padded[: len(alone)], rtol=0, atol=1e-4 * max(1, float(alone.abs().max())))
+
+    def reads_whole(self, inputs: Sequence[Sequence[str]]) -> list[bool]:
+        """For each input, whether it fits without a cut."""
+        lengths = zip(inputs, self.segments.lengths(inputs), strict=True)
+        return [length <= self.segments._require_room(len(texts)) for texts, length in lengths]
 
     def run(self, inputs: Sequence[Sequence[str]], readout: Readout) -> Tensor:
         """`readout` of the model's output for N inputs of one or more texts each: [N, ...], float32, on the CPU."""
