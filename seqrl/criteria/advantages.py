@@ -1,4 +1,7 @@
-"""Advantages [B, K]: how much better each of a source's K samples did than a baseline."""
+"""Advantages [B, K]: how much better each of a source's K samples did than a baseline.
+
+A reward of NaN marks a sample that nothing has scored. It gets the advantage 0, and stays out of the baseline.
+"""
 
 from torch import Tensor
 
@@ -21,7 +24,7 @@ def self_critical(rewards: Tensor, greedy_rewards: Tensor) -> Tensor:
         rewards.dim() == 2 and greedy_rewards.shape == rewards.shape[:1],
         f"rewards must be [B, K] and greedy_rewards [B], not {list(rewards.shape)} and {list(greedy_rewards.shape)}",
     )
-    return rewards - greedy_rewards[:, None]
+    return (rewards - greedy_rewards[:, None]).nan_to_num()
 
 
 def leave_one_out(rewards: Tensor) -> Tensor:
@@ -35,8 +38,8 @@ def leave_one_out(rewards: Tensor) -> Tensor:
     Returns:
         [B, K] the advantages.
     """
-    samples = rewards.size(-1)
-    return _centered(rewards) * (samples / (samples - 1))
+    scored = _count_scored(rewards)
+    return centered(rewards) * (scored / (scored - 1).clamp(min=1))
 
 
 def group_normalized(rewards: Tensor, epsilon: float = 1e-4) -> Tensor:
@@ -53,14 +56,22 @@ def group_normalized(rewards: Tensor, epsilon: float = 1e-4) -> Tensor:
     Returns:
         [B, K] the advantages.
     """
-    centered = _centered(rewards)
-    return centered / (centered.std(-1, keepdim=True) + epsilon)
+    scored, deviations = _count_scored(rewards), centered(rewards)
+    variance = deviations.square().sum(-1, keepdim=True) / (scored - 1).clamp(min=1)
+    return deviations / (variance.sqrt() + epsilon)
 
 
-def _centered(rewards: Tensor) -> Tensor:
+def centered(rewards: Tensor) -> Tensor:
+    """Rewards [B, K] less the mean of their source's."""
+    first = rewards.gather(-1, rewards.isnan().byte().argmin(-1, keepdim=True))
+    shifted = rewards - first  # equal rewards then give exactly 0, which a rounded mean would not
+    return (shifted - shifted.nanmean(-1, keepdim=True)).where(~rewards.isnan(), 0)
+
+
+def _count_scored(rewards: Tensor) -> Tensor:
+    """[B, 1]"""
     require(
         rewards.dim() == 2 and rewards.size(1) >= 2,
         f"this baseline needs rewards [B, K] with K of at least 2, not {list(rewards.shape)}",
     )
-    shifted = rewards - rewards[:, :1]  # equal rewards then give exactly 0, which a rounded mean would not
-    return shifted - shifted.mean(-1, keepdim=True)
+    return (~rewards.isnan()).sum(-1, keepdim=True).to(rewards.dtype)

@@ -36,12 +36,12 @@ class CandidateSet(Criterion):
 
     @abstractmethod
     def loss(self, scores: Tensor, rewards: Tensor, valid: Tensor) -> Loss:
-        """Each argument is [B, K]. `valid` is false for a duplicate, and where the search found fewer than K."""
+        """Each argument is [B, K]. `valid` is false for a duplicate, an unscored or a missing candidate."""
 
     def __call__(self, scores: TokenScores, rollout: Rollout) -> Loss:
         by_candidate = sequence_log_probs(scores.log_probs, scores.mask, self.rl_len_penalty)
         valid, ranked = _candidates(rollout)
-        return self.loss(by_candidate * ranked, rollout.rewards, valid)
+        return self.loss(by_candidate * ranked, rollout.rewards.nan_to_num(), valid)
 
     def uses(self, rollout: Rollout) -> Tensor:
         valid, ranked = _candidates(rollout)
@@ -171,7 +171,7 @@ class Preference(CandidateSet):
 
 def _candidates(rollout: Rollout) -> tuple[Tensor, Tensor]:
     """[B, K] the distinct candidates, and [B, 1] whether their rewards differ. If not, the first stands for all."""
-    valid = losses.distinct(rollout.samples)
+    valid = losses.distinct(rollout.samples) & ~rollout.rewards.isnan()
     best = _is_best(rollout.rewards, valid)
     ranked = (best != _is_best(-rollout.rewards, valid)).any(-1, keepdim=True)
     return valid.where(ranked, best), ranked

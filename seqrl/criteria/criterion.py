@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqrl.criteria.advantages import centered
 from seqrl.records import Loss, Rollout, TokenScores
 
 
@@ -23,13 +24,11 @@ class Criterion(ABC):
 
     @abstractmethod
     def __call__(self, scores: TokenScores, rollout: Rollout) -> Loss:
-        """The loss, given the samples' log-probabilities [B, K, T] with gradient."""
+        """The loss, given the samples' log-probabilities [B, K, T] with gradient. Unscored ones have the reward NaN."""
 
     def advantages(self, rollout: Rollout) -> Tensor:
         """[B, K] how much better than the baseline each sample did, as the logs show it."""
-        valid = rollout.valid
-        shifted = (rollout.rewards - rollout.rewards[:, :1]) * valid  # equal rewards then give exactly 0
-        return (shifted - shifted.sum(-1, keepdim=True) / valid.sum(-1, keepdim=True)) * valid
+        return centered(rollout.rewards.where(rollout.valid, torch.nan))
 
     def uses(self, rollout: Rollout) -> Tensor:
         """[B, K] the samples that the loss depends on. The others are not scored, and are masked out."""

@@ -47,10 +47,10 @@ class Reinforce(Criterion):
 
     @abstractmethod
     def advantages(self, rollout: Rollout) -> Tensor:
-        """[B, K]"""
+        """[B, K]. NaN, which follows from the reward of an unscored sample, counts as 0."""
 
     def __call__(self, scores: TokenScores, rollout: Rollout) -> Loss:
-        advantages, samples = self.advantages(rollout), rollout.samples
+        advantages, samples = self.advantages(rollout).nan_to_num(), rollout.samples
         if self.updates_per_rollout == 1:
             loss = reinforce(scores.log_probs, scores.mask, advantages, self.rl_len_penalty)
         else:
@@ -60,7 +60,7 @@ class Reinforce(Criterion):
         return Loss(loss.total, samples.lengths.sum()) if self.normalization == "token" else loss
 
     def uses(self, rollout: Rollout) -> Tensor:
-        return self.advantages(rollout) != 0
+        return self.advantages(rollout).nan_to_num() != 0
 
 
 class NoBaseline(Reinforce):
@@ -108,8 +108,9 @@ class MovingAverage(Reinforce):
         return rollout.rewards - self.average
 
     def observe(self, rollout: Rollout) -> None:
-        self._weight = self.decay * self._weight + 1
-        self.average += (float(rollout.rewards.mean()) - self.average) / self._weight
+        if not math.isnan(mean := float(rollout.rewards.nanmean())):
+            self._weight = self.decay * self._weight + 1
+            self.average += (mean - self.average) / self._weight
 
     def state_dict(self) -> dict[str, Any]:
         return {"average": self.average, "weight": self._weight}

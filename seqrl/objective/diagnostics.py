@@ -32,8 +32,8 @@ WARNINGS = {
 def rollout_metrics(
     rollout: Rollout, advantages: Tensor, rewards: Rewards, sampled: bool, has_reference: bool
 ) -> dict[str, Tensor]:
-    """Means over the model's own outputs."""
-    samples, own = rollout.samples, rollout.valid
+    """Means over the model's own outputs. A reward's is over those that it has scored, and 0 without any."""
+    samples, own, advantages = rollout.samples, rollout.valid, advantages.nan_to_num()
     own[:, 0] &= not has_reference
     by_output = {
         "sample_reward": rewards.total,
@@ -43,11 +43,11 @@ def rollout_metrics(
         "truncated": ~samples.finished,
         "no_advantage": advantages == 0,
     } | {f"reward/{name}": part.to(own.device) for name, part in rewards.parts.items()}
-    metrics = {name: values[own].float().mean() for name, values in by_output.items()}
+    metrics = {name: values[own].float().nanmean().nan_to_num() for name, values in by_output.items()}
     if sampled:  # a drawn token's surprise is an unbiased estimate of its distribution's entropy, and costs nothing
         metrics["entropy"] = -samples.log_probs.sum() / samples.lengths[own].sum()
     if rollout.greedy_rewards is not None:
-        metrics["greedy_reward"] = rollout.greedy_rewards.mean()
+        metrics["greedy_reward"] = rollout.greedy_rewards.nanmean().nan_to_num()
     return metrics | {name: torch.tensor(float(note)) for name, note in rewards.notes.items()}
 
 

@@ -28,6 +28,7 @@ from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Se
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
 from seqrl.rewards import BLEU, Reward, WeightedSum
+from seqrl.rewards.weighted_sum import add_scores
 from seqrl.search import Searcher
 from seqrl.search.policy import Policy, policy_of
 
@@ -204,12 +205,6 @@ class Objective:
                 require_references(examples, "seq_keep_reference", advice="")
         if has_likelihood and (parallel or self._has_references or not self._teaches):
             require_references(parallel or examples)
-            self._study(parallel or examples)
-
-    def _study(self, pairs: Sequence[Example]) -> None:
-        """Shows the guards the pairs of which they may make variants, in place of those that `check` has shown."""
-        if self._teaches and self.schedule.likelihood_steps and self.learns_references:
-            self._lessons.study(pairs)
 
     def start_from(self, translator: Translator) -> None:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""
@@ -309,7 +304,7 @@ class Objective:
             left = quality = rewards.total.to(outputs.tokens.device)
             if self.requirements:
                 credits = self.lagrangian.credits(batch.examples, outputs, texts)
-                left = quality - self.lagrangian.priced(1 - credits).sum(-1)
+                left = add_scores([quality, -self.lagrangian.priced(1 - credits).sum(-1)])
                 rewards.parts |= dict(zip(self._credit_names, credits.unbind(-1), strict=True))
         samples, greedy_rewards = (slice(-1), left[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
         texts = [row[samples] for row in texts]
@@ -343,7 +338,7 @@ class Objective:
                 lesson = self._lessons.from_search(translator, self._start.beside(translator), batch)
         else:
             require_references(batch.examples)
-            lesson = self._lessons.from_references(translator, batch, step, self._now.first_steps)
+            lesson = self._lessons.from_references(translator, batch)
         stress = strength(step, self._now.first_steps)
         return on_lesson(translator, lesson, self.lagrangian, stress, self.label_smoothing, self.sentence_avg)
 
@@ -404,7 +399,7 @@ class Objective:
         sampler = searcher if self.criterion.needs_sampling else None
         close = self._start.closeness(policy, outputs, sampler).cpu()
         own = self.reward(policy.batch.examples, texts) if self.rewards_in_use else Rewards(0 * close, {})
-        return Rewards(own.total.cpu() + close, own.parts | {"closeness": close}, own.notes)
+        return Rewards(add_scores([own.total.cpu(), close]), own.parts | {"closeness": close}, own.notes)
 
     def _searcher_at(self, step: int) -> Searcher:
         return replace(self.searcher, temperature=self._now.temperature(step, self.searcher.temperature))

@@ -45,6 +45,7 @@ class Reward(Named, ABC):
     needs_references: bool = False
     _measures: str | None = None
     _highest_score: float = math.inf
+    _may_abstain = False  # whether `score` may give None, which becomes NaN
 
     def __init__(self, weight: float = 1.0, name: str | None = None) -> None:
         self.name = name or self.name
@@ -133,7 +134,9 @@ class Reward(Named, ABC):
             )
         numbers = []
         for example, hypothesis, value in zip(examples, hypotheses, map(_plain, values), strict=True):
-            if not (isinstance(value, Real) and abs(float(value)) <= _FLOAT32_MAX):  # NaN fails the comparison too
+            if value is None and self._may_abstain:
+                value = math.nan
+            elif not (isinstance(value, Real) and abs(float(value)) <= _FLOAT32_MAX):  # NaN fails the comparison too
                 raise InputError(
                     f"the reward {self.name!r} must return a finite number, but returned {reprlib.repr(value)} for "
                     f"{describe_output(example, hypothesis)}"

@@ -27,8 +27,9 @@ class Tally:
 
     @classmethod
     def from_mean(cls, scores: Tensor) -> "Tally":
-        exact = scores.double()  # [N]
-        return cls(len(exact), lambda times: float(times @ exact / times.sum()), is_mean=True)
+        """Of the scores [N] that are not NaN."""
+        exact, is_scored = scores.double().nan_to_num(), ~scores.isnan()
+        return cls(len(exact), lambda times: float(times @ exact / times[is_scored].sum()), is_mean=True)
 
 
 def ratio(sums: list[float]) -> float:

@@ -2,8 +2,11 @@
 
 import asyncio
 import inspect
+import os
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
+from threading import Thread
 from typing import Any
 
 from seqrl.errors import InputError
@@ -16,7 +19,8 @@ from seqrl.rewards.reward import Reward
 class TRLFunction(Reward):
     """Calls `function(prompts=..., completions=..., **columns)` with a list in each, as TRL's GRPO trainer does.
 
-    The function may be asynchronous. It returns a number for each completion, or None, which counts as 0.
+    The function may be asynchronous. It returns a number for each completion, or None where it cannot judge.
+    Such a completion neither gains nor loses by this reward.
 
     Args:
         function: The function, or its import path, such as `my_module.my_reward`.
@@ -26,6 +30,8 @@ class TRLFunction(Reward):
         weight: What the score is multiplied by in the total.
         name: The name in the logs. By default the function's own.
     """
+
+    _may_abstain = True
 
     def __init__(
         self,
@@ -59,8 +65,8 @@ class TRLFunction(Reward):
         self._note_columns(examples)
         scores = self.function(**self._arguments(examples, hypotheses))
         if inspect.iscoroutine(scores):
-            scores = asyncio.run(scores)
-        return [0.0 if score is None else score for score in scores] if isinstance(scores, list | tuple) else scores
+            return asyncio.run_coroutine_threadsafe(scores, _event_loop(os.getpid())).result()
+        return scores
 
     def _note_columns(self, examples: Sequence[Example]) -> None:
         for example in examples:
@@ -88,3 +94,14 @@ class TRLFunction(Reward):
 
     def _message(self, role: str, text: str) -> str | list[dict[str, str]]:
         return [{"role": role, "content": text}] if self.conversational else text
+
+
+@cache
+def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a client or a semaphore is bound to its first loop, and a fork copies no thread.
+
+    It runs in a thread, because in a notebook the caller's own loop is running.
+    """
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, name="seqrl-rewards", daemon=True).start()
+    return loop

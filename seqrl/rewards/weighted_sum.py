@@ -61,6 +61,18 @@ class WeightedSum(Reward):
 
     def _add_up(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
         results = [reward(examples, hypotheses) for reward in self.rewards]
-        total = torch.stack([result.total for result in results]).sum(0)  # [B, K]
+        weighted = [result for reward, result in zip(self.rewards, results, strict=True) if reward.weight]
+        total = add_scores([result.total for result in weighted or results])
         parts = {name: part for result in results for name, part in result.parts.items()}
         return Rewards(total, parts, {name: note for result in results for name, note in result.notes.items()})
+
+
+def add_scores(terms: Sequence[Tensor]) -> Tensor:
+    """The sum of scores [B, K], which is NaN only where all of them are.
+
+    Where a term has not scored an output, its mean over the source's other outputs stands in. 0 would beat any penalty.
+    """
+    stacked = torch.stack(list(terms))  # [terms, B, K]
+    unscored = stacked.isnan()
+    filled = stacked.where(~unscored, stacked.nanmean(-1, keepdim=True))
+    return filled.nansum(0).masked_fill(unscored.all(0), torch.nan)

@@ -113,7 +113,9 @@ def test_a_trl_function_gets_trls_arguments(tiny_folder, tiny):
         assert completion_ids == tiny().vocabulary.tokenize(completions)
         return [len(completions[0]), None]
 
-    assert scores(TRLFunction(reward, "solution", tokenizer=tiny_folder()), ["a dog", "no"]) == [5, 0]
+    assert scores(TRLFunction(reward, "solution", tokenizer=tiny_folder()), ["a dog", "no"]) == pytest.approx(
+        [5, float("nan")], nan_ok=True
+    )
 
 
 def test_a_trl_function_may_be_asynchronous_and_read_messages():

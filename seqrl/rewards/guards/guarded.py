@@ -81,7 +81,7 @@ class Guarded(Reward):
         fired = self._fired(examples, hypotheses)
         score = inner.total
         for mask in fired.values():
-            score = torch.where(mask, score.clamp(max=self.floor), score)
+            score = torch.where(mask, score.nan_to_num(self.floor).clamp(max=self.floor), score)
         group = "guard" if self.name == Guarded.name else f"guard/{self.name}"
         shares = {f"{group}/{name}": float(mask.float().mean()) for name, mask in fired.items()}
         return Rewards(self.weight * score, inner.parts | {self.name: score}, inner.notes | shares)
