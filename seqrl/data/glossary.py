@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seqrl.data.catalogues.markup.tbx import read_tbx
-from seqrl.data.catalogues.tables.sheets import read_workbook
-from seqrl.data.readers.delimited import read_delimited
+from seqrl.data.catalogues.tables.term_rows import term_rows
 from seqrl.data.readers.file_format import Fields, FileFormat, suffix_of
+from seqrl.data.readers.languages import Pair
 from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import require
 from seqrl.protect.placeholder_syntax import prose
@@ -21,7 +21,6 @@ _SIGNS = "".join(sign for sign in map(chr, range(0x300, 0xE00)) if unicodedata.c
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[{_SIGNS}])"
 _WORD_OR_MARK = re.compile(rf"{_LETTER}+|\S")
 _INSIDE_A_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
-_NEEDS_HEADER = FileFormat({"source": "source"})
 CASE_RULES = {"": False, "insensitive": False, "sensitive": True}
 
 Words = tuple[str, ...]
@@ -57,11 +56,17 @@ class Term:
 class Glossary:
     """Reads a TSV, CSV or XLSX table with `source`, `target` and, optionally, `case`; or a TBX termbase.
 
-    In a cell, `|` separates alternatives. The languages pick two from a termbase that has more.
+    In a cell, `|` separates alternatives. A table may also be headed by the names of languages, or by the columns of
+    `format`. The languages pick two from a file that has more.
     """
 
     def __init__(
-        self, path: str | Path | list[Term], source_lang: str | None = None, target_lang: str | None = None
+        self,
+        path: str | Path | list[Term],
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        *,
+        format: FileFormat = FileFormat(),
     ) -> None:
         if isinstance(path, list):  # the terms themselves
             self.terms = path
@@ -69,7 +74,7 @@ class Glossary:
             entries = read_tbx(Path(path), (source_lang, target_lang))
             self.terms = [Term((source,), tuple(targets), False) for source, targets in entries]
         else:
-            self.terms = list(_terms_of_table(path))
+            self.terms = list(_terms_of_table(Path(path), format, (source_lang, target_lang)))
         require(bool(self.terms), f"{path} has a header but no rows.")
         listed = [(form, term) for term in self.terms for form in term.sources]
         inflected = [(other, term) for form, term in listed for other in _inflections(form)]
@@ -167,15 +172,9 @@ def _inflections(form: str) -> list[str]:
     return [form + ending for ending in ("s", "es", "ed", "ing")]
 
 
-def _terms_of_table(path: str | Path) -> Iterator[Term]:
-    rows: Iterable[tuple[object, Fields]]
-    if suffix_of(path) == ".xlsx":
-        _, sheets = read_workbook(Path(path), _NEEDS_HEADER, ["source"])
-        rows = ((f"{sheet.title}!{n}", sheet.fields(cells)) for sheet in sheets for n, cells in sheet.rows)
-    else:
-        rows = read_delimited(Path(path), _NEEDS_HEADER, ["source"])
+def _terms_of_table(path: Path, format: FileFormat, languages: Pair) -> Iterator[Term]:
     first_lines: dict[tuple[Words, bool], object] = {}
-    for line, fields in rows:
+    for line, fields in term_rows(path, format, languages):
         yield (term := _term(fields, f"{path}:{line}"))
         for form in term.sources:
             first = first_lines.setdefault(_key(_words(form), term.case_sensitive), line)

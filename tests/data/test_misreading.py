@@ -122,9 +122,9 @@ def test_a_source_language_that_no_row_has_is_warned_of(write, caplog, read):
     assert warned(caplog) == ["columns.source has no effect on a.jsonl, which has no text in 'fr'."]
 
 
-def test_text_behind_the_last_name_is_reported_once(write, caplog):
-    read_pairs(write("a.tsv", "source\ttarget\t\na\tb\nc\td\te\nf\tg\th\n"))
-    assert warned(caplog) == ["a.tsv:3: text after the last named column is not read, in 2 row(s)."]
+def test_text_behind_the_last_name_is_refused(write):
+    with pytest.raises(InputError, match=r"a\.csv:3: there is text after the last named column"):
+        read_pairs(write("a.csv", "source,target,\nNo,Nein,\nYes please,Ja, bitte\n"))
 
 
 def test_blank_lines_after_the_end_shift_nothing(write):

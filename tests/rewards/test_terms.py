@@ -95,9 +95,9 @@ def test_a_corpus_without_terms_warns():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("bike\tRad\n", ":1: no 'source' column"),
+        ("bike\tRad\n", "needs the header source, target"),
         ("source\ttarget\n", "no rows"),
-        ("source\tgerman\nbike\tRad\n", ":2: the term has no 'target'"),
+        ("source\ttarget\nbike\t\n", ":2: the term has no 'target'"),
         ("source\ttarget\n|\tRad\n", ":2: the term has no 'source'"),
         ("source\ttarget\tcase\nbike\tRad\tyes\n", ":2: 'case' must be"),
         ("source\ttarget\nbike\tRad\nBike\tVelo\n", ":3: 'Bike' is on line 2 too"),

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from seqrl.data.catalogues.finding import files_of, is_many
-from seqrl.data.catalogues.locales import parts_of
+from seqrl.data.catalogues.locales import language_of, parts_of
 from seqrl.data.catalogues.markup.tmx import Tmx
 from seqrl.data.catalogues.markup.xliff import Xliff
 from seqrl.data.catalogues.nested_json import NestedJson
@@ -45,21 +45,22 @@ def open_catalogues(name: str | Path, format: FileFormat, languages: Pair = (Non
 
 
 def _of_one_language(found: dict[Path, Catalogue], name: str, wanted: str | None) -> dict[Path, Catalogue]:
-    """A project keeps all its languages in one folder."""
-    codes = {key: [part.lower() for part in parts_of(one.language)] for key, one in found.items() if one.language}
-    named = ", ".join(sorted({"-".join(code) for code in codes.values()}))
-    if wanted and len({tuple(code) for code in codes.values()}) > 1:
-        own = [part.lower() for part in parts_of(wanted)]
-        others = [key for key, code in codes.items() if any(a != b for a, b in zip(code, own, strict=False))]
-        require(len(others) < len(codes), f"{name} has translations into {named:.200}, but none into {wanted}.")
-        if others:
-            log.info("%s: leaving out %d file(s) whose translations are not into %s.", name, len(others), wanted)
-        found = {key: one for key, one in found.items() if key not in others}
-        codes = {key: code for key, code in codes.items() if key in found}
-    require(
-        len({code[0] for code in codes.values()}) < 2,
-        f"{name} has translations into {named:.200}. Set target_lang, or choose files with a glob like '*/de.po'.",
-    )
-    if len(variants := {"-".join(code) for code in codes.values() if code[1:]}) > 1:
-        log.warning("%s mixes %s. To take one, set target_lang to it.", name, ", ".join(sorted(variants)))
-    return found
+    """A project keeps all its languages in one folder. Two varieties, such as de_CH and de_DE, count as two."""
+    codes = {key: "-".join(parts_of(file.language)).lower() for key, file in found.items() if file.language}
+    if len(set(map(_variety, codes.values()))) < 2:
+        return found
+    has = f"{name} has translations into {', '.join(sorted(set(codes.values()))):.200}"
+    code = "-".join(parts_of(wanted or "")).lower()
+    related = {other for other in codes.values() if language_of(other) == language_of(code)}
+    require(not wanted or bool(related), f"{has}, but none into {wanted}.")
+    is_named = code in related or ("-" in code and _variety(code) in related)
+    chosen = {_variety(code)} if is_named else set(map(_variety, related))
+    require(len(chosen) == 1, f"{has}. Set target_lang to one of these, or choose files with a glob like '*/de.po'.")
+    others = {key for key, other in codes.items() if _variety(other) not in chosen}
+    log.info("%s: leaving out %d file(s) whose translations are not into %s.", name, len(others), wanted)
+    return {key: file for key, file in found.items() if key not in others}
+
+
+def _variety(code: str) -> str:
+    """de-de is the same as de."""
+    return "-".join(dict.fromkeys(code.split("-")))

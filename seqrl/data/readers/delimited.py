@@ -72,7 +72,7 @@ def _rows(
     quoted = _is_quoted(path, lines(max(layout.header_line - 1, 0)), layout) if format.quoted is None else format.quoted
     on_layout(replace(layout, quoted=quoted))
     rows = (_unquote if quoted else _split)(lines(layout.header_line), layout.separator, path)
-    width, unread, first_unread = layout.width, 0, 0
+    width = layout.width
     for number, cells in rows:
         if len(cells) != width and not layout.fits(cells):
             raise InputError(
@@ -80,10 +80,11 @@ def _rows(
                 f"field(s), but the table has {width}. If its cells are wrapped in quotation marks, set quoted."
             )
         if layout.header_line and "".join(cells[width:]).strip():
-            unread, first_unread = unread + 1, first_unread or number
+            raise InputError(
+                f"{path}:{number}: there is text after the last named column. If it belongs to the cell before it, "
+                "put that cell in quotation marks. If not, give its column a name."
+            )
         yield number, [field for field in zip(layout.names, cells, strict=False) if field[0]]
-    if unread:
-        log.warning("%s:%d: text after the last named column is not read, in %d row(s).", path, first_unread, unread)
 
 
 def _usual_separator(path: Path) -> str:

@@ -3,6 +3,7 @@ import gzip
 import re
 import sys
 import tracemalloc
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from openpyxl import Workbook
 
 from seqrl.data import Corpus, FileFormat, Glossary, hold_out, read_corpus
 from seqrl.data.catalogues import is_catalogue
+from seqrl.data.catalogues.locales import closest
 from seqrl.errors import InputError
 from tests.data.catalogues.samples import cue, fill, of_size, opened, save, sources, tmx, xliff
 
@@ -149,3 +151,40 @@ def test_calls_and_memory_grow_in_proportion(suffix):
     small, large = cost(150), min(cost(600), cost(600), key=sum)  # one of Python's own tables may grow in a run
     assert large[0] < 4.6 * small[0]
     assert large[1] < 4.6 * small[1]
+
+
+@pytest.mark.parametrize(
+    ("codes", "wanted", "read"),
+    [
+        ("de_CH de_DE", None, None),
+        ("de_CH de_DE", "de", None),
+        ("pt pt_BR", None, None),
+        ("de_CH de_DE", "de-CH", "de_CH"),
+        ("pt pt_BR", "pt", "pt"),
+        ("de de_CH de_DE", "de_DE", "de de_DE"),
+        ("de de_DE", None, "de de_DE"),
+    ],
+)
+def test_nor_varieties(codes, wanted, read):
+    for code in codes.split():
+        save(f"po/{code}.po", po(code, ("a", code)))
+    with nullcontext() if read else pytest.raises(InputError, match="Set target_lang to one of these"):
+        examples = list(Corpus("po", target_lang=wanted).stream(FileFormat()))
+        assert [example.references[0] for example in examples] == read.split()
+
+
+@pytest.mark.parametrize(
+    ("code", "known", "wanted"),
+    [
+        ("de_CH", "de fr", "de"),
+        ("de-ch", "de de_CH", "de_CH"),
+        ("de_AT", "de de_CH", "de"),
+        ("de", "deu_Latn eng_Latn", "deu_Latn"),
+        ("fr_CA", "fr_XX de_DE", "fr_XX"),
+        ("zh_TW", "zho_Hans zho_Hant", "zho_Hant"),
+        ("no", "nob_Latn nno_Latn", "nob_Latn"),
+        ("it", "de fr", None),
+    ],
+)
+def test_a_files_code_finds_a_models(code, known, wanted):
+    assert closest(code, known.split()) == wanted

@@ -196,3 +196,15 @@ def test_a_references_codes_get_the_numbers_of_the_sources():
     pair = '<source><x id="a"/> of <ph id="b">1</ph></source><target><ph id="b">2</ph> von <x id="a"/></target>'
     [example] = read_corpus(save("a.xlf", xliff(f'<trans-unit id="1">{pair}</trans-unit>')))
     assert (example.source, example.references) == ('<x id="1"/> of <ph id="2"/>', ['<ph id="2"/> von <x id="1"/>'])
+
+
+def test_text_between_markers_that_forbid_translation_is_left_alone():
+    span, segment = (
+        '<sm id="m" translate="no"/>delete <ph id="1"/>all<em startRef="m"/>',
+        "<segment><source>{}</source></segment>",
+    )
+    across = "".join(map(segment.format, span.split('<ph id="1"/>')))
+    units = f'<unit id="1">{segment.format(f"Type {span} now")}</unit><unit id="2">{across}</unit>'
+    catalogue = opened(save("a.xlf", xliff(units, "2.0")), "de")
+    assert sources(catalogue, "open") == ['Type <sm id="1"/> now']
+    assert f"<target>Tippe {span}</target>" in fill(catalogue, ['Tippe <sm id="1"/>']).read_text()

@@ -58,9 +58,14 @@ class Segment:
     def _parts(self, parent: Element) -> Iterator[str]:
         ends = _pairs(parent)
         starts = {end: start for start, end in ends.items()}
-        for part in parent.content:
+        content = iter(parent.content)
+        for part in content:
             if isinstance(part, str):
                 yield part.replace("&", "&amp;").replace("<", "&lt;").replace("]]>", "]]&gt;")
+            elif part.name == "sm" and part in ends and _is_protected(part):
+                yield self._tag(part, self._file.raw(part.start, ends[part].end), "")
+                while next(content) is not ends[part]:
+                    pass
             elif part in starts:
                 yield f"</{starts[part].name}>"
             elif part in ends:
@@ -113,6 +118,13 @@ def _is_nested(tags: list[str]) -> bool:
         elif not tag.endswith("/>"):
             names.append(tag[1:].partition(" ")[0])
     return not names
+
+
+def has_unclosed_protection(parent: Element) -> bool:
+    """Whether a span that must not be translated starts here and ends elsewhere, so that no one tag can hold it."""
+    ends = _pairs(parent)
+    starts_one = any(_is_protected(start) and start not in ends for start in parent.children("sm"))
+    return starts_one or any(map(has_unclosed_protection, parent.children(*AROUND_TEXT)))
 
 
 def has_words(text: str) -> bool:

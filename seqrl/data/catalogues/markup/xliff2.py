@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from seqrl.data.catalogues.markup.inline import has_unclosed_protection
 from seqrl.data.catalogues.markup.slot import Slot
 from seqrl.data.catalogues.markup.tree import Edit, Element, XmlFile, escaped, new_element
 from seqrl.data.catalogues.unit import AUTHOR, State
@@ -11,11 +12,11 @@ FOR_REVIEW = {"state": "translated", "subState": f"{AUTHOR}:needs-review"}
 
 
 def slots(unit: Element, where: str) -> list[Slot]:
-    found = []
+    found, is_protected = [], any(map(has_unclosed_protection, unit.descendants("source")))
     for segment in unit.children("segment"):
         if (source := segment.child("source")) is None:
             raise InputError(f"{where} has a segment without a source.")
-        found.append(Slot(source, segment.child("target"), _state(segment), segment))
+        found.append(Slot(source, segment.child("target"), "locked" if is_protected else _state(segment), segment))
     if not found and not unit.child("ignorable"):
         raise InputError(f"{where} has no segment.")
     return found

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from openpyxl import load_workbook
+from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.utils.escape import unescape
 
 from seqrl.data.readers.delimited import HEADER_WITHIN
@@ -57,6 +58,13 @@ def read_workbook(path: Path, format: FileFormat, required: Collection[str]) -> 
     return data, sheets
 
 
+def first_rows(path: Path) -> list[list[str]]:
+    """Those of each visible sheet among which a header is looked for."""
+    with opened(path) as file:
+        sheets = _contents(file.read(), path)
+    return [cells for _, _, is_visible, rows in sheets if is_visible for _, cells in rows[:HEADER_WITHIN]]
+
+
 def _contents(data: bytes, path: Path) -> list[tuple[str, str, bool, Rows]]:
     found, where = [], str(path)
     try:
@@ -79,7 +87,8 @@ def _contents(data: bytes, path: Path) -> list[tuple[str, str, bool, Rows]]:
 
 
 def _text(value: object) -> str:
-    return unescape(value) if isinstance(value, str) else "" if value is None else str(value)
+    """A formula's error, such as #N/A, is no text."""
+    return "" if value is None or value in ERROR_CODES else unescape(str(value))
 
 
 def _table(title: str, part: str, rows: Rows, format: FileFormat, required: Collection[str]) -> Sheet | None:
