@@ -53,7 +53,7 @@ class COMET(Evaluator):
         *,
         encoder: str | None = None,
         max_length: int | None = None,
-        allow_cuts: bool = False,
+        allow_cuts: bool | None = None,
         batch_size: int = 32,
         device: str | None = None,
         dtype: Dtype = "float32",

@@ -39,7 +39,7 @@ class CrossEncoder(Evaluator):
         compare_with: ComparedWith = "source",
         label: str | None = None,
         max_length: int | None = None,
-        allow_cuts: bool = False,
+        allow_cuts: bool | None = None,
         batch_size: int = 32,
         device: str | None = None,
         dtype: Dtype = "float32",

@@ -38,7 +38,7 @@ class EmbeddingSimilarity(Evaluator):
         *,
         compare_with: ComparedWith = "reference",
         max_length: int | None = None,
-        allow_cuts: bool = False,
+        allow_cuts: bool | None = None,
         batch_size: int = 32,
         device: str | None = None,
         dtype: Dtype = "float32",

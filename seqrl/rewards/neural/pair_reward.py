@@ -34,7 +34,7 @@ class Evaluator(Reward):
         compare_with: ComparedWith,
         weight: float = 1.0,
         name: str | None = None,
-        allow_cuts: bool = False,
+        allow_cuts: bool | None = None,
     ) -> None:
         super().__init__(weight, name)
         require(
