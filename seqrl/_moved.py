@@ -28,7 +28,7 @@ MOVED = {
     "cli.report": "cli.commands.report",
     "cli.rewards": "cli.commands.rewards",
     "cli.run_folder": "lightning.callbacks.run_folder",
-    "cli.sentences": "cli.translate.sentences",
+    "cli.sentences": "search.inference.sentences",
     "cli.systems": "analysis.seed_groups",
     "cli.tasks": "cli.training.tasks",
     "cli.training": "cli.training.command",

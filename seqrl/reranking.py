@@ -1,5 +1,6 @@
 """Orders a search's candidates by a reward: reranking, and minimum Bayes risk decoding (Kumar and Byrne 2004)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -51,5 +52,6 @@ def _corpus(examples: Sequence[Example | str], candidates: Sequence[Sequence[Tra
 
 
 def _ordered(candidates: Sequence[Translation], utilities: list[float]) -> list[Translation]:
-    order = sorted(range(len(candidates)), key=lambda k: -utilities[k])
+    """One that the reward could not score comes last."""
+    order = sorted(range(len(candidates)), key=lambda k: math.inf if math.isnan(utilities[k]) else -utilities[k])
     return [replace(candidates[k], utility=utilities[k]) for k in order]

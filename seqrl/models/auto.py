@@ -66,7 +66,7 @@ class AutoTranslator(HFTranslator):
         protect_terms: Words to protect too, which must not be translated.
         protect_pattern: A regular expression for further spans to protect.
         system_prompt: For a chat model, a system message before the user's turn.
-        thinking: Let a chat template ask the model to think first. By default that is switched off.
+        thinking: Let the model reason first, which is left out of its output. By default off, if it has a switch.
         prompt_glossary: A glossary file, whose terms in each sentence fill {terms} in the prompt.
         prompt_length: The options of the guard Length, whose limit for each sentence fills {max_length} in the prompt.
         split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.

@@ -12,12 +12,11 @@ from seqrl.core.documents import ContextSide
 from seqrl.core.encoded import Encoded
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.errors import require
 from seqrl.hf.kernels import prepare_kernels
 from seqrl.hf.loading import SAVED_SETTINGS, loading
 from seqrl.hf.saving import config_to_save, save_model
 from seqrl.models.codecs import codec_for
-from seqrl.models.job import with_defaults
+from seqrl.models.job import settings_for
 from seqrl.models.selfcheck import Implementations
 from seqrl.models.settings import Settings, entries_of
 from seqrl.models.tuned.encoded import Tuned
@@ -50,7 +49,7 @@ class HFTranslator(Translator):
         protect_terms: Words to protect too, which must not be translated.
         protect_pattern: A regular expression for further spans to protect.
         system_prompt: For a chat model, a system message before the user's turn.
-        thinking: Let a chat template ask the model to think first. By default that is switched off.
+        thinking: Let the model reason first, which is left out of its output. By default off, if it has a switch.
         prompt_glossary: A glossary file, whose terms in each sentence fill {terms} in the prompt.
         prompt_length: The options of the guard Length, whose limit for each sentence fills {max_length} in the prompt.
         split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.
@@ -90,11 +89,10 @@ class HFTranslator(Translator):
         for_prompts = system_prompt, thinking, entries_of(prompt_glossary, *languages), prompt_length
         self._given = Settings(*given, tags, protect, protect_terms, protect_pattern, *for_prompts, split_sentences)
         codec = codec_for(model.config, type(model).__name__)
-        settings = with_defaults(self._given.over(saved), model.config, codec.hears)
+        settings = settings_for(self._given, model.config, tokenizer, codec.hears)
         self.model, self.source_lang, self.target_lang = model, settings.source_lang, settings.target_lang
-        require(not (codec.hears and settings.split_sentences), "split_sentences does not apply to a speech model")
-        self._split_sentences = settings.split_sentences  # a codec sees only the sentences
-        self.codec = codec(model, tokenizer, replace(settings, split_sentences=None), max_length)
+        self.codec = codec(model, tokenizer, replace(settings, split_sentences=None), max_length)  # it gets sentences
+        self._split_sentences = settings.split_sentences
         self.max_length, self.hears, self.lookback = self.codec.max_length, self.codec.hears, self.codec.lookback
         self.gradient_checkpointing = gradient_checkpointing
         if settings.tags and not hasattr(model, TAG_LAYERS):
@@ -123,16 +121,10 @@ class HFTranslator(Translator):
     def splits_sentences(self) -> bool:
         return bool(self._split_sentences)
 
-    @property
-    def _settings(self) -> Settings:
-        return replace(self.codec.settings, split_sentences=self._split_sentences)
-
     def expect_catalogues(self) -> None:
-        if not self.hears:  # their placeholders need protection, whatever the model was trained on
-            settings = Settings(protect=self._given.protect is not False).over(self._settings.given())
-            settings = with_defaults(settings, self.model.config, self.hears, for_catalogues=True)
-            self.codec.settings = replace(settings, split_sentences=None)
-            self._split_sentences = settings.split_sentences
+        chosen = settings_for(self._given, self.model.config, None, self.hears, for_catalogues=True)
+        self._split_sentences = chosen.split_sentences
+        self.codec.settings = replace(self.codec.settings, protect=chosen.protect)
 
     def read(self, examples: Iterable[Example]) -> Iterator[Example]:
         return self.codec.read(examples)
@@ -165,6 +157,7 @@ class HFTranslator(Translator):
 
     def save_settings(self, folder: Path) -> None:
         self.codec.save(folder)
+        settings = replace(self.codec.settings, split_sentences=self._split_sentences)
         config = config_to_save(self.model)
-        config.update({SAVED_SETTINGS: self._settings.given()})
+        config.update({SAVED_SETTINGS: settings.given()})
         config.save_pretrained(folder)

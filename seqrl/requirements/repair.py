@@ -1,20 +1,24 @@
 """Further searches, for the sources whose outputs fail a requirement."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, compress, islice, product
+from statistics import fmean
 
 from sacrebleu.metrics import CHRF
 
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
+from seqrl.protect.sentences import has_choice
 from seqrl.records import Example
 from seqrl.requirements.requirement import Requirements
 from seqrl.requirements.steering import COURSE, Course, Steering
 from seqrl.rewards import CopiedSource
 from seqrl.search import Searcher, Translation, translate, translate_nbest
+from seqrl.search.inference.sentences import Split
+from seqrl.search.inference.translations import NBest, joined
 from seqrl.search.strategies.forms import unwritable_forms
 from seqrl.search.strategies.lexical import LexicalBeam
 
@@ -59,6 +63,58 @@ class _Case:
         """Likeness keeps a shorter output from losing content. Under advice it would favour a half-made change."""
         is_advised = self.include or self.avoid or self.wanted or self.endings
         return output.score + (0 if is_advised else LIKENESS * likeness(output.text, self.first.text))
+
+
+class _Line:
+    """A choice among the outputs of each of a line's sentences, which are listed from the most preferred."""
+
+    def __init__(self, requirements: Requirements, split: Split, earlier: Sequence[NBest]) -> None:
+        self._requirements, self.split = requirements, split
+        self.options = [list(outputs) for outputs in earlier]
+        self._firsts = self._chosen = [outputs[0] for outputs in earlier]
+        self.start = list(self._firsts)
+
+    def faulty_sentences(self) -> list[int]:
+        """The places of those that miss, on their own, a requirement that the line misses."""
+        is_missed = [credit < 1 for credit in line_credits(self._requirements, self.split, self._firsts)]
+        credits = map(partial(_credits, self._requirements), self.split.sentences, self._firsts)
+        return [place for place, row in enumerate(credits) if min(compress(row, is_missed), default=1) < 1]
+
+    def add(self, further: Iterable[NBest]) -> None:
+        for sentence, options, outputs in zip(self.split.sentences, self.options, further, strict=True):
+            first, known = options[0], {option.text for option in options}
+            new = [output for output in _without_copies(sentence, first, outputs) if output.text not in known]
+            options += sorted(new, key=lambda output: -output.score - LIKENESS * likeness(output.text, first.text))
+
+    def choose(self) -> bool:
+        """Whether the line now passes. One round comes as near as it can, and one undoes what was not needed."""
+        chosen = list(self.start)
+        for worth, place in product((sum, _passed), range(len(chosen))):
+            choices = [[*chosen[:place], option, *chosen[place + 1 :]] for option in self.options[place]]
+            chosen = max(choices, key=lambda choice: worth(line_credits(self._requirements, self.split, choice)))
+        self._chosen = max(self._chosen, chosen, key=self._count_passed)
+        return self._count_passed(self._chosen) == len(self._requirements)
+
+    def improved(self) -> Translation | None:
+        return None if self._chosen is self._firsts else joined(self.split, self._chosen)
+
+    def _count_passed(self, choice: NBest) -> int:
+        return _passed(line_credits(self._requirements, self.split, choice))
+
+
+def line_credits(requirements: Requirements, split: Split, outputs: NBest) -> list[float]:
+    """For each requirement. A reader sees one branch of a choice, so a term in another does not count for it."""
+    table = [_credits(requirements, split.line, joined(split, outputs))]
+    table += map(partial(_credits, requirements), split.sentences, outputs) if has_choice(split.parts) else []
+    return list(map(fmean, zip(*table, strict=True)))
+
+
+def _credits(requirements: Requirements, example: Example, output: Translation) -> list[float]:
+    return requirements.credits(replace(example, references=[]), [output.text], [output.finished])[0]
+
+
+def _passed(credits: Sequence[float]) -> int:
+    return credits.count(1)
 
 
 class _Lenient(Searcher):
@@ -114,6 +170,31 @@ class Repair:
         self._try_swaps(translator, cases, rows)
         return [case.found for case in cases]
 
+    def in_sentences(
+        self, translator: Translator, splits: Sequence[Split], earlier: Sequence[Sequence[NBest]], rows: int = 256
+    ) -> list[Translation | None]:
+        """The same for lines that are translated sentence by sentence. `earlier` has the outputs of each sentence.
+
+        A rule may concern the whole line, as a length does, so the joined text decides among the sentences' outputs.
+        """
+        lines = [_Line(self._requirements, split, outputs) for split, outputs in zip(splits, earlier, strict=True)]
+        faulty = [(line, place) for line in lines for place in line.faulty_sentences()]
+        sentences = [line.split.sentences[place] for line, place in faulty]
+        repairs = self(translator, sentences, [line.options[place] for line, place in faulty], rows)
+        for (line, place), repair in zip(faulty, repairs, strict=True):
+            if repair is not None:
+                line.options[place].insert(1, repair)
+                line.start[place] = repair
+        unsolved = [line for line in lines if not line.choose()]
+        for width in (attempt.beam_size for attempt in self._attempts):
+            searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width)
+            sentences = [replace(s, temperature=None, topk=None) for line in unsolved for s in line.split.sentences]
+            results = iter(translate_nbest(translator, searcher, sentences, max(1, rows // width)))
+            for line in unsolved:
+                line.add(islice(results, len(line.options)))
+            unsolved = [line for line in unsolved if not line.choose()]
+        return [line.improved() for line in lines]
+
     def _try_swaps(self, translator: Translator, cases: Sequence[_Case], rows: int) -> None:
         """A model puts a phrase that it does not know anywhere, and then rambles. It belongs where the old word was."""
         poor, texts = [], []
@@ -146,9 +227,7 @@ class Repair:
         return [one.references[0] for one in passing if translator.lengths([one])[0] <= translator.max_length]
 
     def _choose(self, case: _Case, outputs: Sequence[Translation]) -> None:
-        # The source itself fits any length and has no forbidden word, and a wide beam holds it.
-        if not CopiedSource().fires(case.example, case.first.text):
-            outputs = [one for one in outputs if not CopiedSource().fires(case.example, one.text)]
+        outputs = _without_copies(case.example, case.first, outputs)
         counts = self._requirements.missed(case.example, outputs)
         if counts and (fewest := min(counts)) <= case.most_missed:
             best = (one for one, missed in zip(outputs, counts, strict=True) if missed == fewest)
@@ -184,6 +263,12 @@ class Repair:
 def likeness(text: str, other: str) -> float:
     """From 0 to 1: how much of the other text this one has, by chrF."""
     return float(_CHRF.sentence_score(text, [other]).score) / 100
+
+
+def _without_copies(example: Example, first: Translation, outputs: NBest) -> NBest:
+    """The source itself fits any length and has no forbidden word, and a wide beam holds it."""
+    is_copy = partial(CopiedSource().fires, example)
+    return outputs if is_copy(first.text) else [output for output in outputs if not is_copy(output.text)]
 
 
 def _words(vocabulary: Vocabulary) -> dict[int, str]:

@@ -206,13 +206,6 @@ def test_an_apostrophe_does_not_quote_the_syntax_of_a_choice():
     assert "''{name}''" in join(quoted, quoted[::2])
 
 
-def test_lines_that_end_a_sentence_are_translated_apart():
-    text = "One is\nwrapped. Two.\n  Three\n\n<b>Four.\nFive.</b>\n"
-    assert split(text)[::2] == ["One is\nwrapped. Two.", "Three", "<b>Four.\nFive.</b>\n"]
-    assert split(text, in_lines=True)[:3] == ["One is\nwrapped.", " ", "Two."]
-    assert join(split(text), split(text)[::2]) == text
-
-
 def test_too_many_spans_are_refused():
     with pytest.raises(InputError, match="200 spans"):
         take_out("a %s " * 201)

@@ -21,7 +21,7 @@ from seqrl.data.corpus import stream_corpus
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.records import Example
 from seqrl.requirements.files import given, remembered
-from seqrl.requirements.findings import failing_lines, findings, percent, verdict_table
+from seqrl.requirements.findings import failing_lines, findings, misses, verdict_table
 from seqrl.requirements.requirement import Requirements
 from seqrl.search import SearchOptions, Translation, fixed_weights, translate
 
@@ -45,9 +45,15 @@ def run(words: list[str]) -> None:
         if requirement.guard.uses_references and not any(example.references for example in examples):
             log.warning("Without --references, %s asks for all that matches the source, in whatever sense.", name)
     found = findings(requirements, examples, [one.text for one in outputs], [one.finished for one in outputs])
-    missed = [f"{f['name']} at {percent(f['rate'])}, below {percent(f['required'])}" for f in found if not f["met"]]
+    pairs = zip(examples, outputs, strict=True)
+    missing = [
+        e.origin or e.describe() for e, translation in pairs if e.source.strip() and not translation.text.strip()
+    ]
+    missed = misses(found)
+    if missing:
+        missed.insert(0, f"{len(missing):,} of {len(examples):,} translations are missing, the first at {missing[0]}")
     if options.json is not None:
-        result = {"met": not missed, "lines": len(examples), "requirements": found}
+        result = {"met": not missed, "lines": len(examples), "missing": missing, "requirements": found}
         output.write([[json.dumps(result, ensure_ascii=False, indent=2)]], target)
     if options.json != "-":
         print("\n\n".join(filter(None, [verdict_table(found), failing_lines(found, options.show)])), flush=True)
@@ -116,9 +122,7 @@ def _read(options: Namespace, requirements: Requirements) -> tuple[list[Example]
 def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
     searcher, format = options.search.build(), FileFormat().with_options(vars(options))
     units = _corpus(options, format) if is_catalogue(options.source) else None  # before the model loads
-    translator = models.build(options, options.device, options.dtype)
-    if units:
-        translator.expect_catalogues()
+    translator = models.build(options, options.device, options.dtype, for_catalogues=bool(units))
     examples = units or _corpus(options, format.for_audio() if translator.hears else format)
     examples = translator.with_languages(_with_languages(examples, options))
     requirements.check(examples, options.source)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -44,12 +45,17 @@ def _fill_in(options: Namespace) -> None:
     units = list(pipeline.read(with_documents(filler.examples(), options.documents, options.encoding)))
     pipeline.check(units)
     with tqdm(desc="Translating", total=len(units), unit=" units", file=sys.stderr, leave=False) as bar:
-        found = (nbest[0] for window in in_blocks(units, options.buffer_size) for nbest in pipeline(window, bar.update))
+        found = (
+            nbest[0]
+            for window in in_blocks(units, options.buffer_size)
+            for _, nbest in sorted(pipeline(window, bar.update), key=itemgetter(0))
+        )
         try:
             filler.write(found)
         finally:
             bar.clear()
             pipeline.report()
+    pipeline.conclude()
 
 
 def _write_lines(options: Namespace) -> None:
@@ -75,9 +81,9 @@ def _write_lines(options: Namespace) -> None:
             while window := list(islice(lines, 1 if typed else options.buffer_size)):
                 if target is not None and pipeline.reader.hears:
                     output.check_output(target, (line.audio_path for line in window))
-                results = pipeline(window, bar.update)
+                results = dict(pipeline(window, bar.update))
                 bar.clear()  # standard output may be the same terminal
-                yield [render(line, found) for line, found in zip(window, results, strict=True)]
+                yield [render(line, results[place]) for place, line in enumerate(window)]
                 if typed:
                     pipeline.report()
 
@@ -87,3 +93,4 @@ def _write_lines(options: Namespace) -> None:
             pipeline.report()
     if pipeline.lags:
         log.info("Average lagging: %.2f tokens.", fmean(pipeline.lags))
+    pipeline.conclude()

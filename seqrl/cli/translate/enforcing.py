@@ -1,24 +1,28 @@
 """Requirements in `translate`: which ones hold, a further search for the lines that fail, and which still do."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 from jsonargparse import Namespace
 
 from seqrl.core.translator import Translator
-from seqrl.errors import InputError, require
+from seqrl.errors import InputError, MissedRate, require
 from seqrl.records import Example
 from seqrl.requirements.files import given, remembered
-from seqrl.requirements.repair import Repair
+from seqrl.requirements.findings import misses
+from seqrl.requirements.repair import Repair, line_credits
 from seqrl.requirements.requirement import Requirements
 from seqrl.search import Searcher, Translation
+from seqrl.search.inference.sentences import Split
+from seqrl.search.inference.translations import NBest
 
 log = logging.getLogger(__name__)
 
 NONE = "none"  # as --requirements, it sets a model's own aside
 SHOWN_LINES = 50
-MANY_LINES = 20  # for which the further searches take a while
 ROWS_FOR_A_SOURCE = 8  # times the batch's size is how many rows a further search decodes at once
 
 
@@ -29,8 +33,7 @@ def chosen(options: Namespace) -> Requirements:
     try:
         own = remembered(options.model[0], options.trust_remote_code) if len(options.model) == 1 else Requirements()
     except InputError as error:
-        log.warning("Going on without the model's requirements: %s.", error)
-        return Requirements()
+        raise InputError(f"{error}. To go on without the model's requirements, give --requirements {NONE}") from None
     # The model has learned where such a rule applies, and a search would force it everywhere.
     if learned := [name for name, one in own.by_name.items() if one.guard.uses_references]:
         names = ", ".join(learned)
@@ -41,56 +44,62 @@ def chosen(options: Namespace) -> Requirements:
 class Enforcer:
     """It never sees a line's references, which are for scoring only."""
 
-    def __init__(self, options: Namespace, translator: Translator, searcher: Searcher) -> None:
-        self._requirements: Requirements = options.enforced
-        self._translator, self._is_given, self._is_checked = translator, options.requirements is not None, False
+    def __init__(self, options: Namespace, translator: Translator, searcher: Searcher, can_search_again: bool) -> None:
+        self._is_given, self._is_checked = options.requirements not in (None, NONE), False
+        is_judged = not searcher.score_reference
+        require(is_judged or not self._is_given, "requirements cannot be combined with search.score_reference")
+        self._requirements: Requirements = options.enforced if is_judged else Requirements()
+        self._translator, self._can_search_again = translator, can_search_again
         self._repair, self._rows = Repair(self._requirements, searcher), ROWS_FOR_A_SOURCE * options.batch_size
-        self._repaired = 0
-        self._failing: dict[str, list[int]] = {}  # line numbers, by requirement
+        self._repaired, self._judged = 0, 0
+        self._applicable, self._missed = Counter[str](), Counter[str]()  # lines, by requirement
+        self._failing: dict[str, list[int]] = {}  # the numbers of those since the last report
         self._has_lines = options.format != "same"  # or else notes say which units fail
-
-    def step_aside(self, why: str) -> None:
-        """Requirements that cannot be followed are refused if the user gave them, and else left out."""
-        if self._requirements:
-            require(not self._is_given, f"requirements: {why}")
-            log.warning("Going on without the model's requirements: %s.", why)
-            self._requirements = Requirements()
 
     def check(self, lines: Sequence[Example]) -> None:
         """Only the first lines, which show the input's columns."""
-        try:
-            for requirement in () if self._is_checked else self._requirements:
-                requirement.guard.check(_blind(lines))
-        except InputError as error:
-            self.step_aside(str(error))
+        lines = [] if self._is_checked else list(map(_blind, lines))
+        if lines and self._is_given and not any(any(self._requirements.applying(line)) for line in lines):
+            for requirement in self._requirements:
+                requirement.guard.check(lines)  # it may know why, as with a mistyped column
+        elif lines:
+            self._requirements.check_input(lines)
         self._is_checked = True
 
-    def repair(
-        self, examples: Sequence[Example], candidates: Sequence[Sequence[Translation]]
-    ) -> Sequence[Sequence[Translation]]:
-        """Each list with an output that passes at its head, if it has one or a further search finds one."""
-        if not self._requirements:
-            return candidates
-        examples = _blind(examples)
-        passing = list(map(self._requirements.passing, examples, candidates))
-        stuck = [place for place, own in enumerate(passing) if not own]
-        if len(stuck) >= MANY_LINES:
-            log.info("Searching again for %s lines that fail.", f"{len(stuck):,}")
-        found = self._repair(self._translator, [examples[n] for n in stuck], [candidates[n] for n in stuck], self._rows)
-        for place, one in zip(stuck, found, strict=True):
-            passing[place] = [one or candidates[place][0]]
-        best = [own[0] for own in passing]
-        self._repaired += sum(one is not own[0] for one, own in zip(best, candidates, strict=True))
-        return [[one, *(other for other in own if other is not one)] for one, own in zip(best, candidates, strict=True)]
+    def is_final(self, split: Split, candidates: Sequence[NBest]) -> bool:
+        """Whether no further search is due for a line whose sentences have these candidates."""
+        if not (self._requirements and self._can_search_again):
+            return True
+        return min(line_credits(self._requirements, split, [nbest[0] for nbest in candidates])) == 1
 
-    def marked(self, line: Example, outputs: Sequence[Translation]) -> Sequence[Translation]:
-        """The outputs with what each one fails. The first one's failures are kept for `report`."""
+    def repair(self, splits: Sequence[Split], candidates: Sequence[Sequence[NBest]]) -> list[Translation | None]:
+        """For each line a better output than its first, from its candidates or from a further search."""
+        whole = {place: _blind(split.sentences[0]) for place, split in enumerate(splits) if not split.parts[1:]}
+        passing = {place: self._requirements.passing(line, candidates[place][0]) for place, line in whole.items()}
+        repairs: dict[int, Translation | None] = {place: outputs[0] for place, outputs in passing.items() if outputs}
+        stuck = [place for place in whole if place not in repairs]
+        earlier = [candidates[place][0] for place in stuck]
+        results = self._repair(self._translator, [whole[place] for place in stuck], earlier, self._rows)
+        repairs.update(zip(stuck, results, strict=True))
+        others = [place for place in range(len(splits)) if place not in whole]
+        lines, lists = [splits[place] for place in others], [candidates[place] for place in others]
+        repairs.update(zip(others, self._repair.in_sentences(self._translator, lines, lists, self._rows), strict=True))
+        self._repaired += sum(repair is not None for repair in repairs.values())
+        return [repairs[place] for place in range(len(splits))]
+
+    def marked(self, line: Example, outputs: NBest) -> NBest:
+        """The outputs with what each one fails. The first one counts for the verdict."""
         if not self._requirements:
             return outputs
-        judged = [replace(one, fails=self._failed(_blind([line])[0], one)) for one in outputs]
-        for name in judged[0].fails or ():
+        line, names = _blind(line), list(self._requirements.by_name)
+        table = self._requirements.credits(line, [o.text for o in outputs], [o.finished for o in outputs])
+        failed = [[name for name, credit in zip(names, credits, strict=True) if credit < 1] for credits in table]
+        self._judged += bool(line.source.strip())
+        self._applicable.update(compress(names, self._requirements.applying(line)))
+        self._missed.update(failed[0])
+        for name in failed[0]:
             self._failing.setdefault(name, []).append(line.id + 1)
-        return judged
+        return [replace(output, fails=fails) for output, fails in zip(outputs, failed, strict=True)]
 
     def report(self) -> None:
         """On the lines since the last call."""
@@ -100,15 +109,25 @@ class Enforcer:
             if not self._has_lines:
                 log.warning("%s still fails on %s unit(s).", name, f"{len(numbers):,}")
                 continue
-            listed = ", ".join(map(str, numbers[:SHOWN_LINES]))
+            listed = ", ".join(map(str, sorted(numbers)[:SHOWN_LINES]))
             more = ", and more, which --format jsonl marks" * (len(numbers) > SHOWN_LINES)
             log.warning("%s still fails on %s line(s) of the output: %s%s.", name, f"{len(numbers):,}", listed, more)
         self._repaired, self._failing = 0, {}
 
-    def _failed(self, example: Example, output: Translation) -> list[str]:
-        [credits] = self._requirements.credits(example, [output.text], [output.finished])
-        return [name for name, credit in zip(self._requirements.by_name, credits, strict=True) if credit < 1]
+    def conclude(self) -> None:
+        """The verdict on all lines."""
+        if idle := [name for name in self._requirements.by_name if self._judged and not self._applicable[name]]:
+            # Of a file that is filled in, only the open units have been seen.
+            is_mistake = self._is_given and self._has_lines and not self._applicable
+            require(not is_mistake, f"no requirement applies to any line. Check the settings of {', '.join(idle)}")
+            log.info("Not applicable to anything that was translated: %s.", ", ".join(idle))
+        findings = []
+        for name, count in self._applicable.items():
+            rate, required = (count - self._missed[name]) / count, self._requirements.by_name[name].rate
+            findings.append({"name": name, "rate": rate, "required": required, "met": rate >= required})
+        if missed := misses(findings):
+            raise MissedRate("; ".join(missed))
 
 
-def _blind(examples: Sequence[Example]) -> list[Example]:
-    return [replace(example, references=[]) for example in examples]
+def _blind(example: Example) -> Example:
+    return replace(example, references=[])

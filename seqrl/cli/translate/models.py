@@ -8,9 +8,10 @@ from jsonargparse import ActionYesNo, ArgumentParser, Namespace
 
 from seqrl.core.documents import ContextSide
 from seqrl.core.translator import Translator
-from seqrl.errors import InputError, require
+from seqrl.errors import require
 from seqrl.hf.loading import ModelDtype
 from seqrl.models import AutoTranslator, Ensemble, Fusion, HFTranslator, PerPair, TwoPass
+from seqrl.models.job import require_known_job
 from seqrl.models.two_pass.translator import is_two_pass
 from seqrl.models.wrappers.per_pair import saved_pairs
 from seqrl.nn.devices import choose_device
@@ -36,6 +37,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "protect": {"type": bool | None, "help": "Keep placeholders and tags intact. By default on for a translation."},
     "protect_terms": {"type": list[str] | None, "help": "Words to protect too, which must not be translated."},
     "protect_pattern": {"type": str | None, "help": "A regular expression for further spans to protect."},
+    "split_sentences": SWITCH
+    | {"default": None, "help": "Translate a line's sentences apart. By default on for a translation."},
     "max_length": {"type": int | None, "help": "Tokens of a source or output. By default the model's limit, or 1024."},
     "trust_remote_code": SWITCH | {"help": "Run Python code that comes with the model."},
 }
@@ -75,15 +78,23 @@ def check(options: Namespace, prefix: str = "") -> None:
     require(options.lm is not None or options.lm_weight is None, f"{prefix}lm_weight needs {prefix}lm")
 
 
-def build(options: Namespace, device: str | None, precision: Precision) -> Translator:
+def build(options: Namespace, device: str | None, precision: Precision, for_catalogues: bool = False) -> Translator:
     """For int8 that is the model in fp32, which `fixed_weights` rounds."""
-    if precision != "int8":
-        return _build(options, choose_device(device, "the device"), precision)
-    require(device in (None, "cpu"), f"dtype int8 runs on the CPU, and not on the device {device!r}")
-    translator = _build(options, torch.device("cpu"), "float32")
+    if precision == "int8":
+        require(device in (None, "cpu"), f"dtype int8 runs on the CPU, and not on the device {device!r}")
+        translator = _build(options, torch.device("cpu"), "float32")
+    else:
+        translator = _build(options, choose_device(device, "the device"), precision)
+    parts = [part for part in translator.modules() if isinstance(part, HFTranslator)]
     with torch.no_grad():
-        is_reached = any(part._is_tuned for part in translator.modules() if isinstance(part, HFTranslator))
+        is_reached = precision != "int8" or any(part._is_tuned for part in parts)
     require(is_reached, "dtype int8 needs a family that seqrl runs itself, and this model uses its own forward pass")
+    for part in parts:
+        require_known_job(part.codec.settings, part.model.config, part.codec.tokenizer)
+    if for_catalogues and not translator.hears:
+        translator.expect_catalogues()
+        is_safe = translator.layout.get("protect") or options.protect is False
+        require(bool(is_safe), "a catalogue needs protect, which a two-pass model does not take: set it to false")
     return translator
 
 
@@ -107,8 +118,7 @@ def _build(options: Namespace, device: torch.device, dtype: ModelDtype) -> Trans
 def load(name: str, settings: dict[str, Any], dtype: ModelDtype = "float32") -> Translator:
     if not is_two_pass(name):
         return AutoTranslator(name, dtype=dtype, **settings)
-    given = {option: value for option, value in settings.items() if value is not None and value is not False}
+    given = {option: value for option, value in settings.items() if value is not None}
     for option in given.keys() - signature(TwoPass).parameters:
-        advice = ": set it to false" if option == "protect" else ""  # a catalogue switches it on
-        raise InputError(f"{option} does not apply to the two-pass model {name}{advice}")
+        require(given.pop(option) is False, f"{option} does not apply to the two-pass model {name}")
     return TwoPass(name, **given)

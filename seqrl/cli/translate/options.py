@@ -37,8 +37,6 @@ def parse(words: list[str]) -> Namespace:
         parser.set_defaults(format="same")
         options.format = parsing.parse(parser, words).format
     options.format = filling.chosen_format(options)
-    if options.protect is None and (is_catalogue(options.input) or _is_filled_memory(options)):
-        options.protect = True
     _check(options)
     options.enforced = enforcing.chosen(options)
     if options.output != "-":
@@ -47,11 +45,6 @@ def parse(words: list[str]) -> Namespace:
             check_output(path, [*inputs, *read])
     _warn_of_idle_options(parser, options)
     return options
-
-
-def _is_filled_memory(options: Namespace) -> bool:
-    """A TMX file's tags are text only then."""
-    return bool(options.format == "same" and suffix_of(options.input) == ".tmx")
 
 
 def _parser() -> ArgumentParser:
@@ -67,7 +60,6 @@ def _parser() -> ArgumentParser:
     add("--documents", type=str | None, help="A file with the id of each line's document, for a model with context.")
     formats = "same fills in the input, and is the default for catalogues. jsonl adds n-best lists and scores to text."
     add("--format", type=Literal["text", "jsonl", "same"], default="text", help=formats)
-    add("--split_sentences", **models.SWITCH, help="Translate a line's sentences apart, and join the results.")
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")
 
@@ -130,7 +122,7 @@ def _warn_of_idle_options(parser: ArgumentParser, options: Namespace) -> None:
     are_scores_used = options.format == "jsonl" or len(options.model) > 1 or options.lm or options.first.model
     reasons = {f"search.{name}": why for name, why in idle_options(search, bool(are_scores_used)).items()}
     is_batch_given = options.batch_size != parser.get_default("batch_size")
-    if is_batch_given and options.batch_size > options.buffer_size and not options.split_sentences:
+    if is_batch_given and options.batch_size > options.buffer_size and options.split_sentences is False:
         reasons["batch_size"] = f"no batch is larger than buffer_size, which is {options.buffer_size}"
     if options.allowed_outputs_file is not None and search.score_reference:
         reasons["allowed_outputs_file"] = "score_reference does not search"

@@ -1,7 +1,7 @@
 """What happens to a line between reading it and writing its translation."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice, tee
@@ -10,12 +10,13 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from seqrl.cli.translate import models, sentences
+from seqrl.cli.translate import models
 from seqrl.cli.translate.enforcing import Enforcer
 from seqrl.cli.translate.faults import Faults
 from seqrl.core.documents import History
-from seqrl.data import Glossary
+from seqrl.data import FileFormat, Glossary
 from seqrl.data.catalogues import is_catalogue
+from seqrl.data.lost_text import Lines
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import read_lines
 from seqrl.data.training.store import in_blocks
@@ -23,12 +24,15 @@ from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.records import Example
 from seqrl.reranking import mbr, rerank
 from seqrl.search import Searcher, SearchOptions, Translation, TwoPhase, translate_nbest
+from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
+from seqrl.search.inference.translations import NBest, joined
 from seqrl.search.rules.allowed import AllowedTokensFn
 from seqrl.search.strategies.forms import check_glossary
 
 log = logging.getLogger(__name__)
 
-NBest = Sequence[Translation]
+MANY_LINES = 20  # for which the further searches take a while
+MEMORY_ADVICE = "lower --batch_size or --search.beam_size"
 
 
 class Pipeline:
@@ -36,15 +40,18 @@ class Pipeline:
 
     def __init__(self, options: Namespace) -> None:
         self.options, languages = options, (options.source_lang, options.target_lang)
-        self.glossary = None if options.glossary is None else Glossary(options.glossary, *languages)
+        format = FileFormat().with_options(vars(options))
+        self.glossary = None if options.glossary is None else Glossary(options.glossary, *languages, format=format)
         self._check_glossary = cache(check_glossary)  # once for each model
         self.searcher = _searcher(options)
-        self.translator = self.reader = models.build(options, options.device, options.dtype)
-        if is_catalogue(options.input) or (options.format == "same" and suffix_of(options.input) == ".tmx"):
-            self.translator.expect_catalogues()
+        # A TMX file's tags are text only where it is filled in.
+        for_catalogues = is_catalogue(options.input) or (
+            options.format == "same" and suffix_of(options.input) == ".tmx"
+        )
+        self.translator = self.reader = models.build(options, options.device, options.dtype, for_catalogues)
         self.search: Callable[..., list[list[Translation]]] = partial(translate_nbest, self.translator, self.searcher)
         if options.first.model is not None:
-            self.reader = models.build(options.first, options.device, options.dtype)
+            self.reader = models.build(options.first, options.device, options.dtype, for_catalogues)
             self.search = TwoPhase(self.reader, options.first.search.build(), self.translator, self.searcher)
         reader = self.reader
         # References are for scoring only, so they need no tags and are no context. A target language is phase two's.
@@ -55,28 +62,29 @@ class Pipeline:
         require(options.documents is None or reader.lookback is not None, "documents needs a model with context")
         reads_text = reader is self.translator and not reader.hears
         require(self.glossary is None or reads_text, "glossary cannot be combined with speech or two phases")
-        is_plain = reads_text and not (reader.lookback or reader.layout.keys() & {"wait_k", "tags", "two passes"})
-        require(
-            not options.split_sentences or is_plain,
-            "split_sentences cannot be combined with speech, context, wait_k, tags or two phases or passes",
-        )
 
-        needs_whole = any(map(options.search.is_set, ("nbest", "print_alignment", "score_reference")))
-        needs_whole |= options.rerank is not None and options.rerank.needs_references
-        is_protected = bool(reader.layout.get("protect")) and is_plain and not needs_whole
-        self._split = partial(sentences.split, in_sentences=options.split_sentences, is_protected=is_protected)
-
-        self._enforcer = Enforcer(options, self.translator, self.searcher)
-        is_repeatable = reader is self.translator and not (reader.reads_outputs or self.searcher.score_reference)
-        if options.split_sentences or not is_repeatable:
-            self._enforcer.step_aside(
-                "they cannot be combined with split_sentences, two phases, context from outputs or score_reference"
-            )
+        self._splitter, self._kept_whole = Splitter(reader), Lines()
+        needs_whole = options.search.nbest > 1 or (options.rerank is not None and options.rerank.needs_references)
+        needs_whole |= needs_whole_lines(self.searcher) and not options.split_sentences
+        self._may_split = self.translator.splits_sentences and not needs_whole
+        can_search_again = reader is self.translator and not reader.reads_outputs
+        self._enforcer = Enforcer(options, self.translator, self.searcher, can_search_again)
 
     def report(self) -> None:
         """On the lines since the last call."""
         self.faults.warn()
+        if self._kept_whole:
+            log.warning(
+                "The sentences of %s were translated at once, as the search or the line's own settings need. "
+                "The model may have left some out.",
+                self._kept_whole,
+            )
+        self._kept_whole = Lines()
         self._enforcer.report()
+
+    def conclude(self) -> None:
+        """Raises MissedRate, so it comes after everything is written."""
+        self._enforcer.conclude()
 
     def read(self, lines: Iterator[Example]) -> Iterator[Example]:
         if self.searcher.score_reference:
@@ -89,42 +97,71 @@ class Pipeline:
         """A file is written only when all its units are translated, so a late one must not stop the work."""
         for window in in_blocks(lines):
             window = self.translator.with_languages(window) if self.reader is self.translator else window
-            self._check_lengths([part for line in window for part in self._split(line).parts])
+            self._check_lengths([sentence for line in window for sentence in self._split(line).sentences])
 
-    def __call__(self, lines: list[Example], advance: Callable[[int], object]) -> list[NBest]:
+    def __call__(self, lines: list[Example], advance: Callable[[int], object]) -> Iterator[tuple[int, NBest]]:
+        """Each line's place and translations, as soon as they are final. Those that need a further search come last."""
         if self.reader is self.translator:
             lines = self.translator.with_languages(lines)
         if self.reader.reads_outputs and not self.searcher.score_reference:
             lines[0] = replace(lines[0], context=self._history.before(lines[0]))
-        splits = list(map(self._split, lines))
         self._enforcer.check(lines)
-        found = iter(self._translate([part for split in splits for part in split.parts], advance))
-        results = []
-        for line, split in zip(lines, splits, strict=True):
-            own = list(islice(found, len(split.parts)))
-            nbest = [sentences.join(split, [each[0] for each in own])] if own[1:] else own[0]
-            self._history.add(line, [nbest[0].transcript or nbest[0].text])
+        splits = [self._constrained(self._split(line)) for line in lines]
+        candidates = self._translate(splits, advance)
+        results: dict[int, NBest] = {}
+        for place, (split, lists) in enumerate(zip(splits, candidates, strict=True)):
+            results[place] = nbest = [joined(split, [outputs[0] for outputs in lists])] if lists[1:] else lists[0]
+            self._history.add(split.line, [nbest[0].transcript or nbest[0].text])
             self.lags += [] if nbest[0].lag is None else [nbest[0].lag]
-            results.append(self._enforcer.marked(line, nbest[: self.options.search.nbest]))
-        as_read = lines if self.searcher.score_reference else [replace(line, **self._hidden) for line in lines]
-        self.faults.watch(lines, as_read, [nbest[0] for nbest in results])
-        return results
+            if not (lists[1:] or self.searcher.score_reference) and self._splitter.parts(split.line)[1:]:
+                self._kept_whole.add(split.line)
 
-    def _translate(self, examples: list[Example], advance: Callable[[int], object]) -> Sequence[NBest]:
-        if self.glossary is not None:
-            for vocabulary in dict.fromkeys(self.translator.vocabulary_for(e) for e in examples if e.source):
-                self._check_glossary(self.glossary, vocabulary)
-            examples = [self.glossary.constrain(example) for example in examples]
-        self._check_lengths(examples)
+        failing = [place for place in results if not self._enforcer.is_final(splits[place], candidates[place])]
+        waiting = {place: results.pop(place) for place in failing}
+        yield from self._finished(lines, results)
+        if len(failing) >= MANY_LINES:
+            log.info("Searching again for %s lines that fail.", f"{len(failing):,}")
+        for places in in_blocks(failing, self.options.batch_size):
+            with if_memory_runs_out(MEMORY_ADVICE):
+                repairs = self._enforcer.repair([splits[n] for n in places], [candidates[n] for n in places])
+            results = {
+                place: [*filter(None, [repair]), *(output for output in waiting[place] if output is not repair)]
+                for place, repair in zip(places, repairs, strict=True)
+            }
+            yield from self._finished(lines, results)
+
+    def _split(self, line: Example) -> Split:
+        return self._splitter(line) if self._may_split else Split.whole(line)
+
+    def _constrained(self, split: Split) -> Split:
+        if self.glossary is None:
+            return split
+        if split.line.source:
+            self._check_glossary(self.glossary, self.translator.vocabulary_for(split.line))
+        return replace(split, sentences=list(map(self.glossary.constrain, split.sentences)))
+
+    def _translate(self, splits: list[Split], advance: Callable[[int], object]) -> list[list[NBest]]:
+        """The candidates for each sentence of each line."""
+        sentences = [sentence for split in splits for sentence in split.sentences]
+        self._check_lengths(sentences)
         if self.reader is self.translator:
-            self.searcher.check(examples)
-        with if_memory_runs_out("lower --batch_size or --search.beam_size"):
-            candidates: Sequence[NBest] = self.search(examples, self.options.batch_size, advance)
+            self.searcher.check(sentences)
+        with if_memory_runs_out(MEMORY_ADVICE):
+            candidates = self.search(sentences, self.options.batch_size, counting_lines(advance, splits))
             if self.options.mbr is not None:
-                candidates = mbr(self.options.mbr, examples, candidates)
+                candidates = mbr(self.options.mbr, sentences, candidates)
             elif self.options.rerank is not None:
-                candidates = rerank(self.options.rerank, examples, candidates)
-            return self._enforcer.repair(examples, candidates)
+                candidates = rerank(self.options.rerank, sentences, candidates)
+        lists = iter(candidates)
+        return [list(islice(lists, len(split.sentences))) for split in splits]
+
+    def _finished(self, window: list[Example], results: dict[int, NBest]) -> Iterator[tuple[int, NBest]]:
+        lines = [window[place] for place in results]
+        as_read = lines if self.searcher.score_reference else [replace(line, **self._hidden) for line in lines]
+        if lines:
+            self.faults.watch(lines, as_read, [nbest[0] for nbest in results.values()])
+        for place, nbest in results.items():
+            yield place, self._enforcer.marked(window[place], nbest[: self.options.search.nbest])
 
     def _check_lengths(self, examples: list[Example]) -> None:
         """Names the first source that is too long, before any time is spent on the others."""
@@ -134,7 +171,7 @@ class Pipeline:
                 try:
                     self.reader.collate([example])  # its message has the numbers
                 except InputError as error:
-                    advice = "" if self.options.split_sentences else ". Try --split_sentences"
+                    advice = "" if self.reader.splits_sentences else ". Try --split_sentences"
                     raise InputError(f"{error}{advice}") from None
 
 

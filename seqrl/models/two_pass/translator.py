@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import nn
 
 from seqrl.core.encoded import Encoded
@@ -39,6 +39,7 @@ class TwoPass(Wrapper):
         target_lang: The target's language code. It also picks BLEU's tokenizer, for any model.
         max_length: The most tokens of a source, a draft or a target.
         dropout: The main dropout rate, and a cap on the model's other ones. The default is the model's own.
+        split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class TwoPass(Wrapper):
         target_lang: str | None = None,
         max_length: int | None = None,
         dropout: float | None = None,
+        split_sentences: bool | None = None,
     ) -> None:
         folder = Path(model_folder(name))
         plain = AutoTranslator(
@@ -60,7 +62,7 @@ class TwoPass(Wrapper):
             max_length=max_length,
             dropout=dropout,
             protect=False,
-            split_sentences=False,
+            split_sentences=split_sentences,
         )
         super().__init__([plain])
         for option in ("tags", "wait_k", "context", "protect_terms", "protect_pattern"):
@@ -107,7 +109,8 @@ class TwoPass(Wrapper):
 
     def save(self, folder: str | Path) -> None:
         self.second.save(Path(folder, SECOND))
-        save_file({name: weight.detach().cpu() for name, weight in self._own().items()}, Path(folder, WEIGHTS))
+        weights = {name: weight.detach().cpu() for name, weight in self._own().items()}
+        Path(folder, WEIGHTS).write_bytes(save(weights))  # save_file ignores the umask
 
     def _own(self) -> dict[str, nn.Parameter]:
         """The weights that the plain model lacks. A shared one is listed under its first name only."""

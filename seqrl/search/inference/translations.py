@@ -3,20 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import islice
+from statistics import fmean
 
 import torch
 
 from seqrl.core.translator import Translator
 from seqrl.errors import InputError, require
 from seqrl.nn.linear import fixed_weights
+from seqrl.protect.sentences import join
 from seqrl.records import Batch, Example, Hypotheses, Sequences
 from seqrl.search.inference.alignment import hard_alignment
 from seqrl.search.inference.batches import batches_by_length
+from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.policy import Policy, policy_of
 from seqrl.search.random_streams import stream_keys
 from seqrl.search.restoring import needs_alignment, restored
 from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
+
+NO_SEARCHER = "translate takes a searcher, which `SearchOptions(...).build()` makes"
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,9 @@ class Translation:
     alignment: list[tuple[int, int]] | list[list[float]] | None = None
 
 
+NBest = Sequence[Translation]
+
+
 def translate(
     translator: Translator,
     searcher: Searcher,
@@ -45,9 +54,33 @@ def translate(
     batch_size: int = 64,
     progress: Callable[[int], object] | None = None,
 ) -> list[Translation]:
-    """Each source's first translation, in order."""
-    lists = translate_nbest(translator, replace(searcher, nbest=1), examples, batch_size, progress)
-    return [best for best, *_ in lists]
+    """Each source's first translation, in order. It is made sentence by sentence, if the translator asks for that."""
+    require(isinstance(searcher, Searcher), NO_SEARCHER)
+    splits = list(map(Split.whole if needs_whole_lines(searcher) else Splitter(translator), as_examples(examples)))
+    sentences = [sentence for split in splits for sentence in split.sentences]
+    lists = translate_nbest(
+        translator, replace(searcher, nbest=1), sentences, batch_size, counting_lines(progress, splits)
+    )
+    firsts = (nbest[0] for nbest in lists)
+    return [joined(split, list(islice(firsts, len(split.sentences)))) for split in splits]
+
+
+def joined(split: Split, sentences: Sequence[Translation]) -> Translation:
+    """A line's translation, with the mean of its sentences' scores."""
+    if len(sentences) == 1:
+        return sentences[0]
+    utilities = [sentence.utility for sentence in sentences if sentence.utility is not None and sentence.tokens]
+    transcripts = [sentence.transcript or "" for sentence in sentences]
+    return Translation(
+        text=join(split.parts, [sentence.text for sentence in sentences]),
+        finished=all(sentence.finished for sentence in sentences),
+        score=fmean([sentence.score for sentence in sentences if sentence.tokens] or [0.0]),
+        tokens=[token for sentence in sentences for token in sentence.tokens],
+        token_scores=[score for sentence in sentences for score in sentence.token_scores],
+        gap=any(sentence.gap for sentence in sentences),
+        utility=fmean(utilities) if utilities else None,
+        transcript=join(split.parts, transcripts) if any(transcripts) else None,
+    )
 
 
 @torch.no_grad()
@@ -59,11 +92,11 @@ def translate_nbest(
     batch_size: int = 64,
     progress: Callable[[int], object] | None = None,
 ) -> list[list[Translation]]:
-    """Up to `nbest` translations of each source, in order. A blank source stays blank.
+    """Up to `nbest` translations of each source as a whole, in order. A blank source stays blank.
 
     Batches are made by length. After each, `progress` is told how many sources it had.
     """
-    require(isinstance(searcher, Searcher), "translate takes a searcher, which `SearchOptions(...).build()` makes")
+    require(isinstance(searcher, Searcher), NO_SEARCHER)
     require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}")
     corpus = as_examples(examples)
     if not searcher.score_reference:

@@ -1,0 +1,106 @@
+"""Where a text is split into sentences, and how their translations are joined."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from seqrl.errors import InputError
+from seqrl.protect import translate_with
+from seqrl.protect.sentences import hoisted, join, split
+
+
+@pytest.mark.parametrize(
+    ("language", "marked"),
+    [
+        ("en", "Hi. |Can you help me? |Thanks."),
+        ("en", "Call me. |John is ok... |I am not (yet). |Bye…"),
+        ("en", "hi. |can you help? |thanks"),
+        ("en", "It's Tom's. |It's ok. |I don't. |OK."),
+        ("en", "Dr. Smith is here. |See No. 5, e.g. Fig. 3. |I said no. |Then I left."),
+        ("en", "It takes approx. five days. |Max. %d files. |Apples etc. |Then go."),
+        ("en", "J. K. Rowling lives in the U.S. |She writes. |The U.S. Army came."),
+        ("en", "1. Open it. |2. Close it. |I have 3. |You have 4."),
+        ("en", "Use .NET 4.5 and file.Name now. |Wait... what? |Yahoo! is big."),
+        ("en", '"Why?" he asked. |She said "Go." |Then (it was late.) |He left.'),
+        ("en", "Saved %s. |%d are left. |See https://a.b/c.D?E. |Or write to A.B@c.de!"),
+        ("en", "The order has arrived. 📦 |Open the door!🎉|Done. 👍🏽 |I ❤ New York. 🎉"),
+        ("en", "One is\nwrapped, Mr.\nSmith. |Usage:\n  |Three\n\n|Four.\\n|Five.<br/>|Six"),
+        ("en", "<b>Note.</b> |Click <i>here. Then</i> go. |<a href='x. Y'>Help</a> is near."),
+        ("en", "No. # {n, plural, one {A cat. It} other {Cats. They}} ran. |Thanks."),
+        ("de", "Am 3. Oktober z. B. Das ist ca. 5 Euro. |Der 2. Platz. |„Gut.“ |Ja."),
+        ("deu_Latn", "Der 2. Platz bzw. Rang. |Gut."),
+        ("fr", "M. Dupont est là. |Quoi\u00a0? |« Bien. » |Fin."),
+        ("zh", "你好。|你好吗\uff1f|“好。”|谢谢"),
+        ("hi", "नमस्ते। |आप कैसे हैं? |ठीक"),
+    ],
+)
+def test_it_cuts_at_the_bars(language, marked):
+    parts = split(marked.replace("|", ""), language)
+    assert "".join("|" * (place > 0 and place % 2 == 0) + part for place, part in enumerate(parts)) == marked
+
+
+def test_the_users_own_spans_are_not_cut():
+    text = "Try Go! Bikes and [[A. Be. Ce]]. Now."
+    assert split(text, "en", ["Go! Bikes"], r"\[\[.*?\]\]")[::2] == ["Try Go! Bikes and [[A. Be. Ce]].", "Now."]
+
+
+def test_tags_around_whole_sentences_stay_between_them():
+    text = "<div><p>Title</p><p>Hi. <b>Go.</b></p></div> <i>One. Two.</i>\n"
+    parts = split(text)
+    assert list(filter(None, parts[::2])) == ["<p>Title</p>", "Hi.", "<b>Go.</b>", "One.", "Two."]
+    assert join(parts, parts[::2]) == text
+
+
+def test_each_branch_of_a_choice_is_split_too():
+    parts = split("{n, plural, one {# file} other {# files}} failed. Try again.")
+    assert list(filter(None, parts[::2])) == ["{#} file failed.", "Try again.", "{#} files failed.", "Try again."]
+    assert join(parts, parts[::2]) == "{n, plural, one {# file failed. Try again.} other {# files failed. Try again.}}"
+
+
+PIECES = ["Hi", "go", ".", "!", " ", "\n", "<b>", "</b>", "<p>", "</p>", "<br>", "%s", '"', "🎉", "\u00a0", "3", "\\n"]
+
+
+@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_nothing_is_lost_between_the_parts(text):
+    parts = split(text)
+    assert "".join(parts) == join(parts, parts[::2]) == text
+    assert not any(word in between for between in parts[1::2] for word in ("Hi", "go", "%s", "3"))
+
+
+def test_the_space_between_sentences_is_that_of_the_target():
+    assert join(split("你好。谢谢。"), ["Hi.", "Thanks."]) == "Hi. Thanks."
+    assert join(split("Hi. Thanks."), ["你好。", "谢谢。"]) == "你好。谢谢。"
+
+
+def test_a_sentence_is_escaped_for_the_text_around_it():
+    assert (
+        join(split("Half is done. Wait for %s."), ["50% fertig.", "Warte auf %s."]) % "x" == "50% fertig. Warte auf x."
+    )
+    assert join(split("<p>You and I. Go.</p>"), ["", "Du & ich.", "Los.", ""]) == "<p>Du &amp; ich. Los.</p>"
+
+
+def select(name, branches):
+    return f"{{{name}, select, {' '.join(f'k{n} {{word{n}}}' for n in range(branches))}}}"
+
+
+def test_choices_that_multiply_past_the_limit_are_refused():
+    assert len(list(filter(None, split(" ".join(select(name, 4) for name in "abcd"))[::2]))) == 256
+    assert len(list(filter(None, split(select("country", 300))[::2]))) == 300
+    with pytest.raises(InputError, match="more than 256 sentences"):
+        split(wide := " ".join(select(name, 30) for name in "abcd"))
+    assert hoisted(wide) == wide
+
+
+def test_another_runtime_gets_single_sentences_without_spans():
+    seen = []
+
+    def generate(texts):
+        seen.extend(texts)
+        return [text.upper() for text in texts]
+
+    sources = ["Hi. Open %s in Firefox. Hi.", "", "One"]
+    remembered = {"split_sentences": True, "protect": True, "protect_terms": ["Firefox"]}
+    assert translate_with(generate, sources, remembered) == ["HI. OPEN %s IN Firefox. HI.", "", "ONE"]
+    assert seen == ["Hi.", "Open X1 in X2.", "One"]
+    assert translate_with(generate, sources, {}) == [source.upper() for source in sources]
