@@ -1,25 +1,40 @@
 """The layout of decoder-only models, whose source is a prompt."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
-from jinja2 import TemplateError
 from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 
-from seqrl.errors import InputError, require
+from seqrl.core.vocabulary import Vocabulary
+from seqrl.errors import require
 from seqrl.hf.loading import SAVED_SETTINGS
 from seqrl.models.codecs.base import Codec, Tokenized
-from seqrl.models.codecs.prompt_template import PromptTemplate
+from seqrl.models.codecs.chat_template import ChatTemplate
+from seqrl.models.codecs.prompt_template import SOURCE, PromptTemplate
 from seqrl.models.generic.causal import CausalEncoded, UncachedCausalEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.llama.encoded import TunedCausalEncoded
 from seqrl.protect.slots import Protected
-from seqrl.records import Batch, Example
+from seqrl.records import Batch, Example, Sequences
 
 RULES = "seqrl prompt"  # the key in an example's `extra` that holds its fields for the template
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ThinkersVocabulary(Vocabulary):
+    """An output that was cut while the model was still reasoning has no text."""
+
+    has_answer: Callable[[list[int]], bool]
+
+    def detokenize(self, outputs: Sequences) -> list[list[str]]:
+        rows = (outputs.tokens % self.size).flatten(0, 1).tolist()
+        written = (row[:length] for row, length in zip(rows, outputs.lengths.flatten().tolist(), strict=True))
+        answers = [self.eos in row or self.has_answer(row) for row in written]
+        lengths = outputs.lengths * outputs.lengths.new_tensor(answers).view_as(outputs.lengths)
+        return super().detokenize(Sequences(outputs.tokens, lengths))
 
 
 class PromptCodec(Codec):
@@ -38,20 +53,32 @@ class PromptCodec(Codec):
     def __init__(
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings, max_length: int | None
     ) -> None:
-        super().__init__(model, tokenizer, settings, max_length)
-        self._template, has_chat = PromptTemplate(settings), tokenizer.chat_template is not None
+        saved = getattr(model.config, SAVED_SETTINGS, None)
+        has_chat = tokenizer.chat_template is not None
         require(has_chat or not settings.chat, f"chat: the tokenizer {tokenizer.name_or_path!r} has no chat template")
-        self._chat = has_chat and settings.chat is not False
+        self._chat = None
+        if has_chat and settings.chat is not False:
+            if settings.thinking is None and "enable_thinking" in str(tokenizer.chat_template):
+                # A model that release 0.1 saved has learned its prompts with the template's default.
+                settings = replace(settings, thinking=saved is not None)
+            self._chat = ChatTemplate(tokenizer, settings.system_prompt, settings.thinking)
+            tokenizer = self._chat.tokenizer
+        elif settings.prompt and settings.prompt != (saved or {}).get("prompt"):
+            settings = replace(settings, prompt=settings.prompt.rstrip(" "))  # a space belongs to the next word's token
         for option in ("system_prompt", "thinking"):
-            require(self._chat or not getattr(settings, option), f"{option} needs a model with a chat template in use")
-        if settings.thinking is None and self._chat and "enable_thinking" in str(tokenizer.chat_template):
-            # A model that release 0.1 saved has learned its prompts with the template's default.
-            self.settings = replace(settings, thinking=hasattr(model.config, SAVED_SETTINGS))
-        # An answer that runs on from the prompt begins with a space, which BPE keeps in its first token.
-        is_spaced = self._chat or self._template.text[-1].isspace() or self._spells_spaces_itself()
-        self.prompt, self._space = [], "" if is_spaced else " "
-        eos, *others = self._ends_of_turn(model) if self._chat else [self.vocabulary.eos]
+            require(bool(self._chat) or not getattr(settings, option), f"{option} needs a model with a chat template")
+        self._template = PromptTemplate(settings)
+        if self._chat is None:
+            self._end_of_prompt = "a" + self._template.text.rpartition(SOURCE)[2]
+            before_answer = "" if self._end_of_prompt[-1].isspace() else " "
+        else:
+            self._end_of_prompt, before_answer = "a" + self._chat.after_question, self._chat.before_answer
+        self._space, self._empty_thought = ("", before_answer) if before_answer.strip() else (before_answer, "")
+        super().__init__(model, tokenizer, settings, max_length)
+        self.prompt, (eos, *others) = [], self._ends(model)
         self.vocabulary = replace(self.vocabulary, eos=eos, other_ends=tuple(others), max_length=self.max_length)
+        if self._chat and self._chat.end_of_thought and self._empty_thought:
+            self.vocabulary = _ThinkersVocabulary(**vars(self.vocabulary), has_answer=self._chat.has_answer)
 
     def as_seen(self, example: Example) -> tuple[Example, Protected | None]:
         """A limit and the terms follow the sentence as it is written, and not its stand-ins."""
@@ -61,7 +88,13 @@ class PromptCodec(Codec):
 
     def _rows(self, examples: Sequence[Example]) -> list[Tokenized]:
         self._template.check([example for example in examples if example.origin])  # and not made up
-        return super()._rows(examples)
+        rows = super()._rows(examples)
+        if self._chat and self._empty_thought:  # or a reference would be learned as the reasoning
+            [thought], end = self._target_tokens([self._empty_thought]), self._chat.end_of_thought
+            for example, row in zip(examples, rows, strict=True):
+                if example.references and not (end and end in example.references[0]):
+                    row.target = thought + row.target
+        return rows
 
     def probe(self, tokens: Sequence[int]) -> Batch:
         """They begin alike, as prompts with an instruction do."""
@@ -74,7 +107,7 @@ class PromptCodec(Codec):
     def _inputs(self, examples: Sequence[Example]) -> list[Tokenized]:
         filled = [self._prefix_of(e) + self._template.filled(e.source, e.extra.get(RULES, {})) for e in examples]
         texts = ["\n".join([*(example.context or ()), text]) for example, text in zip(examples, filled, strict=True)]
-        texts = [self._as_chat(text) for text in texts] if self._chat else texts
+        texts = list(map(self._chat.render, texts)) if self._chat else texts
         sources = self.tokenizer(texts, add_special_tokens=not self._chat, verbose=False)["input_ids"]
         return [Tokenized(source or [self.vocabulary.eos], source[-1:] or [self.vocabulary.eos]) for source in sources]
 
@@ -89,26 +122,29 @@ class PromptCodec(Codec):
         return len(row.source) <= self.max_length // 2
 
     def _target_tokens(self, texts: list[str]) -> list[list[int]]:
-        return super()._target_tokens([text and self._space + text for text in texts])
+        """Those that the texts have behind a prompt. Alone, SentencePiece would put a space before each."""
+        rows: dict[str, list[int]] = {"": []}
+        for lead in (self._end_of_prompt, "a\n", ""):  # the next serves a text that merges with the one before
+            if open_texts := [text for text in texts if text not in rows]:
+                start, *wholes = super()._target_tokens([lead, *(lead + self._space + text for text in open_texts)])
+                pairs = zip(open_texts, wholes, strict=True)
+                rows |= {text: whole[len(start) :] for text, whole in pairs if whole[: len(start)] == start}
+        return [list(rows[text]) for text in texts]
 
-    def _spells_spaces_itself(self) -> bool:
-        """SentencePiece puts one before any text."""
-        return self._spell(super()._target_tokens(["a"])[0])[0].startswith("▁")
+    def _write(self, rows: list[list[int]]) -> list[str]:
+        """Without the reasoning. Its end may be a special token, which decoding would drop."""
+        if self._chat is None or (end := self._chat.end_of_thought) is None:
+            return super()._write(rows)
+        token = self.tokenizer.get_added_vocab().get(end)
+        rows = [row[len(row) - row[::-1].index(token) :] if token in row else row for row in rows]
+        return [text.rpartition(end)[2] for text in super()._write(rows)]
 
-    def _as_chat(self, *turns: str) -> str:
-        messages = [{"role": "system", "content": text} for text in [self.settings.system_prompt] if text]
-        messages += [{"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)]
-        options: dict[str, Any] = {"enable_thinking": False} if self.settings.thinking is False else {}
-        options |= {"tokenize": False, "add_generation_prompt": len(turns) == 1}
-        try:
-            return str(self.tokenizer.apply_chat_template(messages, **options))
-        except TemplateError as error:
-            advice = ". Put the system_prompt's text into the prompt" * bool(self.settings.system_prompt)
-            raise InputError(f"the chat template of {self.tokenizer.name_or_path!r} says: {error}{advice}") from error
-
-    def _ends_of_turn(self, model: PreTrainedModel) -> list[int]:
-        """The model's end tokens. The first is the one with which its template closes an answer."""
-        listed, after_answer = model.generation_config.eos_token_id, self._as_chat("a", "zyx").rpartition("zyx")[2]
+    def _ends(self, model: PreTrainedModel) -> list[int]:
+        """The model's end tokens. In a chat, the first is the one with which its template closes an answer."""
+        listed = model.generation_config.eos_token_id
         ends = [token for token in (listed if isinstance(listed, list) else [listed]) if token is not None]
-        closing: list[int] = self.tokenizer(after_answer, add_special_tokens=False)["input_ids"]
+        if self._chat is None:  # a config's default may name an ordinary token of another tokenizer
+            closing, ends = [], [token for token in ends if token in self.tokenizer.added_tokens_decoder]
+        else:
+            closing = self.tokenizer(self._chat.after_answer, add_special_tokens=False)["input_ids"]
         return list(dict.fromkeys([next((token for token in closing if token in ends), self.vocabulary.eos), *ends]))
