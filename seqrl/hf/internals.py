@@ -5,6 +5,7 @@ The names of each family's layers are in models/tuned/families.py, and the self-
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
@@ -38,6 +39,13 @@ def can_load(auto_class: Any, config: PreTrainedConfig) -> bool:
 def optional_file(model: str, filename: str) -> str | None:
     """Its path, from a folder or the hub."""
     return cached_file(model, filename, _raise_exceptions_for_missing_entries=False)
+
+
+def saving_all_weights(model: PreTrainedModel) -> PreTrainedModel:
+    """A shallow copy. After `add_adapter` or `load_adapter`, a model's own `save_pretrained` writes only that."""
+    whole = copy(model)
+    whole._hf_peft_config_loaded = False
+    return whole
 
 
 def mark_as_edited(config: GenerationConfig) -> None:

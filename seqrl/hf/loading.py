@@ -18,6 +18,7 @@ from transformers import (
 from transformers.utils import logging
 
 from seqrl.errors import InputError, require
+from seqrl.hf.internals import optional_file
 from seqrl.hf.kernels import forget_named_kernel, wants_kernels
 
 ModelDtype = Literal["float32", "bfloat16"]
@@ -60,6 +61,11 @@ def quietly(warnings: bool = True) -> Iterator[None]:
 
 def load_config(name: str, trust_remote_code: bool = False) -> PreTrainedConfig:
     with loading("model", name):
+        require(
+            Path(name).is_file() or optional_file(name, "adapter_config.json") is None,
+            f"{name!r} holds only a peft adapter. Merge it into its base first: save the result of "
+            "peft.AutoPeftModel.from_pretrained(...).merge_and_unload(), with the tokenizer, into a new folder",
+        )
         config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
     forget_named_kernel(config)
     return config

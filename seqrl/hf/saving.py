@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from pathlib import Path
+from shutil import copymode
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,15 +14,34 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from seqrl.errors import require
+from seqrl.hf.internals import saving_all_weights
 from seqrl.hf.loading import load_config, quietly
-from seqrl.nn.lora import lora_scales, merged
+from seqrl.nn.lora import is_mergeable, lora_scales, merged
+
+
+def savable(model: Any) -> PreTrainedModel:
+    """The model inside any wrapper of peft's. Adapters that `save_model` would lose are refused."""
+    inner: PreTrainedModel = model.get_base_model() if type(model).__module__.startswith("peft.") else model
+    for name, part in model.named_modules():
+        require(
+            not type(part).__module__.startswith("peft.") or is_mergeable(part) or inner in part.modules(),
+            f"seqrl cannot save {name}, which is peft's, but not one plain LoRA adapter on a linear layer. "
+            "Merge the adapters first, with peft's merge_and_unload",
+        )
+    return inner
 
 
 def save_model(model: PreTrainedModel, folder: Path) -> None:
     """Write the config and the weights, with any LoRA merged."""
-    scales = lora_scales(model)
+    scales = lora_scales(model := savable(model))
+    _write(saving_all_weights(model), merged(model.state_dict(), scales) if scales else None, folder)
+
+
+def _write(model: PreTrainedModel, weights: dict[str, Tensor] | None, folder: Path) -> None:
     with quietly():
-        model.save_pretrained(folder, state_dict=merged(model.state_dict(), scales) if scales else None)
+        model.save_pretrained(folder, state_dict=weights)
+    for file in folder.glob("model*.safetensors"):  # which safetensors lets only their owner read
+        copymode(folder / "config.json", file)
 
 
 def config_to_save(model: PreTrainedModel) -> PreTrainedConfig:
@@ -68,6 +88,5 @@ def export(description: Mapping[str, Any], state: Mapping[str, Tensor], folder: 
     weights = {name.removeprefix(prefix): weight for name, weight in state.items() if name.startswith(prefix)}
     with torch.device("meta"):  # it only knows which weights are tied, and their names in a file
         model = model_class(load_config(str(folder)))
-    with quietly():
-        model.save_pretrained(folder, state_dict=merged(weights, description["lora"]))
+    _write(model, merged(weights, description["lora"]), folder)
     write_settings()  # in place of the new model's defaults

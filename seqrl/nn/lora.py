@@ -29,14 +29,19 @@ def is_plain_linear(layer: nn.Module) -> bool:
 
 
 def is_plain_lora(layer: Any) -> bool:
-    """One adapter on an ordinary linear layer, with no dropout, bias or variant such as DoRA."""
+    """Mergeable, and without dropout."""
+    return is_mergeable(layer) and isinstance(layer.lora_dropout["default"], nn.Identity)
+
+
+def is_mergeable(layer: Any) -> bool:
+    """One LoRA adapter on an ordinary linear layer, with no bias or variant such as DoRA."""
     if (type(layer).__module__, type(layer).__name__) != ("peft.tuners.lora.layer", "Linear"):
         return False
     if not is_plain_linear(layer.base_layer) or layer.merged or layer.lora_variant:
         return False
     if list(layer.lora_A) != ["default"] or layer.active_adapters != ["default"]:
         return False
-    return isinstance(layer.lora_dropout["default"], nn.Identity) and layer.lora_B["default"].bias is None
+    return layer.lora_B["default"].bias is None
 
 
 def adapter_of(layer: Any) -> Adapter | None:
@@ -48,7 +53,7 @@ def adapter_of(layer: Any) -> Adapter | None:
 
 def lora_scales(model: nn.Module) -> dict[str, float]:
     """Each adapter's scale, by its layer's name."""
-    adapters = {name: adapter_of(layer) for name, layer in model.named_modules() if is_plain_lora(layer)}
+    adapters = {name: adapter_of(layer) for name, layer in model.named_modules() if is_mergeable(layer)}
     return {name: 0.0 if adapter is None else adapter.scale for name, adapter in adapters.items()}
 
 
