@@ -158,10 +158,22 @@ def test_mixed_precision_with_accumulation(seqrl, fit):
     assert {str(weight.dtype) for weight in checkpoint("last")["state_dict"].values()} == {"torch.float32"}
 
 
-@pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
-def test_weights_of_another_precision_train(seqrl, fit, precision):
-    seqrl(f"{fit} --trainer.precision {precision}")
+def test_weights_of_another_precision_train(seqrl, fit):
+    seqrl(f"{fit} --trainer.precision 64-true")
     assert steps("train/loss") == [1, 2]
+
+
+def test_half_precision_is_refused_unless_a_run_is_resumed(seqrl, refusal, fit):
+    assert "rounds small updates away" in refusal(f"{fit} --trainer.precision bf16-true")
+    seqrl(fit)
+    seqrl(f"{fit} --trainer.precision bf16-true --ckpt_path last --trainer.max_steps 3")
+    assert steps("train/loss") == [1, 2, 3]
+
+
+def test_small_updates_reach_weights_that_were_loaded_in_bf16(seqrl, fit):
+    seqrl(f"{fit} --model.translator.dtype bfloat16 --model.optimizer.lr 1e-5")
+    weights = torch.cat([weight.flatten() for weight in checkpoint("last")["state_dict"].values()])
+    assert (weights != weights.bfloat16()).float().mean() > 0.5
 
 
 def test_each_step_draws_other_samples(seqrl, fit):

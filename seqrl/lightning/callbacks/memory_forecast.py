@@ -14,7 +14,7 @@ from seqrl.records import Batch
 
 GIGABYTE = 2**30
 MOMENTS = 2  # for each trained weight, as Adam and its kin keep
-PASSES = 6  # of a step, at most. Autocast casts a frozen weight anew for each, and the backward pass keeps that
+PASSES = 6  # of a step, at most. Autocast casts a weight anew for each, and the backward pass keeps that
 KEPT_PER_FEATURE = 1.5  # numbers that a backward pass keeps, for each input and output of a linear layer
 KEPT_IF_RECOMPUTED = 0.1  # of those: each layer's input, and all of one layer
 
@@ -47,8 +47,7 @@ def expected_bytes(module: TranslatorModule, trainer: Trainer, batch: Batch) -> 
     }
     gradients: float = _bytes(trained) * min(2, trainer.world_size)  # DDP sends a copy
     cast_once = _bytes([weight for weight in weights if weight.itemsize != size], size)
-    frozen = _bytes([weight for weight in weights if weight.itemsize != size and not weight.requires_grad], size)
-    cast_weights = cast_once + (0 if _recomputes(module) else (PASSES - 1) * frozen)
+    cast_weights = cast_once * (1 if _recomputes(module) else PASSES)
     if is_sharded:
         parts["gathered weights"], cast_once, cast_weights = _bytes([*weights, *copied], size), 0, 0
         gradients = _bytes(trained, size) + share * _bytes(trained) * (trainer.accumulate_grad_batches > 1)

@@ -109,6 +109,10 @@ class TrainingModule(LightningModule, ABC):
         prepare_strategy(self.trainer.strategy)
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self.trainer.strategy.checkpoint_io = WholeCheckpoints()
+        is_rounded = any(weight.requires_grad and weight.itemsize < 4 for weight in self.parameters())
+        if is_rounded and not self._is_true_half:  # at every stage, so that a checkpoint is scored as it was trained
+            self.float()
+            self.print("The weights are kept in fp32, since half precision would round small updates away.")
 
     def configure_callbacks(self) -> list[Callback]:
         return [self._position]
@@ -126,6 +130,12 @@ class TrainingModule(LightningModule, ABC):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer, scheduler = self._optimization.build(self, self._count_steps)
+        # Another library's optimizer may make up for the rounding, and a stored run goes on as it began.
+        require(
+            not (self._is_true_half and type(optimizer).__module__.startswith("torch."))
+            or bool(self.trainer.ckpt_path),
+            f"trainer.precision {self.trainer.precision} rounds small updates away: use bf16-mixed",
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def configure_gradient_clipping(
@@ -184,6 +194,10 @@ class TrainingModule(LightningModule, ABC):
             return self.trainer.state.fn
         except RuntimeError:
             return None
+
+    @property
+    def _is_true_half(self) -> bool:
+        return str(self.trainer.precision).endswith("16-true")
 
     @cached_property
     def _description(self) -> dict[str, Any] | None:
