@@ -50,6 +50,8 @@ class Run:
     def is_another_seed_of(self, other: "Run") -> bool:
         if self.record is None or other.record is None or self.record.data != other.record.data:
             return False
+        if any(other.record.other_files.get(name, own) != own for name, own in self.record.other_files.items()):
+            return False
         differs = [
             _without(self.config, keys) != _without(other.config, keys) for keys in (NO_EFFECT, NO_EFFECT | SEEDS)
         ]

@@ -42,9 +42,7 @@ class Lessons:
         self._requirements, self._repair = requirements, Repair(requirements, searcher, ATTEMPTS)
         self._greedy = replace(searcher, strategy=Greedy(), temperature=1.0)
 
-    def study(self, pairs: object) -> None: ...
-
-    def from_references(self, translator: Translator, batch: Batch, *_: object) -> Lesson:
+    def from_references(self, translator: Translator, batch: Batch) -> Lesson:
         if (examples := self._mended(translator, batch.examples)) != batch.examples:
             batch = translator.collate(examples).to(batch.prompt.device)
         weights = [1.0 if self._requirements.reference_passes(e) else FAILING_WEIGHT for e in batch.examples]

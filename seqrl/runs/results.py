@@ -46,6 +46,9 @@ RUN_FILES = (
 )
 _KEPT = ("source", "references", "extra", "source_lang", "target_lang")  # of an example, beside its output
 
+# Of a split's `total` sources, so many are `shared` with the corpus `training`, which has lost `left_out` examples.
+Overlap = dict[str, Any]
+
 
 @dataclass
 class RunRecord:
@@ -60,6 +63,9 @@ class RunRecord:
     earlier_data: list[dict[str, Any]] = field(default_factory=list)  # each changed file, sha256 and until_step
     requirements: list[dict[str, Any]] = field(default_factory=list)  # for each split, how the best model fares
     gains: list[dict[str, Any]] = field(default_factory=list)  # and what the rewards have added to fine-tuning
+    overlaps: list[Overlap] = field(default_factory=list)
+    other_files: dict[str, str] = field(default_factory=dict)  # as `data`, for those of rules and rewards
+    start: dict[str, Any] = field(default_factory=dict)  # how it began, for the checkpoints that hold only weights
 
     @classmethod
     def begin(cls, files: Iterable[str]) -> "RunRecord":
@@ -74,6 +80,13 @@ class RunRecord:
 
     def write(self, root: Path) -> None:
         write_text(root / RECORD_FILE, json.dumps(asdict(self), indent=2) + "\n")
+
+
+def describe_overlap(overlap: Overlap) -> str:
+    shared = "{shared:,} of {total:,} sources of data.{split} are in {training} too".format_map(overlap)
+    if overlap["left_out"]:
+        return f"{shared}, so {overlap['left_out']:,} example(s) were left out of training."
+    return f"{shared}, and are trained on. The {overlap['split']} scores may be too good."
 
 
 def hash_files(names: Iterable[str]) -> dict[str, str]:

@@ -34,6 +34,22 @@ def seqrl(capsys):
 
 
 @pytest.fixture
+def may_miss(capsys):
+    """As `seqrl`, for a model too small to be relied on to meet its rates. Any other failure is raised."""
+
+    def run(line):
+        capsys.readouterr()
+        try:
+            main(line.split())
+        except SystemExit as stop:
+            if stop.code != 3:
+                raise
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
 def fit(tiny_folder):
     """The command line of a short run into `run/`. Later options replace these."""
     return (

@@ -55,17 +55,17 @@ def test_sources_and_a_rule_give_a_model_that_meets_and_remembers_it(seqrl, trai
         assert "3 of 3" in seqrl(f"check --model {model} --source val.en").out
 
 
-def test_a_rule_with_advice_is_first_taught_by_likelihood(seqrl, train):
+def test_a_rule_with_advice_is_first_taught_by_likelihood(may_miss, train):
     write(rule(forbid="[a-m]"))
-    out = seqrl(f"{train} --trainer.max_steps 4").out
+    out = may_miss(f"{train} --trainer.max_steps 4").out
     assert [step for step, _ in logged("train/ce_loss")] == [1, 2, 3]
     assert [step for step, _ in logged("train/rl_loss")] == [4]
     assert "with rewards" in out
 
 
-def test_fit_fills_in_only_what_was_left_out(seqrl, train, fit):
+def test_fit_fills_in_only_what_was_left_out(may_miss, train, fit):
     pairs = "--data.train [train.en,train.de] --data.val [val.en,val.de] --trainer.max_steps 1 --overwrite true"
-    seqrl(f"{train} {pairs}")
+    may_miss(f"{train} {pairs}")
     assert settings() == (
         filling.LAMBDA_WITH_REFERENCES,
         filling.FILLED_SAMPLES,
@@ -75,7 +75,7 @@ def test_fit_fills_in_only_what_was_left_out(seqrl, train, fit):
     own = {"lambda_ratio": 0.5, "search": {"temperature": 0.7, "beam_size": 4}, "requirements": [rule(forbid="a")]}
     Path("own.yaml").write_text(json.dumps({"model": {"objective": own}, "best": {"monitor": "val/bleu"}}))
     for line in (f"{fit} --config own.yaml", fit):
-        seqrl(f"{line} {pairs}")
+        may_miss(f"{line} {pairs}")
         assert settings() == (0.5, None, 0.7, "val/bleu")
 
 
@@ -104,22 +104,22 @@ def test_the_learning_rate_follows_the_size_of_the_weights(seqrl, tiny, size, fl
     assert checkpoint("last")["optimizer_states"][0]["param_groups"][0]["initial_lr"] == wanted
 
 
-def test_the_best_model_meets_the_rates_or_is_nearest(seqrl, train):
+def test_the_best_model_meets_the_rates_or_is_nearest(may_miss, train):
     write(rule(1, "tests.cli.user_code.ScriptedFailures", failures=[3, 2, 1, 0, 0, 0, 1]))
     line = f"{train} --data.train [train.en,train.de] --model.objective.lambda_ratio 0 --trainer.val_check_interval 1"
     line += " --decoding.search.allowed_outputs [a]"  # a cut output would fail unasked
-    seqrl(f"{line} --trainer.max_steps 6 {scripted(0, 9, 8, 1, 3, 2, 9)}")
+    may_miss(f"{line} --trainer.max_steps 6 {scripted(0, 9, 8, 1, 3, 2, 9)}")
     assert checkpoint("best")["global_step"] == 4
-    seqrl(f"{line} --trainer.max_steps 2 {scripted(0, 9, 8)} --overwrite true")
+    may_miss(f"{line} --trainer.max_steps 2 {scripted(0, 9, 8)} --overwrite true")
     assert checkpoint("best")["global_step"] == 2
 
 
-def test_multipliers_and_the_warmed_up_model_resume_exactly(seqrl, train, refusal):
+def test_multipliers_and_the_warmed_up_model_resume_exactly(may_miss, train, refusal):
     line = f"{train} --trainer.max_steps 7 --model.objective.criterion.updates_per_rollout 2"
     line += " --data.train [all.en,all.de] --data.val [val.en,val.de] --model.objective.schedule.likelihood_steps 2"
-    seqrl(f"{line} --trainer.default_root_dir whole")
-    assert launch([f"{line} {signal('SIGTERM', 4)}"]) != [0]
-    seqrl(f"{line} --ckpt_path last")
+    may_miss(f"{line} --trainer.default_root_dir whole")
+    assert launch([f"{line} {signal('SIGTERM', 4)}"]) == [143]
+    may_miss(f"{line} --ckpt_path last")
     assert_same_run("run", "whole")
     assert logged("train/reward/closeness")[0] == (3, pytest.approx(0, abs=1e-6))
     assert len({value for _, value in logged("train/multiplier/short")}) == 3
@@ -141,7 +141,7 @@ def test_devices_agree_on_the_multipliers(train):
     assert len(set(first)) == 3
 
 
-def test_conflicts_and_rules_out_of_reach_are_stated(seqrl, train):
+def test_conflicts_and_rules_out_of_reach_are_stated(may_miss, train):
     rules = {"short": rule(guard="Length", max_length=3), "long": rule(require="...."), "never": rule(require="Ä")}
     write(
         *(
@@ -149,7 +149,8 @@ def test_conflicts_and_rules_out_of_reach_are_stated(seqrl, train):
             for n, one in rules.items()
         )
     )
-    out = seqrl(f"{train} --trainer.max_steps 4 --data.batch_size 16 --model.objective.max_decoding_len 30").out
+    line = f"{train} --trainer.max_steps 4 --data.batch_size 16 --model.objective.max_decoding_len 30"
+    out = may_miss(f"{line} --data.keep_overlap true").out
     assert "It conflicts with" in out
     assert "never is missed, at 0.0%. No sample ever passed it" in out
 
@@ -173,11 +174,11 @@ def test_translate_searches_again_only_for_lines_that_fail(seqrl, command):
     assert "never still fails on 1 line(s) of the output: 1." in err
 
 
-def test_translate_follows_what_a_model_remembers(seqrl, train, command, refusal):
+def test_translate_follows_what_a_model_remembers(may_miss, train, command, refusal):
     write(rule(guard="DoNotTranslate", terms=["dog"]))
-    seqrl(f"{train} --trainer.max_steps 1")
-    assert "dog" in seqrl(f"{command} --model run").out.splitlines()[3]
-    assert "dog" not in seqrl(f"{command} --model run --requirements none").out
+    may_miss(f"{train} --trainer.max_steps 1")
+    assert "dog" in may_miss(f"{command} --model run").out.splitlines()[3]
+    assert "dog" not in may_miss(f"{command} --model run --requirements none").out
     assert "also an input" in refusal(f"{command} --requirements rules.yaml --output rules.yaml")
 
 

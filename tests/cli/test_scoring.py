@@ -19,14 +19,25 @@ def lines(path):
 
 
 @pytest.mark.usefixtures("_run")
-def test_validate_scores_the_weights_that_it_is_asked_for(seqrl):
+def test_validate_scores_the_weights_that_it_is_asked_for(seqrl, tiny_folder):
     losses, earlier = {step: f"{loss:.3f}" for step, loss in logged("val/ce_loss")}, contents()
     assert len(set(losses.values())) == 5
-    for option, step in {"": 0, "--ckpt_path best": 1, "--ckpt_path last": 4}.items():
-        out, err = seqrl(f"validate --config run/config.yaml {option}")
-        assert re.search(rf"val ce_loss +{losses[step]}", out)
-        assert ("add --ckpt_path best" in err) == (option == "")
+    start = f"--model.translator.name {tiny_folder()}"
+    for option, step in {"": 1, start: 0, "--ckpt_path best": 1, "--ckpt_path last": 4}.items():
+        assert re.search(rf"val ce_loss +{losses[step]}", seqrl(f"validate --config run/config.yaml {option}").out)
     assert contents() == earlier
+
+
+@pytest.mark.usefixtures("_run")
+def test_only_a_run_s_own_outputs_land_in_its_folder(seqrl, refusal, tiny_folder):
+    predict = "predict --config run/config.yaml --data.predict all.en"
+    assert "name another file with --output" in refusal(f"{predict} --model.translator.name {tiny_folder()}")
+    seqrl(f"{predict} --model.translator.name {tiny_folder()} --output untrained.txt")
+    seqrl(f"{predict} --model.translator.name run/model --output trained.txt")
+    seqrl(predict)
+    assert lines("run/predictions.txt") == lines("trained.txt") != lines("untrained.txt")
+    Path("other.yaml").write_text("model: {translator: {name: run/model}}")
+    assert "began with another model" in refusal(f"{predict} --config other.yaml")
 
 
 @pytest.mark.usefixtures("_run")

@@ -21,7 +21,7 @@ BAD = {
 def play(tmp_path):
     """Feeds an alarm 30 steps. From the 13th on, half of the samples are `later`, and the other values change."""
 
-    def run(alarm, later=GOOD, rise=0.2, entropy=1.0, chrf=()):
+    def run(alarm, later=GOOD, rise=0.2, entropy=1.0, chrf=(), references=()):
         noise, module = random.Random(0), SimpleNamespace(log=lambda *_, **__: None)
         trainer = SimpleNamespace(world_size=1, is_global_zero=True, default_root_dir=tmp_path, should_stop=False)
         trainer.callbacks, scores = [BestModel()], dict(zip((0, 12, 29), chrf, strict=False))
@@ -33,7 +33,7 @@ def play(tmp_path):
             metrics = {"sample_reward": reward, "entropy": (entropy if is_late else 1) * noise.uniform(0.9, 1.1)}
             outcome = Outcome({}, metrics, rollout, Rewards(torch.full((1, 2), reward), {}))
             alarm.on_train_batch_end(
-                trainer, module, {"outcome": outcome}, SimpleNamespace(examples=[Example(SOURCE)]), 0
+                trainer, module, {"outcome": outcome}, SimpleNamespace(examples=[Example(SOURCE, list(references))]), 0
             )
             if trainer.global_step in scores:
                 trainer.callback_metrics = {"val/chrf": scores[trainer.global_step]}
@@ -54,7 +54,13 @@ def test_it_names_the_signal_once_and_shows_an_example(play, signal, tmp_path, c
     assert list(read_log(tmp_path / "alarms.jsonl")) == alarm.alarms
     assert f"but {signal} went from" in caplog.text
     assert f"sample: {BAD[signal]!r}" in caplog.text
-    assert not trainer.should_stop
+    assert trainer.should_stop == (signal != "length_ratio")
+    assert not play(RewardAlarm(stop=False), BAD[signal]).should_stop
+
+
+def test_copying_is_no_alarm_if_the_reference_copies_too(play):
+    play(alarm := RewardAlarm(), SOURCE, references=[f"{SOURCE}."])
+    assert signals(alarm) == []
 
 
 @pytest.mark.parametrize(
@@ -76,7 +82,7 @@ def test_it_needs_both_a_rising_reward_and_a_signal_that_moves_far(play, options
 
 
 def test_it_can_stop_the_run_and_close_the_choice_of_the_best_model(play):
-    trainer = play(alarm := RewardAlarm(stop=True), SOURCE)
+    trainer = play(alarm := RewardAlarm(stop=True), BAD["length_ratio"])
     later, resumed = SimpleNamespace(should_stop=False, callbacks=[BestModel()]), RewardAlarm(stop=True)
     resumed.load_state_dict(alarm.state_dict())
     resumed.on_train_start(later, None)

@@ -47,7 +47,7 @@ def test_the_summary_names_duplicates_overlap_and_unknown_characters(table, modu
     with caplog.at_level("INFO"):
         TranslationData(train, val).load("fit", module)
     assert f"5 usable examples, of which 1 repeat an earlier one, and are kept: {train}:4\n" in caplog.text
-    assert f"1 of 2 sources of data.val are in data.train too: {val}:3\n" in caplog.text
+    assert f"Leaving out 1 of 5 examples of data.train whose source is in data.val: {train}:3\n" in caplog.text
     assert f"in 2 line(s) ({train}:3, {train}:6): ä ' ñ " in caplog.text
     assert shlex.split(caplog.text.partition("add_tokens ")[2].splitlines()[0]) == ["""["ä", "'", "ñ"]"""]
 

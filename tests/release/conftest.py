@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import transformers as hf
 
-from tests.cli.conftest import _workplace, fit, launched, refusal, seqrl  # noqa: F401
+from tests.cli.conftest import _workplace, fit, launched, may_miss, refusal, seqrl  # noqa: F401
 
 
 @pytest.fixture

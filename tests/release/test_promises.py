@@ -45,9 +45,9 @@ def _stored(request):
 
 
 @pytest.mark.usefixtures("_stored")
-def test_a_stored_run_goes_on_as_it_would_have(seqrl):
+def test_a_stored_run_goes_on_as_it_would_have(may_miss):
     before = read_metrics(Path("run"))
-    seqrl("fit --config run/config.yaml --ckpt_path last")
+    may_miss("fit --config run/config.yaml --ckpt_path last")
     assert read_metrics(Path("run"))[: len(before)] == before
     prices = {key for row in before for key in row if key.startswith("train/multiplier/")}
     for column in ("train/ce_loss", "train/rl_loss", "val/ce_loss", *prices):

@@ -46,6 +46,7 @@ def render(roots: Sequence[Path]) -> str:
     )
     environment.filters["duration"] = lambda seconds: str(timedelta(seconds=round(seconds)))
     environment.filters |= {"percent": percent, "exact_percent": exact_percent}
+    environment.filters["describe_overlap"] = results.describe_overlap
     return environment.get_template("page.html").render(runs=pages, curves=curves)
 
 

@@ -10,11 +10,11 @@ from typing import Literal
 from jsonargparse import ArgumentParser
 
 from seqrl.cli.parsing import new_parser, parse
-from seqrl.cli.sweep.ending import compare_runs, print_rates
+from seqrl.cli.sweep.ending import compare_runs, missed_rates, print_rates
 from seqrl.cli.sweep.launching import Launcher
 from seqrl.cli.sweep.plan import check_names, variants
 from seqrl.cli.sweep.runs import Sweep
-from seqrl.errors import require
+from seqrl.errors import MissedRate, require
 from seqrl.rewards import Reward
 from seqrl.runs.lock import locked
 from seqrl.runs.results import hash_files
@@ -37,12 +37,16 @@ def run(words: list[str]) -> None:
         sweep.check(wanted, control_files, options.split)
         ended = sweep.with_rewards(wanted, options.seeds)
         controls = [] if options.control == [False] else sweep.controls(ended, control_files, options.seeds)
+        sweep.check_files()  # again, as one may have been edited between two runs
         folders = [sweep.folder(one) for runs in (controls, *ended.values()) for one in runs]
         print_rates(folders, options.split)
         compare_runs(root, folders, options.split, rewards)
     if sweep.failed:
         sys.stdout.flush()
         sys.exit(f"These runs failed: {', '.join(one.key for one in sweep.failed)}. The same command tries them again.")
+    # A control is only measured by the requirements, and is expected to miss them.
+    if missed := missed_rates([sweep.folder(one) for runs in ended.values() for one in runs], options.split):
+        raise MissedRate("; ".join(missed))
 
 
 def _parser() -> ArgumentParser:

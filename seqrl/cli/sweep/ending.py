@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
+from statistics import mean
 
 from tabulate import tabulate
 
 from seqrl.analysis.score_plot import plot_scores
 from seqrl.analysis.seed_groups import Run
 from seqrl.cli.commands.compare import show
+from seqrl.requirements.findings import Finding, misses, percent
 from seqrl.rewards import Reward
 from seqrl.runs.atomic import write_text
 from seqrl.runs.results import BEFORE_FILE, RunRecord, kept_outputs, read_outputs
@@ -18,13 +19,27 @@ TABLE, START = "comparison", "start"
 
 def print_rates(folders: Sequence[Path], split: str) -> None:
     """Each requirement's, as a mean over the seeds."""
-    rates: dict[str, dict[str, list[float]]] = {}
+    systems: dict[str, dict[str, list[Finding]]] = {}
     for folder in folders:
-        for verdict in RunRecord.read(folder).requirements:
-            for found in (one for one in verdict["findings"] if verdict["split"] == split and one["applicable"]):
-                rates.setdefault(str(folder.parent), {}).setdefault(found["name"], []).append(found["rate"])
-    rows = [{"system": name} | {key: fmean(own) for key, own in row.items()} for name, row in rates.items()]
-    print(f"{tabulate(rows, 'keys', floatfmt='.1%')}\n\n" * bool(rows), end="")
+        for finding in _findings(folder, split):
+            systems.setdefault(str(folder.parent), {}).setdefault(finding["name"], []).append(finding)
+    rows = [{"system": name} | {rule: _mean(seeds) for rule, seeds in rules.items()} for name, rules in systems.items()]
+    print(f"{tabulate(rows, 'keys', disable_numparse=True)}\n\n" * bool(rows), end="")
+
+
+def missed_rates(folders: Sequence[Path], split: str) -> list[str]:
+    return [f"{miss} in {folder}" for folder in folders for miss in misses(_findings(folder, split))]
+
+
+def _findings(folder: Path, split: str) -> list[Finding]:
+    verdicts = RunRecord.read(folder).requirements
+    return [finding for verdict in verdicts if verdict["split"] == split for finding in verdict["findings"]]
+
+
+def _mean(seeds: Sequence[Finding]) -> str:
+    if not seeds[0]["applicable"]:
+        return "not applicable"
+    return percent(mean(finding["rate"] for finding in seeds), seeds[0]["required"])
 
 
 def compare_runs(root: Path, folders: Sequence[Path], split: str, rewards: Sequence[Reward]) -> None:

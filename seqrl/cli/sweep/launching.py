@@ -36,21 +36,22 @@ class Launcher:
     def run(self, words: list[str], log: Path) -> int:
         """The exit status. All output is added to `log`."""
         log.parent.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-c", "from seqrl.cli import main; main()", *words]
+        command = [sys.executable, "-m", f"{__package__}.worker", *words]
         with self._lock, log.open("ab") as file:
             if self._is_stopping:
                 raise InterruptedError
             # In a session of its own, it gets one signal on Ctrl-C. A second would end it without a checkpoint.
             process = subprocess.Popen(
                 command,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=file,
                 stderr=file,
                 env=self._environment,
                 start_new_session=True,
             )
             self._running.add(process)
-        status = process.wait()
+        with process:  # which then closes the pipe
+            status = process.wait()
         with self._lock:
             self._running.remove(process)
             if self._is_stopping:

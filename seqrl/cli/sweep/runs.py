@@ -13,17 +13,20 @@ from typing import Any
 
 import yaml
 
+from seqrl.cli.main import MISSED_RATE_STATUS
 from seqrl.cli.sweep.launching import Launcher
 from seqrl.cli.sweep.plan import Variant, controls_beside, grouped
 from seqrl.errors import InputError, require
 from seqrl.runs.atomic import write_text
 from seqrl.runs.checkpoint import LAST_CHECKPOINT, PAUSED
 from seqrl.runs.lock import LOCK_FILE
+from seqrl.runs.migrate import NEW_DEFAULTS
 from seqrl.runs.results import CONFIG_FILE, RECORD_FILE, RunRecord, hash_files
 
 log = logging.getLogger(__name__)
 
 STATE_FILE, CONTROL, FIRST_PHASE = "sweep.json", "fine-tuning", "first-phase"
+DONE = (0, MISSED_RATE_STATUS, PAUSED)  # the exit statuses of a run that is not tried again
 CALLBACKS = "seqrl.lightning.callbacks.for_sweeps"
 PAUSE = f"--trainer.callbacks+={CALLBACKS}.PauseBeforeRewards"
 # The control's time may run out in any epoch, and its learning rate follows the clock.
@@ -56,7 +59,7 @@ class Sweep:
             is_same = self._state["inputs"].setdefault(name, digest) == digest
             require(is_same, f"{name} has changed since the sweep in {root} began: choose another --output")
         require(self._state.setdefault("config", config) == config, f"{root} holds a sweep of another config")
-        self._check_corpora()
+        self.check_files()
 
     def check(self, variants: Sequence[Variant], control_files: Sequence[str], split: str) -> None:
         """A mistyped option or value is refused before any run starts."""
@@ -117,18 +120,26 @@ class Sweep:
     def folder(self, run: Run) -> Path:
         return self.root / run.key
 
-    def _check_corpora(self) -> None:
-        """Those of the runs that have ended, which no `fit` will look at again."""
-        ended = (self.root / key for key, status in self._state["status"].items() if status == 0)
-        used = {pair for run in ended if (run / RECORD_FILE).exists() for pair in RunRecord.read(run).data.items()}
+    def check_files(self) -> None:
+        """The corpora and rules of the runs that have ended, which no `fit` will look at again."""
+        ended = (self.root / key for key, status in self._state["status"].items() if status in DONE)
+        records = [RunRecord.read(run) for run in ended if (run / RECORD_FILE).exists()]
+        used = {pair for record in records for pair in (record.data | record.other_files).items()}
         today = hash_files(name for name, _ in used)
         for name, digest in sorted(used):
             is_same = today.get(name, digest) == digest
             require(is_same, f"{name} has changed since the sweep in {self.root} began: choose another --output")
 
     def _make(self, runs: Sequence[Run]) -> None:
+        unfinished = [run for run in runs if not self._is_done(run)]
+        for run in () if self._state.get(NEW_DEFAULTS) else unfinished:
+            require(
+                any((self.folder(start) / LAST_CHECKPOINT).exists() for start in (run, run.first_phase or run)),
+                f"the sweep in {self.root} began under an earlier release, whose defaults a new run such as {run.key} "
+                "would not have: choose another --output",
+            )
         self._save()
-        self._launcher.map(self._finish, [run for run in runs if not self._is_done(run)])
+        self._launcher.map(self._finish, unfinished)
 
     def _finish(self, run: Run) -> None:
         folder, log_file = self.folder(run), self.root / f"{run.key}.log"
@@ -152,13 +163,13 @@ class Sweep:
             partial.rename(target)
 
     def _is_done(self, run: Run) -> bool:
-        return self._state["status"].get(run.key) in (0, PAUSED)
+        return self._state["status"].get(run.key) in DONE
 
     def _stored(self) -> dict[str, Any]:
         if not (self.root / STATE_FILE).exists():
             is_empty = all(path.name == LOCK_FILE for path in self.root.iterdir())
             require(is_empty, f"output: {self.root} holds files, and no sweep. Choose an empty or a new folder")
-            return {}
+            return {NEW_DEFAULTS: True}
         try:
             return dict(json.loads((self.root / STATE_FILE).read_bytes()))
         except (TypeError, ValueError) as error:

@@ -1,6 +1,8 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
 import logging
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -18,13 +20,22 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
+from seqrl.cli.parser_errors import flags
 from seqrl.cli.training.idle_options import warn_of_flags, warn_of_settings
 from seqrl.cli.training.inputs import check_not_inputs, named_inputs
 from seqrl.cli.training.locating import follow_run
 from seqrl.cli.training.parser import StrictCLI
-from seqrl.cli.training.resuming import check_checkpoint, check_identity, find_checkpoint, identify, report_changes
+from seqrl.cli.training.resuming import (
+    check_checkpoint,
+    check_identity,
+    find_checkpoint,
+    has_same_start,
+    identify,
+    read_with_identity,
+    report_changes,
+)
 from seqrl.cli.training.score_table import score_table
-from seqrl.errors import InputError, if_memory_runs_out, require
+from seqrl.errors import InputError, MissedRate, if_memory_runs_out, require
 from seqrl.hf.loading import MODEL_FOLDER
 from seqrl.lightning import BestModel, LastCheckpoint
 from seqrl.lightning.callbacks import run_folder
@@ -39,12 +50,14 @@ from seqrl.lightning.modules.training import TrainingModule
 from seqrl.runs import results
 from seqrl.runs.atomic import write_text
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, CHECKPOINTS, LAST_CHECKPOINT
-from seqrl.runs.ownership import check_free, check_model_free, own_files, own_model_files
+from seqrl.runs.migrate import NEW_DEFAULTS, is_old, migrate
+from seqrl.runs.ownership import check_free, check_model_free, is_run, own_files, own_model_files
 from seqrl.runs.results import REPORT_FILE, kept_outputs, write_outputs
 from seqrl.search import SearchOptions
 
 log = logging.getLogger(__name__)
 
+MODEL_FLAG = r"--model\.(translator|encoder)(\.init_args)?(\.name)?"
 DEFAULT_EPOCHS = 3
 DEFAULTS = {
     "trainer.devices": 1,
@@ -97,7 +110,16 @@ class TrainingCLI(StrictCLI, ABC):
             follow_run(self.options, self.configs, self._words)
         trainer.default_root_dir = trainer.default_root_dir or f"runs/{datetime.now():%Y%m%d-%H%M%S}"
         self.root, self.inputs = Path(trainer.default_root_dir).expanduser(), named_inputs(self.options)
+        # A run's config names the model that it started from, which is not what its user wants to score.
+        names_model = any(re.fullmatch(MODEL_FLAG, flag) for flag, _ in flags(self._words))
+        self._takes_best = name is None and self.subcommand != "fit" and is_run(self.root) and not names_model
+        name = "best" if self._takes_best else name
         self.checkpoint = None if name is None else find_checkpoint(str(name), self.root)
+        self.stored = {} if self.checkpoint is None else read_with_identity(self.checkpoint)  # until it is checked
+        self._is_old = is_old(self.stored, self.configs)
+        if self._is_old:
+            log.info("This run began under an earlier release, and keeps the defaults of that one.")
+            migrate(self.options, self.stored)
         own_checkpoints = (self.root / CHECKPOINTS).resolve()
         self.resuming = self.checkpoint is not None and self.checkpoint.resolve().is_relative_to(own_checkpoints)
         self.writes_run = self.subcommand == "fit" and not trainer.fast_dev_run
@@ -192,8 +214,12 @@ class TrainingCLI(StrictCLI, ABC):
         after = {"val": self._latest("val")} if just_scored else {}
         return after | self._evaluate([split for split in splits if split not in after], root / BEST_CHECKPOINT)
 
-    def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> None:
-        """Say what the table of scores does not."""
+    def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> list[str]:
+        """Say what the table of scores does not. Gives the rates that were missed."""
+        return []
+
+    def _check_model(self) -> None:
+        """Fail a run whose model is known to be bad, once everything is saved."""
 
     def _selection(self) -> list[Any]:
         """What else decides which model is the best."""
@@ -228,26 +254,41 @@ class TrainingCLI(StrictCLI, ABC):
     def _check_inputs(self) -> None:
         stored: Mapping[str, Any] = {}
         if self.checkpoint is not None:
-            stored = check_checkpoint(self.checkpoint, self.model, self.model_option, self.subcommand == "fit")
-        elif self.subcommand != "fit" and (self.root / BEST_CHECKPOINT).exists():
-            log.warning("Using the weights of %s. For those of %s, add --ckpt_path best.", self.model_option, self.root)
+            is_fit = self.subcommand == "fit"
+            stored = check_checkpoint(self.checkpoint, self.stored, self.model, self.model_option, is_fit)
+            self.stored = {}  # or its file would stay mapped while the run replaces it
+        start = self.options[self.model_option.removesuffix(".name")]
+        start = start.get("init_args", start).as_dict()
+        if self._takes_best:
+            require(
+                has_same_start(stored, identify(self.model, start, (), None)),
+                f"the run in {self.root} began with another model than {start.get('name')}. "
+                f"Choose one of them, with --ckpt_path best or --{self.model_option}",
+            )
+            log.info("Using the best model of the run in %s.", self.root)
         self.datamodule.load(str(self.subcommand), self.model)
         if self.writes_run:
-            start, limit = self.options[self.model_option.removesuffix(".name")], self.options.trainer.limit_val_batches
+            limit = self.options.trainer.limit_val_batches
             search = self.options.as_dict().get("decoding", {}).get("search", {})
             # Only what was changed, so that a release with more options resumes the run.
             search = {name: value for name, value in search.items() if value != getattr(SearchOptions, name)}
             scoring = [search, limit and [limit, self.datamodule.eval_batch_size], *self._selection()]
             validation = self.datamodule.examples.get("val", ())
             record = self.folder.record
-            now = identify(self.model, start.get("init_args", start).as_dict(), validation, scoring)
-            now["files"] = record.data | results.hash_files(self.inputs.keys() - record.data.keys())
+            others = results.hash_files(name for name in self.inputs if name not in record.data)
+            configs = [config.resolve() for config in self.configs]
+            values = (os.path.relpath(file) for file in self.option_files if file.resolve() not in configs)
+            record.other_files = others | results.hash_files(values)
+            record.overlaps = self.datamodule.overlaps
+            now = identify(self.model, start, validation, scoring)
+            now |= {"files": record.data | others, NEW_DEFAULTS: not self._is_old}
             check_identity(stored, now, self.model_option, same_folder=self.resuming)
             self._check_room()
             corpora = ("data.train", "data.parallel")
             training = [name for name, option in self.inputs.items() if option.startswith(corpora)]
             record.earlier_data = now["earlier_files"] = report_changes(stored, now, training)
             self.folder.identity = now
+            record.start = {key: now[key] for key in ("name", "add_tokens", "weights", NEW_DEFAULTS)}
             if stored:
                 log.info("Going on from step %d.", stored["step"])
 
@@ -294,9 +335,10 @@ class TrainingCLI(StrictCLI, ABC):
         kept = {name.partition(".")[0] for name in kept_outputs(root)}  # an ended run keeps those of its own config
         for split in after.keys() - kept:
             write_outputs(root, split, after[split].outputs)
+        misses: list[str] = []
         if after:
-            print(f"\n{table}\n")
-            self._conclude(root, after)
+            print("\n".join(["", table, *map(results.describe_overlap, self.datamodule.overlaps), ""]))
+            misses = self._conclude(root, after)
         which = f"best by {self.best.monitor}" if "val" in splits and self.best.has_chosen else "last"
         print(f"The model ({which}, step {self.best.step} of {steps}) is in {root / MODEL_FOLDER}")
         if self.options.report:
@@ -304,6 +346,10 @@ class TrainingCLI(StrictCLI, ABC):
 
             write_text(root / REPORT_FILE, render([root]))
             print(f"The report is in {root / REPORT_FILE}")
+        # Only the first process fails, since a launcher would kill it as soon as another one did.
+        self._check_model()
+        if misses:
+            raise MissedRate("; ".join(misses))
 
     def _score(self, split: str) -> None:
         require(

@@ -12,7 +12,8 @@ from seqrl.errors import require
 
 HELPS = {  # Lightning's own tell of values that seqrl does not take
     "seed_everything": "Seeds the order of the data, dropout and the samples.",
-    "ckpt_path": "A checkpoint to resume or to score: best, last or a file. For fit, auto is last if there is one.",
+    "ckpt_path": "A checkpoint to resume or to score: best, last or a file. For fit, auto is last if there is one. "
+    "The other commands take the best of the config's run, unless a flag names a model.",
 }
 
 
@@ -57,7 +58,7 @@ class StrictCLI(LightningCLI):
         for flag, value in flags(self._words):
             require(not value.startswith("#"), f"{flag}: {value!r} would be a comment. Quote it in a config file")
         reword_help(parser, HELPS)
-        with reading_configs():
+        with reading_configs() as self.option_files:  # the configs, and files that stand for an option's value
             self.config = parser.parse_args(self._words)
         seed = self.options.seed_everything
         require(0 <= seed < 2**32, f"seed_everything must be at least 0 and below 2**32, not {seed}")

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from seqrl.errors import require
-from seqrl.hf.loading import SAVED_SETTINGS
 from seqrl.records import Example
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, LAST_CHECKPOINT, read_checkpoint
 from seqrl.runs.ownership import is_run
@@ -32,9 +31,16 @@ def find_checkpoint(name: str, root: Path) -> Path | None:
     return path
 
 
-def check_checkpoint(path: Path, module: nn.Module, model_option: str, for_training: bool) -> Mapping[str, Any]:
+def read_with_identity(path: Path) -> dict[str, Any]:
+    """A checkpoint of weights alone has no identity under "run", so its run's record stands in."""
+    checkpoint, run = read_checkpoint(path), path.absolute().parent.parent
+    return {"run": RunRecord.read(run).start} | checkpoint if is_run(run) else checkpoint
+
+
+def check_checkpoint(
+    path: Path, checkpoint: Mapping[str, Any], module: nn.Module, model_option: str, for_training: bool
+) -> Mapping[str, Any]:
     """Gives the identity of the checkpoint's run, if it has one, with its step."""
-    checkpoint = read_checkpoint(path)
     stored, wanted = (
         {name: getattr(weight, "shape", None) for name, weight in weights.items()}
         for weights in (checkpoint["state_dict"], module.state_dict())
@@ -48,24 +54,11 @@ def check_checkpoint(path: Path, module: nn.Module, model_option: str, for_train
         not for_training or "optimizer_states" in checkpoint,
         f"ckpt_path: {path} has no optimizer state. Resume from last, or start from the run's model folder",
     )
-    _warn_of_thinking(checkpoint, module)
     if not (identity := checkpoint.get("run")):
         return {}
     run = path.absolute().parent.parent
     files = RunRecord.read(run).data if is_run(run) else {}  # the checkpoints of release 0.1 have no hashes
     return {"files": files, **identity, "step": checkpoint["global_step"]}
-
-
-def _warn_of_thinking(checkpoint: Mapping[str, Any], module: nn.Module) -> None:
-    """Release 0.1 left it to the chat template."""
-    stored = (checkpoint.get("export") or {}).get("files", {}).get("config.json")
-    is_off = getattr(getattr(module, "translator", None), "layout", {}).get("thinking") is False
-    if (
-        is_off
-        and stored is not None
-        and json.loads(bytes(stored.tolist())).get(SAVED_SETTINGS, {}).get("thinking", True)
-    ):
-        log.warning("The checkpoint was trained with thinking left on. To keep it so: --model.translator.thinking true")
 
 
 def identify(
@@ -85,11 +78,15 @@ def identify(
     }
 
 
+def has_same_start(stored: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    return not stored or stored["name"] == now["name"] or stored["weights"] == now["weights"]
+
+
 def check_identity(stored: Mapping[str, Any], now: Mapping[str, Any], model_option: str, same_folder: bool) -> None:
     if not stored:
         return
     require(
-        stored["name"] == now["name"] or stored["weights"] == now["weights"],
+        has_same_start(stored, now),
         f"{model_option} cannot change when a run is resumed, because the checkpoint's weights would replace those of "
         f"{now['name']}. The run began with {stored['name']}",
     )

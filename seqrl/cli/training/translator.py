@@ -32,11 +32,11 @@ from seqrl.lightning.callbacks.memory_forecast import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
-from seqrl.requirements.findings import outlook
+from seqrl.requirements.findings import misses, outlook
 from seqrl.runs import results
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT
 from seqrl.runs.ledger import add_to_ledger, file_entry
-from seqrl.runs.ownership import check_free, is_own
+from seqrl.runs.ownership import check_free, is_own, is_run
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +88,10 @@ class TranslatorCLI(TrainingCLI):
         path = Path(self.options.output or default)
         check_output(path, [*files_of(self.inputs), *map(str, [*self.configs, self.checkpoint])])
         if not self.options.output:
+            require(
+                self.resuming or not is_run(self.root),
+                f"these are not the weights of the run in {self.root}, so name another file with --output",
+            )
             check_free(self.root, [default.name], "name a file with --output")
         batches = self.trainer.predict(
             self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True
@@ -194,6 +198,8 @@ class TranslatorCLI(TrainingCLI):
             today = {one["name"]: one for one in self.folder.before["val"].findings} if self._is_scored("val") else {}
             train = cast(TrainingSet, self.datamodule.examples["train"]).sample()
             self._print(f"\n{outlook(requirements, train, today)}\n")
+            if not self.folder.before:
+                log.warning("Without data.val or data.test, no rate is checked at the end.")
 
     def _follows_time(self) -> bool:
         return self.model.phases is not None
@@ -218,12 +224,24 @@ class TranslatorCLI(TrainingCLI):
         replace(results.RunRecord.read(root), gains=found).write(root)
         return "\n".join([score_table(columns, p), "", *(one["sentence"] for one in found)]), after
 
-    def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> None:
+    def _check_model(self) -> None:
+        step = self.built.alarm.stopped_at
+        require(
+            step is None or self.best.step < step,
+            f"the run has no model from before the alarm of step {step}, so do not use this one. Guard the reward, "
+            "and validate earlier with trainer.val_check_interval",
+        )
+
+    def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> list[str]:
         if found := verdicts(self.model.objective.lagrangian, self.folder.before, after):
             print("".join(f"{describe(verdict)}\n\n" for verdict in found), end="")
             replace(results.RunRecord.read(root), requirements=found).write(root)
+        return [f"{miss} on {verdict['split']}" for verdict in found for miss in misses(verdict["findings"])]
 
     def _check_inputs(self) -> None:
+        for requirement in self.model.objective.requirements:  # a file of rules may name further files
+            for option in requirement.guard._paths():
+                self.inputs.setdefault(str(requirement.guard._arguments()[option]), "model.objective.requirements")
         super()._check_inputs()
         objective = self.model.objective
         require(

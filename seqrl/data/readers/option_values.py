@@ -40,16 +40,19 @@ class _Refusal(BaseException):
 
 
 @contextmanager
-def reading_configs() -> Iterator[None]:
-    """Config files are UTF-8, where jsonargparse would take the locale's encoding."""
-    read_text = ConfigPath.read_text
+def reading_configs() -> Iterator[list[Path]]:
+    """Config files are UTF-8, where jsonargparse would take the locale's encoding. Gives the files that are read."""
+    read_text, files = ConfigPath.read_text, []
 
     def read_utf8(self: ConfigPath) -> str:
-        return Path(self.absolute).read_text("utf-8") if Path(self.absolute).is_file() else read_text(self)
+        if not Path(self.absolute).is_file():
+            return read_text(self)
+        files.append(Path(self.absolute))
+        return files[-1].read_text("utf-8")
 
     ConfigPath.read_text = read_utf8  # type: ignore[method-assign]
     try:
-        yield
+        yield files
     except _Refusal as refusal:
         raise InputError(str(refusal)) from None
     except UnicodeDecodeError as error:

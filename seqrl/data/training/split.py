@@ -1,6 +1,6 @@
 """A validation set for corpora that come without one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import TypeVar
 
@@ -21,12 +21,16 @@ def source_key(example: Example) -> int:
     return hash(example.audio_path or text)
 
 
+def source_keys(examples: Iterable[Example]) -> Numbers:
+    return np.fromiter(map(source_key, examples), np.int64)
+
+
 def hold_out(examples: Sequence[Record], size: int, seed: int) -> tuple[list[Record], list[Record]]:
     """Split into training and about `size` validation examples, both in their original order and with their ids.
 
     Examples with the same source stay on one side, so that validation never scores a sentence that was trained on.
     """
-    keys = np.array([source_key(example) for example in examples], dtype=np.int64)
+    keys = source_keys(examples)
     held = np.isin(keys, keys_to_hold_out(keys, size, seed))
     return list(compress(examples, ~held)), list(compress(examples, held))
 

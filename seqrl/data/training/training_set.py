@@ -10,7 +10,7 @@ import numpy as np
 
 from seqrl.core.translator import Translator
 from seqrl.data.lost_text import ADD_TOKENS
-from seqrl.data.training.split import Mask, Numbers, keys_to_hold_out, source_key
+from seqrl.data.training.split import Mask, Numbers, keys_to_hold_out
 from seqrl.data.training.store import Store, in_blocks
 from seqrl.data.training.survey import Survey
 from seqrl.errors import require
@@ -27,7 +27,7 @@ class TrainingSet(Sequence[Example]):
     """Corpora laid end to end, without the pairs that are empty or too long. `option` names it in messages."""
 
     def __init__(self, corpora: Iterable[Iterable[Example]], translator: Translator, option: str) -> None:
-        self._translator, self._option = translator, option
+        self._translator, self.option = translator, option
         self._ends: list[int] = []  # of each corpus in the store
         survey = Survey(translator)
         self._store = Store(survey.watch(in_blocks(self._joined(corpora))))
@@ -36,8 +36,8 @@ class TrainingSet(Sequence[Example]):
         self._rows: Numbers = np.arange(len(self._keys))  # the store's rows that are in use
         has_references = np.asarray(survey.has_references, dtype=bool)
         is_parallel = [np.full(len(rows), has_references[rows].any()) for rows in self._by_corpus()]
-        self._leave_out((self._keys == 0) | (np.concatenate(is_parallel) & ~has_references), "with an empty side")
-        self._leave_out(self._too_long(), "longer than the translator's max_length")
+        self.drop((self._keys == 0) | (np.concatenate(is_parallel) & ~has_references), "with an empty side")
+        self.drop(self._too_long(), "longer than the translator's max_length")
         self._report_duplicates(np.asarray(survey.pair_keys)[self._rows])
         survey.lost_text.warn(option, ADD_TOKENS)
 
@@ -85,16 +85,18 @@ class TrainingSet(Sequence[Example]):
         require(all(self.sizes), "val_size: holding out that many leaves nothing to train on in one of the corpora.")
         return examples
 
-    def exclude(self, held_out: Sequence[Example]) -> None:
-        is_held = np.isin(self._keys[self._rows], list(map(source_key, held_out)))
-        self._leave_out(is_held, "whose source is held out for validation")
+    @property
+    def source_keys(self) -> Numbers:
+        return self._keys[self._rows]
 
-    def report_overlap(self, examples: Sequence[Example], option: str) -> None:
-        keys = np.array([source_key(example) for example in examples])
-        used = self._keys[self._rows]
-        if len(shared := np.flatnonzero(np.isin(keys, used[np.isin(used, keys)]))):
-            where = first_origins([examples[place] for place in shared[:4]])
-            log.warning("%d of %d sources of %s are in %s too: %s", len(shared), len(keys), option, self._option, where)
+    def drop(self, unwanted: Mask, why: str) -> None:
+        total, bad, self._rows = len(self), self._rows[unwanted], self._rows[~unwanted]
+        for start, size in zip([0, *self._ends], self.sizes, strict=False):
+            where = first_origins(self._store.take(bad[bad >= start][:4].tolist()))
+            require(size > 0, f"{self.option} has only examples {why}: {where}")
+        if len(bad):
+            where = first_origins(self._store.take(bad[:4].tolist()))
+            log.warning("Leaving out %d of %d examples of %s %s: %s", len(bad), total, self.option, why, where)
 
     def _joined(self, corpora: Iterable[Iterable[Example]]) -> Iterator[Example]:
         count = 0
@@ -125,21 +127,12 @@ class TrainingSet(Sequence[Example]):
             verdicts.append(too_long)
         return np.concatenate(verdicts)
 
-    def _leave_out(self, unusable: Mask, why: str) -> None:
-        total, bad, self._rows = len(self), self._rows[unusable], self._rows[~unusable]
-        for start, size in zip([0, *self._ends], self.sizes, strict=False):
-            where = first_origins(self._store.take(bad[bad >= start][:4].tolist()))
-            require(size > 0, f"{self._option} has only examples {why}: {where}")
-        if len(bad):
-            where = first_origins(self._store.take(bad[:4].tolist()))
-            log.warning("Leaving out %d of %d examples of %s %s: %s", len(bad), total, self._option, why, where)
-
     def _report_duplicates(self, keys: Numbers) -> None:
         repeats = np.ones(len(keys), dtype=bool)
         repeats[np.unique(keys, return_index=True)[1]] = False
         where = first_origins(self[np.flatnonzero(repeats)[:4]])
         found = f", of which {repeats.sum():,} repeat an earlier one, and are kept: {where}" if where else "."
-        log.info("%s has %s usable examples%s", self._option, f"{len(self):,}", found)
+        log.info("%s has %s usable examples%s", self.option, f"{len(self):,}", found)
 
 
 def first_origins(examples: Sequence[Example]) -> str:

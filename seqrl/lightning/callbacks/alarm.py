@@ -23,12 +23,22 @@ log = logging.getLogger(__name__)
 
 Signals = dict[str, float]
 STANDARD_ERRORS = 3  # by which two windows of steps must differ
-# What each sample shows. References are not used, so that these stay independent of any reward.
+
+
+def _copies(example: Example, text: str) -> bool:
+    """Not if a reference does so too, as for a model that corrects its input."""
+    guard = CopiedSource()
+    return guard.fires(example, text) and not any(guard.fires(example, reference) for reference in example.references)
+
+
+# What each sample shows. No overlap with a reference is measured, so that these stay independent of any reward.
 BY_SAMPLE: dict[str, Callable[[Example, str], float]] = {
     "length_ratio": lambda example, text: math.log((len(text) + 1) / (len(example.source) + 1)),
     "repetition": Repetition().fires,
-    "copying": CopiedSource().fires,
+    "copying": _copies,
 }
+# A requirement may well change the length and the entropy, and cost some chrF. Nothing excuses these.
+STOPPING = ("copying", "repetition")
 
 
 class RewardAlarm(Callback):
@@ -36,7 +46,7 @@ class RewardAlarm(Callback):
 
     Args:
         enabled: Whether to watch.
-        stop: End the run at an alarm, and keep the best model from before it.
+        stop: End the run at an alarm, and keep the best model from before it. By default copying and repetition do.
         window: The batches in each of the two stretches that are compared: the first, and the latest.
         chrf: The points by which validation chrF may fall below its best.
         length_ratio: The factor by which the samples may get longer or shorter, relative to their sources.
@@ -49,7 +59,7 @@ class RewardAlarm(Callback):
         self,
         *,
         enabled: bool = True,
-        stop: bool = False,
+        stop: bool | None = None,
         window: int = 10,
         chrf: float = 2.0,
         length_ratio: float = 1.25,
@@ -70,9 +80,14 @@ class RewardAlarm(Callback):
         self._validations: list[tuple[int, float]] = []  # steps and chrF
         self._samples: list[tuple[Example, str, float]] = []  # the latest, with their rewards
 
+    @property
+    def stopped_at(self) -> int | None:
+        """The step of the first alarm that ends the run."""
+        by_default = STOPPING if self.enabled and self.stop is None else ()
+        return next((alarm["step"] for alarm in self.alarms if self.stop or alarm["signal"] in by_default), None)
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.stop and self.alarms:  # a resumed run
-            self._stop(trainer)
+        self._stop_if_alarmed(trainer)  # a resumed run may be
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Batch, _: int) -> None:
         if not self.enabled:
@@ -139,20 +154,21 @@ class RewardAlarm(Callback):
         before, after = self._means("reward")
         message = f"The reward rose from {before:.3f} to {after:.3f}, but {TITLES.get(signal, signal)} {what}."
         alarm: dict[str, Any] = {"step": trainer.global_step, "signal": signal, "message": message}
-        if self._samples:
+        if scored := [sample for sample in self._samples if not math.isnan(sample[2])]:
             measure = BY_SAMPLE.get(signal, lambda *_: 0.0)
-            example, text, reward = max(self._samples, key=lambda s: (direction * measure(s[0], s[1]), s[2]))
+            example, text, reward = max(scored, key=lambda s: (direction * measure(s[0], s[1]), s[2]))
             alarm |= {"source": example.source, "sample": text, "reward": reward}
             message += f"\n  source: {example.source!r:.300}\n  sample: {text!r:.300} (reward {reward:.3f})"
         self.alarms.append(alarm)
         log.warning("Possible reward hacking at step %d. %s", trainer.global_step, message)
         if trainer.is_global_zero:
             append_to_log(Path(trainer.default_root_dir, ALARMS_FILE), json_line(alarm))
-        if self.stop:
-            self._stop(trainer)
+        self._stop_if_alarmed(trainer)
 
-    def _stop(self, trainer: Trainer) -> None:
-        log.warning("Stopping for the alarm of step %d, because alarm.stop is set.", self.alarms[0]["step"])
+    def _stop_if_alarmed(self, trainer: Trainer) -> None:
+        if self.stopped_at is None:
+            return
+        log.warning("Stopping for the alarm of step %d. To train on, set alarm.stop to false.", self.stopped_at)
         trainer.should_stop = True
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             if isinstance(callback, BestModel):

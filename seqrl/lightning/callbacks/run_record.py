@@ -1,5 +1,6 @@
 """Callbacks that write what a run did into its folder, once that is open."""
 
+import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -134,7 +135,7 @@ class KeepRollouts(Callback):
         values = {name: column.tolist() for name, column in (columns | {"finished": rollout.samples.finished}).items()}
         for b, (example, valid) in enumerate(zip(rollout.sources(batch), rollout.valid.tolist(), strict=True)):
             samples = [
-                {"text": text} | {name: rows[b][k] for name, rows in values.items()}
+                {"text": text} | {name: None if math.isnan(rows[b][k]) else rows[b][k] for name, rows in values.items()}
                 for k, text in enumerate(rollout.texts[b])
                 if valid[k]
             ]

@@ -63,6 +63,7 @@ class EvaluatorData(Corpora[Judgement]):
         val_size: How many examples to hold out without `val`. The default is 5%, and at most 500.
         batch_size: Rows of the files in a training batch.
         eval_batch_size: Rows in any other batch.
+        keep_overlap: Train also on the examples whose source is in `val` or `test`. By default they are left out.
     """
 
     _module: EvaluatorModule
@@ -82,9 +83,11 @@ class EvaluatorData(Corpora[Judgement]):
         val_size: int | None = None,
         batch_size: int = 16,
         eval_batch_size: int = 128,
+        keep_overlap: bool | None = None,
     ) -> None:
         format = FileFormat(columns, encoding, separator, quoted)
-        super().__init__({"train": train, "val": val, "test": test}, format, val_size, batch_size, eval_batch_size)
+        splits = {"train": train, "val": val, "test": test}
+        super().__init__(splits, format, val_size, batch_size, eval_batch_size, keep_overlap)
         require(errors_per_pair >= 1, f"errors_per_pair must be at least 1, not {errors_per_pair}")
         self.errors_per_pair = errors_per_pair
         self.errors = Corruptions([], TRAINING_KINDS if errors is None else errors).kinds

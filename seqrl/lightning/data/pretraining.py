@@ -37,6 +37,7 @@ class PretrainingData(Corpora[Example]):
         val_size: How many examples to hold out without `val`. The default is 5%, and at most 500.
         batch_size: Examples in a training batch.
         eval_batch_size: Examples in any other batch.
+        keep_overlap: Train also on the examples whose source is in `val` or `test`. By default they are left out.
     """
 
     _module: PretrainingModule
@@ -56,9 +57,11 @@ class PretrainingData(Corpora[Example]):
         val_size: int | None = None,
         batch_size: int = 32,
         eval_batch_size: int = 32,
+        keep_overlap: bool | None = None,
     ) -> None:
         format = FileFormat(columns, encoding, separator, quoted)
-        super().__init__({"train": train, "val": val, "test": test}, format, val_size, batch_size, eval_batch_size)
+        splits = {"train": train, "val": val, "test": test}
+        super().__init__(splits, format, val_size, batch_size, eval_batch_size, keep_overlap)
         require(0 < mlm_probability <= 1, f"mlm_probability must be above 0 and at most 1, not {mlm_probability}")
         self.mlm_probability, self.whole_word = mlm_probability, whole_word
         self._masked_once: dict[str, list[dict[str, Tensor]]] = {}

@@ -1,11 +1,13 @@
-"""What the data modules share: which corpora a stage needs, and holding out a part for validation."""
+"""What the data modules share: which corpora a stage needs, and keeping validation and test apart from training."""
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass, replace
+from itertools import compress
 from typing import Any, Generic
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
@@ -13,10 +15,11 @@ from seqrl.data import Corpus, FileFormat, hold_out
 from seqrl.data.catalogues.finding import paths_of
 from seqrl.data.corpus import uses_of
 from seqrl.data.readers.unused_options import Use, warn_of_unused
-from seqrl.data.training.split import Record
+from seqrl.data.training.split import Mask, Numbers, Record, source_keys
 from seqrl.data.training.training_set import first_origins
 from seqrl.errors import require
 from seqrl.records import Example
+from seqrl.runs.results import Overlap, describe_overlap
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,13 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
     """Reads each split of `files` once. A subclass says how, and makes the batches."""
 
     def __init__(
-        self, files: Mapping[str, Any], format: FileFormat, val_size: int | None, batch_size: int, eval_batch_size: int
+        self,
+        files: Mapping[str, Any],
+        format: FileFormat,
+        val_size: int | None,
+        batch_size: int,
+        eval_batch_size: int,
+        keep_overlap: bool | None,
     ) -> None:
         super().__init__()
         require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}")
@@ -38,7 +47,9 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
         )
         self.files, self.format, self.val_size = files, format, val_size
         self.batch_size, self.eval_batch_size = batch_size, eval_batch_size
+        self.keep_overlap = bool(keep_overlap)
         self.examples: dict[str, Sequence[Record]] = {}
+        self.overlaps: list[Overlap] = []
 
     @abstractmethod
     def _read(self, split: str) -> Sequence[Record]:
@@ -67,6 +78,8 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
                     total = len(held) + len(self.examples["train"])
                     log.info("Holding out %d of %d training examples for validation.", len(held), total)
                     self.examples["val"] = held
+                if split == "train":  # after holding out, which must not depend on the test corpus
+                    self._separate()
 
     def paths(self) -> list[str]:
         """Every file that the options name."""
@@ -97,6 +110,35 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
         train = self.examples["train"]
         self.examples["train"], held = hold_out(train, self._size_to_hold_out(len(train)), seed=0)
         return held
+
+    def _separate(self) -> None:
+        """Takes the scored sources out of the training data, or a score would reward learning them by heart."""
+        for split in filter(self.examples.__contains__, ("val", "test")):
+            scored = source_keys(self.examples[split])
+            for option, keys in self._training_keys().items():
+                if not (is_scored := np.isin(keys, scored)).any():
+                    continue
+                shared, is_kept = int(np.isin(scored, keys[is_scored]).sum()), self.keep_overlap and self.files[split]
+                counts = {"shared": shared, "total": len(scored), "left_out": 0 if is_kept else int(is_scored.sum())}
+                self.overlaps.append({"split": split, "training": option, **counts})
+                if is_kept:
+                    log.warning("%s", describe_overlap(self.overlaps[-1]))
+                    continue
+                require(
+                    not is_scored.all(),
+                    f"every source of {option} is in data.{split} too, which leaves nothing to train on. Give other "
+                    f"sentences as data.{split}, or set data.keep_overlap to true",
+                )
+                self._drop(option, is_scored, f"whose source is in data.{split}")
+
+    def _training_keys(self) -> dict[str, Numbers]:
+        """Those of each training corpus's sources, by its option."""
+        return {"data.train": source_keys(self.examples["train"])}
+
+    def _drop(self, option: str, unwanted: Mask, why: str) -> None:
+        train = self.examples["train"]
+        self.examples["train"], bad = list(compress(train, ~unwanted)), list(compress(train, unwanted))
+        log.warning("Leaving out %d of %d examples of %s %s: %s", len(bad), len(train), option, why, first_origins(bad))
 
     def _read_without_blanks(self, files: str | list[str], option: str, translations: int) -> list[Example]:
         """Leaves out what has no source or, in a parallel corpus, no reference. Only so many references are used."""

@@ -14,7 +14,7 @@ from seqrl.data import Corpus, FileFormat
 from seqrl.data.lost_text import LostText
 from seqrl.data.readers.file_format import Columns
 from seqrl.data.training.batching import Batching, draw
-from seqrl.data.training.split import Numbers
+from seqrl.data.training.split import Mask, Numbers
 from seqrl.data.training.store import BLOCK, in_blocks
 from seqrl.data.training.training_set import TrainingSet
 from seqrl.data.translate_input import SEARCH_FIELDS
@@ -50,6 +50,7 @@ class TranslationData(Corpora[Example]):
         batch_size: Sources in each device's training batch. The default is 16, or no limit beside `max_tokens`.
         max_tokens: Make batches of like lengths, whose examples times their longest side have at most this many tokens.
         eval_batch_size: Sources in any other batch.
+        keep_overlap: Train also on the examples whose source is in `val` or `test`. By default they are left out.
     """
 
     _module: TranslatorModule
@@ -70,6 +71,7 @@ class TranslationData(Corpora[Example]):
         batch_size: int | None = None,
         max_tokens: int | None = None,
         eval_batch_size: int = 64,
+        keep_overlap: bool | None = None,
     ) -> None:
         given = {"train": train, "val": val, "test": test, "predict": predict, "parallel": parallel}
         files = {split: _corpora(sources, split) for split, sources in given.items()}
@@ -80,6 +82,7 @@ class TranslationData(Corpora[Example]):
             val_size,
             (max_tokens or DEFAULT_BATCH_SIZE) if batch_size is None else batch_size,
             eval_batch_size,
+            keep_overlap,
         )
         self.max_tokens = max_tokens
         self._parallel: TrainingSet | None = None
@@ -110,9 +113,6 @@ class TranslationData(Corpora[Example]):
         objective.check(sample, self._parallel.sample() if self._parallel else ())
         name = "data.train" if len(sample) == len(self._train) else f"A sample of {len(sample):,} lines of data.train"
         warn_of_unread(objective.rewards_in_use, name, sample)
-        for other in filter(self.examples.__contains__, ("val", "test")):
-            for training in filter(None, (self._train, self._parallel)):
-                training.report_overlap(self.examples[other], f"data.{other}")
         return self._train
 
     def _hold_out(self) -> Sequence[Example]:
@@ -124,9 +124,17 @@ class TranslationData(Corpora[Example]):
         if has_context or (self.val_size is None and not can_be_scored):
             return []
         held = self._train.hold_out(list(map(self._size_to_hold_out, self._train.sizes)), seed=0)
-        if self._parallel and held:
-            self._parallel.exclude(held)
         return _named_by_pair(held)
+
+    @property
+    def _training_sets(self) -> dict[str, TrainingSet]:
+        return {corpus.option: corpus for corpus in (self._train, self._parallel) if corpus}
+
+    def _training_keys(self) -> dict[str, Numbers]:
+        return {option: corpus.source_keys for option, corpus in self._training_sets.items()}
+
+    def _drop(self, option: str, unwanted: Mask, why: str) -> None:
+        self._training_sets[option].drop(unwanted, why)
 
     def _loader(self, split: str) -> Iterable[Any]:
         if split != "train":

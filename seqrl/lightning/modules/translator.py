@@ -108,9 +108,6 @@ class TranslatorModule(TrainingModule):
             getattr(self.trainer.train_dataloader, "repeats", 1) == objective.criterion.updates_per_rollout,
             "updates_per_rollout needs each batch to come that often in a row: use TranslationData",
         )
-        is_rounded = any(weight.requires_grad and weight.itemsize < 4 for weight in self.parameters())
-        if is_rounded and not str(self.trainer.precision).endswith("16-true"):  # which asks for just that
-            log.warning("Weights in bf16 are trained, which rounds small updates away. Use lora, or dtype float32.")
         if objective.lambda_ratio > 0 and not self.phases and objective.schedule.first_steps >= steps:
             log.warning("All %d steps are within schedule.likelihood_steps, so no reward is used.", steps)
 

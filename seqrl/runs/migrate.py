@@ -1,0 +1,76 @@
+"""Gives a run of release 0.1 or 0.2 the defaults that it had. It happens in memory, so the run's files stay.
+
+An option whose default has changed is None unless it is given, so what a user gives still stands.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import Namespace
+from tokenizers import Tokenizer
+
+from seqrl.hf.loading import SAVED_SETTINGS, model_folder
+from seqrl.runs.ownership import is_run
+from seqrl.runs.results import RunRecord, config_path
+
+NEW_DEFAULTS = "has_defaults_of_0_3"  # a key of a run's identity, whose value stays when the run is resumed
+OLD_DEFAULTS = {"keep_overlap": True, "allow_cuts": True}  # in whichever group of options has them
+
+
+def is_old(checkpoint: Mapping[str, Any], configs: Sequence[Path]) -> bool:
+    """Without a run's checkpoint, a run's own config counts, since it is the record of how that run was made."""
+    if "run" in checkpoint:
+        return not checkpoint["run"].get(NEW_DEFAULTS)
+    runs = [config.parent for config in configs if is_run(config.parent) and config == config_path(config.parent)]
+    return any(not RunRecord.read(run).start.get(NEW_DEFAULTS) for run in runs)
+
+
+def migrate(options: Namespace, checkpoint: Mapping[str, Any]) -> None:
+    """Fills in the options of `fit` and its sister commands. The checkpoint may be empty."""
+    exported = (checkpoint.get("export") or {}).get("files", {})
+    files = {name: content.numpy().tobytes() for name, content in exported.items()}
+    _fill(options, {"alarm.stop": False})
+    for group in _groups(options):
+        _fill(group, OLD_DEFAULTS)
+        if "split_sentences" in group:  # a translator, alone or inside a wrapper
+            _fill(group, _old_settings(group, files))
+        if group.get("add_tokens") and "tokenizer.json" in files:
+            normalizer = Tokenizer.from_buffer(files["tokenizer.json"]).normalizer
+            for settings in (vars(group), checkpoint.get("run") or vars(group)) if normalizer else ():
+                # These releases added what the tokenizer makes of a character, such as three dots for an ellipsis.
+                added = "".join(map(normalizer.normalize_str, settings["add_tokens"]))
+                settings["add_tokens"] = list(dict.fromkeys("".join(added.split())))
+
+
+def _old_settings(translator: Namespace, files: Mapping[str, bytes]) -> dict[str, Any]:
+    """`files` are those of the run's model, which say what it used. Without them, the starting model's do."""
+    start = Path(model_folder(translator.get("name") or ""), "config.json")
+    config = json.loads(files.get("config.json") or (start.read_bytes() if start.is_file() else "{}"))
+    saved = config.get(SAVED_SETTINGS, {})
+    has_prefixes = translator.get("language_prefixes") or saved.keys() & {"source_prefix", "language_prefixes"}
+    # Release 0.1 left thinking to the chat template.
+    could_think = b"enable_thinking" in files.get("chat_template.jinja", b"") and saved.get("chat") is not False
+    return {
+        "add_tokens": [],
+        "protect": bool(saved.get("protect") or translator.get("protect_terms") or translator.get("protect_pattern")),
+        "source_prefix": "" if config.get("task_specific_params") and not has_prefixes else None,
+        "split_sentences": saved.get("split_sentences", False),
+        "thinking": saved.get("thinking", could_think or None),
+    }
+
+
+def _groups(options: Any) -> Iterator[Namespace]:
+    if isinstance(options, Namespace):
+        yield options
+        options = vars(options)
+    if isinstance(options, dict | list):
+        for part in options.values() if isinstance(options, dict) else options:
+            yield from _groups(part)
+
+
+def _fill(options: Namespace, defaults: Mapping[str, Any]) -> None:
+    for name, value in defaults.items():
+        if name in options and options[name] is None:
+            options[name] = value
