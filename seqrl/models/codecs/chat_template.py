@@ -3,7 +3,6 @@
 import re
 from copy import copy
 from datetime import date
-from typing import Any
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
@@ -17,6 +16,7 @@ THOUGHT_MARKS = {
     "<thought>": "</thought>",
     "[THINK]": "[/THINK]",
 }
+_SWITCHED_OFF = "{% set enable_thinking = enable_thinking | default(false) +%}"
 _PROBE = "zyx"
 
 
@@ -24,14 +24,17 @@ class ChatTemplate:
     """`tokenizer` is a copy with the edited template, so that a saved model gets the same prompts in any runtime."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, system_prompt: str | None, thinking: bool | None) -> None:
-        self.tokenizer, self._system_prompt, self._thinking = copy(tokenizer), system_prompt, thinking
+        self.tokenizer, self._system_prompt = copy(tokenizer), system_prompt
         template = re.sub(
             r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""",
             lambda call: repr(DATE.strftime(call[2])),
             tokenizer.get_chat_template(),
         )
-        for end in THOUGHT_MARKS.values():  # a saved model has the one that is added below
+        template = template.removeprefix(_SWITCHED_OFF)  # a saved model has what is added below
+        for end in THOUGHT_MARKS.values():
             template = template.removesuffix(_on_prompts(_closing(end)))
+        if thinking is False and "enable_thinking" in template:
+            template = _SWITCHED_OFF + template
         self.tokenizer.chat_template, tokens = template, tokenizer.get_added_vocab()
         marks = [(start, end) for start, end in THOUGHT_MARKS.items() if start in template or end in tokens]
         self.end_of_thought = marks[0][1] if marks else None
@@ -52,10 +55,10 @@ class ChatTemplate:
         """The prompt for the user's turn or, with the assistant's too, the whole chat."""
         messages = [{"role": "system", "content": text} for text in [self._system_prompt] if text]
         messages += [{"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)]
-        options: dict[str, Any] = {"enable_thinking": False} if self._thinking is False else {}
-        options |= {"tokenize": False, "add_generation_prompt": len(turns) == 1}
         try:
-            return str(self.tokenizer.apply_chat_template(messages, **options))
+            return str(
+                self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=not turns[1:])
+            )
         except TemplateError as error:
             advice = ". Put the system_prompt's text into the prompt" * bool(self._system_prompt)
             raise InputError(f"the chat template of {self.tokenizer.name_or_path!r} says: {error}{advice}") from error

@@ -23,7 +23,7 @@ class PromptTemplate:
         for option, field in PROMPT_FIELDS.items():
             require(field in self.text or not getattr(settings, option), f"{option} needs {field} in the prompt")
             if field in self.text and not getattr(settings, option):
-                log.warning("The prompt's %s stays as it is written, because there is no %s.", field, option)
+                log.warning("The prompt's %s is left out, because there is no %s.", field, option)
         self._glossary = Glossary([Term(tuple(s), tuple(t), case) for s, t, case in entries]) if entries else None
         self._has_checked = False
         try:
@@ -42,7 +42,7 @@ class PromptTemplate:
 
     def rules_of(self, example: Example) -> dict[str, str]:
         """The fields besides the source. One that the sentence has no use for is empty."""
-        rules = {}
+        rules = {field: "" for field in PROMPT_FIELDS.values() if field in self.text}
         if self._glossary is not None:
             terms = self._glossary.terms_in(example.source)
             rules[TERMS] = "; ".join(f"{term.sources[0]} = {term.targets[0]}" for term in terms)

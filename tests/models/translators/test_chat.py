@@ -64,6 +64,10 @@ def test_each_sentence_gets_its_own_terms_and_limit_also_from_a_saved_folder(tin
     assert "long_name" not in third
 
 
+def test_a_field_that_nothing_fills_does_not_reach_the_model(tiny):
+    assert prompts(tiny("llama", chat=False, prompt=RULES), "hi") == ["hi"]
+
+
 def test_a_source_that_looks_like_a_field_stays_text(tiny):
     translator = tiny("llama", chat=False, prompt="{max_length} {source}", prompt_length={"column": "room"})
     assert prompts(translator, Example("{max_length}", extra={"room": 9})) == ["9 {max_length}"]

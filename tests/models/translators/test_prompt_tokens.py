@@ -110,8 +110,9 @@ def test_a_model_that_always_thinks_learns_a_reference_as_its_answer():
     assert translate(translator.eval(), SearchOptions().build(), ["hello"])[0].text == "hallo"
 
 
-def test_thinking_can_be_switched_off_and_on_where_the_template_has_no_switch(tmp_path):
-    model, tokenizer = parts(OPENS)
+@pytest.mark.parametrize("template", [OPENS, SWITCHED], ids=["opens", "switched"])
+def test_thinking_stays_off_under_plain_transformers_and_can_be_switched_on_again(tmp_path, template):
+    model, tokenizer = parts(template)
     HFTranslator(model, tokenizer, thinking=False).save(tmp_path)
     closed, opened = (AutoTranslator(str(tmp_path), thinking=value).collate([PAIR]) for value in (None, True))
     assert tokenizer.decode(closed.source.tokens[0]).endswith("a\n<think>\n\n</think>\n\n")
