@@ -23,6 +23,7 @@ from seqrl.rewards import (
     Reward,
     TRLFunction,
     WeightedSum,
+    corpus_scores,
 )
 from seqrl.rewards.reward import Scorecard
 
@@ -105,6 +106,24 @@ def test_each_part_scores_each_output_once():
     assert seen == OUTPUTS
 
 
+def test_guards_that_the_default_floor_would_leave_idle_are_refused():
+    with pytest.raises(InputError, match="needs a `floor`"):
+        Guarded(TER())
+
+
+@pytest.mark.parametrize(
+    ("reference", "language", "unknown"),
+    [("วันนี้ฉันขี่จักรยานไปทำงาน", "tha_Thai", None), ("我今天骑自行车上班", "zh", "cn")],
+)
+def test_bleu_splits_a_script_without_spaces_or_refuses_it(reference, language, unknown):
+    expected = sacrebleu.corpus_bleu([reference[:-1]], [[reference]], tokenize="char").score
+    named, unnamed = ([Example("x", [reference], target_lang=code)] for code in (language, unknown))
+    assert 100 * BLEU().corpus_score(named, [reference[:-1]]) == pytest.approx(expected)
+    assert corpus_scores(unnamed, [reference[:-1]])["bleu"].score == pytest.approx(expected)
+    with pytest.raises(InputError, match="without spaces"):
+        BLEU().check(unnamed)
+
+
 def test_unsplit_chinese_is_not_scored_by_words():
     unsplit, split = [Example("x", ["我今天骑自行车上班"])], [Example("x", ["我 今天 骑 自行车 上班"])]
     with pytest.raises(InputError, match="set `target_lang` to zh or ja"):
@@ -123,7 +142,7 @@ def prompts_only(prompts):
 @pytest.mark.parametrize(
     ("make", "named"),
     [
-        (lambda _: Guarded(TER()), "'ter' is never above their floor of 0"),
+        (lambda _: Guarded(TER(), floor=0), "'ter' is never above their floor of 0"),
         (lambda _: Guarded(ChrF(), []), "guards is empty"),
         (lambda _: TRLFunction(prompts_only, "solution"), "reference_column has no effect"),
         (lambda folder: TRLFunction(prompts_only, tokenizer=folder), "tokenizer has no effect"),

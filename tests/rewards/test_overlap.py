@@ -86,8 +86,7 @@ def test_unsegmented_references_need_a_language_or_a_tokenizer(reference):
     examples = [Example("source", [reference])]
     with pytest.raises(InputError, match=r"`target_lang`.*`tokenize`"):
         BLEU().check(examples)
-    with pytest.warns(UserWarning, match=r"`target_lang`.*`tokenize`"):
-        corpus_scores(examples, [reference])
+    assert "tok:char" in corpus_scores([Example("source", [reference])], [reference])["bleu"].signature
     BLEU(tokenize="char").check(examples)
     BLEU().check([Example("source", [reference], target_lang="zh")])
     BLEU().check([Example("source", ["Die Stadt 北京 ist groß."])])

@@ -24,7 +24,7 @@ class Guarded(Reward):
     Args:
         reward: Any reward. Its own score is still logged under its name.
         guards: By default LengthRatio, Repetition, CopiedSource, Numbers, Placeholders and Markup.
-        floor: It should be below what the reward gives to any honest output.
+        floor: It should be below what the reward gives to any honest output. By default 0.
         weight: What the score is multiplied by in the total.
         name: The name in the logs. By default guarded.
     """
@@ -34,11 +34,16 @@ class Guarded(Reward):
         reward: Reward,
         guards: list[Guard] | None = None,
         *,
-        floor: float = 0.0,
+        floor: float | None = None,
         weight: float = 1.0,
         name: str | None = None,
     ) -> None:
         super().__init__(weight, name)
+        require(
+            floor is not None or reward.weight <= 0 or reward._highest_score > 0,
+            f"{reward.name!r} is never above 0, so {self.name!r} needs a `floor` below the scores of honest outputs",
+        )
+        floor = floor or 0.0
         require(math.isfinite(floor), f"floor must be finite, not {floor}")
         defaults = [LengthRatio(), Repetition(), CopiedSource(), Numbers(), Placeholders(), Markup()]
         self.reward, self.guards, self.floor = reward, defaults if guards is None else guards, floor

@@ -11,11 +11,10 @@ from torch import Tensor
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards.lexical.sacre import (
-    UNSEGMENTED,
     bleu_metric,
     counts_table,
     expects_plain_text,
-    is_unsplit,
+    looks_unsegmented,
     score_from,
     signature,
     tokenizer_for,
@@ -67,6 +66,4 @@ def _tokenizer_of(examples: Sequence[Example]) -> str:
         len(tokenizers) == 1,
         f"the target languages need different BLEU tokenizers ({', '.join(tokenizers)}): choose one with `tokenize`",
     )
-    if tokenizers == ["13a"] and is_unsplit(examples):  # also under a code that is not known, such as jp
-        warnings.warn(f"corpus BLEU will be about 0, because {UNSEGMENTED}", stacklevel=3)
-    return tokenizers[0]
+    return "char" if looks_unsegmented(examples) else tokenizers[0]  # by words, the score would be about 0

@@ -20,15 +20,17 @@ _TOKENIZER_OF_LANGUAGE = {
     **dict.fromkeys(["zh", "zho", "cmn", "yue"], "zh"),
     **dict.fromkeys(["ja", "jpn"], "ja-mecab"),
     **dict.fromkeys(["ko", "kor"], "ko-mecab"),
+    **dict.fromkeys(["th", "tha", "lo", "lao", "km", "khm", "my", "mya", "bo", "bod", "dz", "dzo"], "char"),
 }
 _EXTRA_OF_TOKENIZER = {"ja-mecab": "ja", "ko-mecab": "ko"}
 _KANA_OR_HAN = re.compile(f"[{KANA_AND_HAN}]")
+_OTHER_UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff]")  # Thai, Lao, Tibetan, Burmese and Khmer
 _GAP = re.compile(f"[{KANA_AND_HAN}] (?=[{KANA_AND_HAN}])")
 LONGEST_WORDS = 4  # in characters, on average; real words have about two
 
 UNSEGMENTED = (
-    "the references are mostly Chinese or Japanese, which BLEU's default tokenizer does not split into words: "
-    "set `target_lang` to zh or ja, or a BLEU reward's `tokenize` to zh, ja-mecab or char"
+    "the references are in a script without spaces, which BLEU's default tokenizer does not split into words: "
+    "set `target_lang`, such as zh, ja or th, or a BLEU reward's `tokenize` to zh, ja-mecab or char"
 )
 
 
@@ -40,15 +42,21 @@ def tokenizer_for(language: str | None) -> str:
 
 def is_unsplit(examples: Sequence[Example]) -> bool:
     """Whether the references are mostly in Chinese or Japanese characters, without spaces between their words."""
-    sample = examples[:: len(examples) // 1000 + 1]  # a thousand lines tell the script of any corpus
-    text = "\n".join(reference for example in sample for reference in example.references)
+    text = _sample_of_references(examples)
     characters, gaps = len(_KANA_OR_HAN.findall(text)), len(_GAP.findall(text))
     return characters > sum(map(str.isalpha, text)) / 2 and characters > LONGEST_WORDS * gaps
 
 
 def looks_unsegmented(examples: Sequence[Example]) -> bool:
-    """Whether the examples that name no language need a tokenizer for Chinese or Japanese."""
-    return is_unsplit([example for example in examples if not example.target_lang])
+    """Whether the examples whose language gets BLEU's default tokenizer are in a script that it cannot split."""
+    by_default = [example for example in examples if tokenizer_for(example.target_lang) == "13a"]
+    text = _sample_of_references(by_default)
+    return is_unsplit(by_default) or len(_OTHER_UNSPACED.findall(text)) > len(text) / 2
+
+
+def _sample_of_references(examples: Sequence[Example]) -> str:
+    sample = examples[:: len(examples) // 1000 + 1]  # a thousand lines tell the script of any corpus
+    return "\n".join(reference for example in sample for reference in example.references)
 
 
 @cache  # sacreBLEU remembers tokenised lines per instance, and some tokenizers are slow to load
