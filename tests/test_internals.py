@@ -184,6 +184,12 @@ class TestTransformers:
         (tmp_path / "a.json").touch()
         assert [hf.optional_file(str(tmp_path), name) for name in ("a.json", "b")] == [str(tmp_path / "a.json"), None]
 
+    def test_saving_all_weights(self, tmp_path):
+        model = transformers.BertModel(transformers.BertConfig(hidden_size=12, num_hidden_layers=1, vocab_size=4))
+        model.add_adapter(LoraConfig(r=2, target_modules=["query"]))
+        hf.saving_all_weights(model).save_pretrained(tmp_path)
+        assert {file.name for file in tmp_path.iterdir()} == {"config.json", "model.safetensors"}
+
     def test_mark_as_edited(self, tmp_path):
         config = transformers.GenerationConfig.from_model_config(transformers.T5Config())
         config.language = "de"
