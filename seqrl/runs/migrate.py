@@ -52,10 +52,12 @@ def _old_settings(translator: Namespace, files: Mapping[str, bytes]) -> dict[str
     has_prefixes = translator.get("language_prefixes") or saved.keys() & {"source_prefix", "language_prefixes"}
     # Release 0.1 left thinking to the chat template.
     could_think = b"enable_thinking" in files.get("chat_template.jinja", b"") and saved.get("chat") is not False
+    gets_prefix = config.get("task_specific_params") or config.get("model_type") == "marian"
     return {
         "add_tokens": [],
+        "lora.embeddings": bool(translator.get("lora.rank") and translator.get("add_tokens")) or None,
         "protect": bool(saved.get("protect") or translator.get("protect_terms") or translator.get("protect_pattern")),
-        "source_prefix": "" if config.get("task_specific_params") and not has_prefixes else None,
+        "source_prefix": "" if gets_prefix and not has_prefixes else None,
         "split_sentences": saved.get("split_sentences", False),
         "thinking": saved.get("thinking", could_think or None),
     }

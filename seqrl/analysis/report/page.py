@@ -1,5 +1,6 @@
 """Reads the runs' folders, and fills the template."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,6 +14,13 @@ from seqrl.analysis.report.changes import Change, read_changes
 from seqrl.analysis.report.curves import COLOURS, draw_curves
 from seqrl.requirements.findings import exact_percent, percent
 from seqrl.runs import results
+
+# The page gets passed around, and any other text in a config may be a path, an address or a secret.
+SHOWN_TEXTS = {
+    *("task", "class_path", "monitor", "mode", "source_lang", "target_lang", "context", "unit"),
+    *("accelerator", "strategy", "precision", "dtype", "rollout_dtype", "likelihood_steps", "control", "normalization"),
+}
+OWN_CLASSES = ("seqrl.", "torch.")  # of any other, such as a logger, the page shows no arguments
 
 
 @dataclass
@@ -30,6 +38,12 @@ class RunPage:
         return max((row["step"] for row in self.metrics), default=0)
 
     @property
+    def trained_on(self) -> list[str]:
+        """An evaluator is known by its kind and its path, of which the kind is enough here."""
+        names = (name if name.startswith("the ") else name.partition(" ")[0] for name in self.record.trained_on)
+        return list(dict.fromkeys(names))
+
+    @property
     def latest(self) -> dict[str, Any]:
         return {name: value for row in self.metrics for name, value in row.items()}
 
@@ -39,7 +53,8 @@ class RunPage:
 
 
 def render(roots: Sequence[Path]) -> str:
-    pages = [_read(root, COLOURS[number % len(COLOURS)]) for number, root in enumerate(roots)]
+    above = os.path.commonpath([root.resolve().parent for root in roots])  # which the names leave out
+    pages = [_read(root, above, COLOURS[number % len(COLOURS)]) for number, root in enumerate(roots)]
     curves = draw_curves([(page.metrics, page.colour, [alarm["step"] for alarm in page.alarms]) for page in pages])
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -50,10 +65,19 @@ def render(roots: Sequence[Path]) -> str:
     return environment.get_template("page.html").render(runs=pages, curves=curves)
 
 
-def _read(root: Path, colour: str) -> RunPage:
-    record, config = (
-        results.RunRecord.read(root),
-        yaml.safe_dump(results.read_config(root), allow_unicode=True, sort_keys=False),
-    )
+def _read(root: Path, above: str, colour: str) -> RunPage:
+    name, record = root.resolve().relative_to(above).as_posix(), results.RunRecord.read(root)
+    config = yaml.safe_dump(_shown(results.read_config(root)), allow_unicode=True, sort_keys=False)
     alarms = list(results.read_log(root / results.ALARMS_FILE))
-    return RunPage(str(root), colour, record, config, results.read_metrics(root), alarms, read_changes(root, record))
+    return RunPage(name, colour, record, config, results.read_metrics(root), alarms, read_changes(root, record))
+
+
+def _shown(value: Any, option: str = "") -> Any:
+    """The part of a config that the page shows, or None."""
+    if isinstance(value, list):
+        return [part for part in (_shown(item, option) for item in value) if part is not None] or None
+    if not isinstance(value, dict):
+        return value if isinstance(value, int | float) or option in SHOWN_TEXTS else None
+    if "class_path" in value and not str(value["class_path"]).startswith(OWN_CLASSES):
+        return {"class_path": value["class_path"]}
+    return {key: part for key in value if (part := _shown(value[key], key)) is not None} or None

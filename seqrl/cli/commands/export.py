@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from seqrl.cli.parsing import new_parser, parse
+from seqrl.cli.publishing import holdings
 from seqrl.errors import require
 from seqrl.hf.saving import export
+from seqrl.requirements.files import strip_glossaries
 from seqrl.runs.atomic import replacing
 from seqrl.runs.checkpoint import read_checkpoint
 
@@ -22,4 +24,6 @@ def run(words: list[str]) -> None:
     require(checkpoint["export"] is not None, f"{path} does not hold one Hugging Face model, so it cannot be exported")
     with replacing(folder) as new:
         export(checkpoint["export"], checkpoint["state_dict"], new)
+        strip_glossaries(new)
     print(f"The model of step {checkpoint['global_step']} is in {options.output}")
+    print(holdings(folder), end="")

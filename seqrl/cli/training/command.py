@@ -21,6 +21,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from seqrl.cli.parser_errors import flags
+from seqrl.cli.publishing import holdings
 from seqrl.cli.training.idle_options import warn_of_flags, warn_of_settings
 from seqrl.cli.training.inputs import check_not_inputs, named_inputs
 from seqrl.cli.training.locating import follow_run
@@ -341,6 +342,7 @@ class TrainingCLI(StrictCLI, ABC):
             misses = self._conclude(root, after)
         which = f"best by {self.best.monitor}" if "val" in splits and self.best.has_chosen else "last"
         print(f"The model ({which}, step {self.best.step} of {steps}) is in {root / MODEL_FOLDER}")
+        print(holdings(root / MODEL_FOLDER), end="")
         if self.options.report:
             from seqrl.analysis.report.page import render  # it is slow to import
 

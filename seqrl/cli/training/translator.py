@@ -32,6 +32,7 @@ from seqrl.lightning.callbacks.memory_forecast import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
+from seqrl.requirements.files import fingerprint
 from seqrl.requirements.findings import misses, outlook
 from seqrl.runs import results
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT
@@ -187,7 +188,7 @@ class TranslatorCLI(TrainingCLI):
         return [KeepBestOutputs(self.folder, self.decoding, self.best), *rollouts, *super()._keepers()]
 
     def _selection(self) -> list[Any]:
-        return [sorted(files.items())] if (files := self.model.requirement_files) else []
+        return [files] if (files := fingerprint(self.model.objective.requirements)) else []
 
     def _announce(self) -> None:
         objective = self.model.objective

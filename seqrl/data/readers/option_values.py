@@ -1,18 +1,20 @@
 """How YAML in a config or a flag becomes the values of options.
 
 YAML takes `no` for false and `1e-4` for a number, though one may be Norwegian and the other a folder. Only an option's
-type can tell, and jsonargparse has no public way to ask it, so importing this module wraps two of its functions. They
+type can tell, and jsonargparse has no public way to ask it, so importing this module wraps three of its functions. They
 change nothing for parsers whose mode is not `PARSER_MODE`. No other file uses its private parts.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from jsonargparse import ActionYesNo, ArgumentParser, Namespace, _typehints, get_loader, set_dumper, set_loader
+from jsonargparse._common import load_value_mode, parent_parser
 from jsonargparse._loaders_dumpers import dump_yaml_kwargs, get_yaml_default_loader
 from jsonargparse._paths import Path as ConfigPath
 from jsonargparse._util import config_load_stack
@@ -143,6 +145,20 @@ def _by_type(adapt: Callable[..., Any]) -> Callable[..., Any]:
     return adapt_unquoted
 
 
+def _with_nearest(resolve: Callable[[Any, str], str]) -> Callable[[Any, str], str]:
+    def resolve_or_suggest(base: Any, name: str) -> str:
+        path = resolve(base, name)
+        mode = load_value_mode.get() or getattr(parent_parser.get(), "parser_mode", None)
+        if "." not in path and not isinstance(base, tuple) and mode == PARSER_MODE:
+            names = [known.rpartition(".")[2] for known in _typehints.get_all_subclass_paths(base)]
+            by_lower_case = {known.lower(): known for known in names}
+            for nearest in get_close_matches(name.lower().replace("_", ""), by_lower_case, n=1):
+                raise ValueError(f"there is no class {name!r}. Did you mean {by_lower_case[nearest]}?")
+        return path
+
+    return resolve_or_suggest
+
+
 def _settled(value: Any) -> Any:
     """What has met no type, as inside a `dict[str, Any]`, is what YAML says."""
     if isinstance(value, _Unquoted):
@@ -158,4 +174,5 @@ def _settled(value: Any) -> Any:
 set_loader(PARSER_MODE, _load, (yaml.YAMLError,))
 set_dumper("yaml", lambda data: yaml.dump(data, Dumper=_Dumper, **cast(dict[str, Any], dump_yaml_kwargs)))
 _typehints.adapt_typehints = _by_type(_typehints.adapt_typehints)
+_typehints.resolve_class_path_by_name = _with_nearest(_typehints.resolve_class_path_by_name)
 ActionYesNo._check_type = lambda self, value: ActionYesNo._boolean_type(_settled(value))  # type: ignore[method-assign,no-untyped-call]
