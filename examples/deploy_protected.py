@@ -1,19 +1,22 @@
-"""Keeps placeholders and tags intact under plain transformers:  python deploy_protected.py MODEL "Open <b>%s</b>?"
+"""Translates under plain transformers as seqrl does:  python deploy_protected.py MODEL "Hi. Open <b>%s</b>?"
 
-`seqrl.protect` needs no torch, and works around CTranslate2 or any other runtime in the same way.
+`seqrl.protect` needs no torch. It splits a text into sentences, and keeps its placeholders and tags intact.
 """
 
 import sys
 
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from seqrl.protect import put_back, take_out
+from seqrl.protect import translate_with
 
 folder, *sources = sys.argv[1:]
 model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
 settings = model.config.seqrl
 
-found = [take_out(source, settings.get("protect_terms", ()), settings.get("protect_pattern")) for source in sources]
-inputs = tokenizer([settings.get("source_prefix", "") + one.text for one in found], padding=True, return_tensors="pt")
-outputs = tokenizer.batch_decode(model.generate(**inputs, max_length=201), skip_special_tokens=True)
-print(*map(put_back, outputs, found), sep="\n")
+
+def generate(texts):
+    inputs = tokenizer([settings.get("source_prefix", "") + text for text in texts], padding=True, return_tensors="pt")
+    return tokenizer.batch_decode(model.generate(**inputs, max_length=201), skip_special_tokens=True)
+
+
+print(*translate_with(generate, sources, settings), sep="\n")

@@ -14,7 +14,7 @@ from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.hf.kernels import prepare_kernels
 from seqrl.hf.loading import SAVED_SETTINGS, loading
-from seqrl.hf.saving import config_to_save, save_model
+from seqrl.hf.saving import config_to_save, savable, save_model
 from seqrl.models.codecs import codec_for
 from seqrl.models.job import settings_for
 from seqrl.models.selfcheck import Implementations
@@ -30,7 +30,7 @@ class HFTranslator(Translator):
     Of the model's stored generation settings it takes only the tokens that start the decoder, and Whisper's bans.
 
     Args:
-        model: A text encoder-decoder, a causal language model, Whisper or Speech2Text.
+        model: A text encoder-decoder, a causal language model, Whisper or Speech2Text, also in peft's LoRA wrapper.
         tokenizer: Its tokenizer or, for speech, its processor.
         source_prefix: Text put before each source, such as "translate English to German: ".
         source_lang: The source's language code, which multilingual models need.
@@ -83,6 +83,7 @@ class HFTranslator(Translator):
         split_sentences: bool | None = None,
     ) -> None:
         super().__init__()
+        model = savable(model)
         saved = getattr(model.config, SAVED_SETTINGS, {})
         given = source_prefix, language_prefixes, source_lang, target_lang, prompt, chat, wait_k, context, context_size
         languages = source_lang or saved.get("source_lang"), target_lang or saved.get("target_lang")

@@ -5,7 +5,7 @@ from typing import Any
 
 from seqrl.errors import require
 from seqrl.protect.putting_back import put_back
-from seqrl.protect.sentences import join, split
+from seqrl.protect.sentences import join, sentences_in, split
 from seqrl.protect.taking_out import take_out
 
 
@@ -23,7 +23,9 @@ def translate_with(
     terms, pattern = settings.get("protect_terms") or (), settings.get("protect_pattern")
     language, splits = settings.get("source_lang"), settings.get("split_sentences")
     texts = [split(source, language, terms, pattern) if splits else [source] for source in sources]
-    sentences = list(dict.fromkeys(filter(str.strip, (sentence for parts in texts for sentence in parts[::2]))))
+    sentences = list(
+        dict.fromkeys(filter(str.strip, (sentence for parts in texts for sentence in sentences_in(parts))))
+    )
     if not sentences:
         return [""] * len(sources)
     if settings.get("protect"):
@@ -32,4 +34,4 @@ def translate_with(
     else:
         outputs = generate(sentences)
     translations = dict(zip(sentences, outputs, strict=True))
-    return [join(parts, [translations.get(sentence, "") for sentence in parts[::2]]) for parts in texts]
+    return [join(parts, [translations.get(sentence, "") for sentence in sentences_in(parts)]) for parts in texts]

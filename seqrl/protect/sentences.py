@@ -32,6 +32,7 @@ _SHORTENED = re.compile(r"approx|max|min|incl|excl|ca|esp|resp|etc|inc|avg|est|t
 # sentencex takes these for abbreviations, as of Oklahoma and Maine.
 _MOSTLY_WORDS = {"ok", "me", "no", "id", "may", "miss", "art", "fed", "etc", "btw", "sec"}
 _WITH_DOTTED_ORDINALS = {"cs", "da", "de", "et", "fi", "hr", "hu", "is", "lv", "nb", "no", "pl", "sk", "sl", "sr", "tr"}
+_TARGET_TAG = re.compile(r"(?:>>\w+<<|<2\w+>) ?")  # of Marian or MADLAD
 _APOSTROPHE = re.compile(r"(?<=[^\W\d])'(?=[{}]|\Z)")  # as in d'{name}, where ICU would start a quotation
 
 Parts = list[str]
@@ -49,9 +50,15 @@ def split(
     return list(chain.from_iterable(pieces))
 
 
+def sentences_in(parts: Parts) -> list[str]:
+    """What the model gets. Each sentence needs the tag with which a text names its target language."""
+    tag = _TARGET_TAG.match(next(filter(None, parts[::2]), ""))
+    return [tag[0] + text if tag and text and not text.startswith(tag[0]) else text for text in parts[::2]]
+
+
 def join(parts: Parts, translations: Sequence[str]) -> str:
     """The parts with translations in place of their sentences."""
-    whole = "".join(parts)
+    whole = _TARGET_TAG.sub("", "".join(parts))
     texts = [_escaped(text, source, whole) for text, source in zip(translations, parts[::2], strict=True)]
     if has_choice(parts):
         texts = [_APOSTROPHE.sub("\u2019", text).replace(COUNT, "#") for text in texts]

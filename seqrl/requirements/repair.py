@@ -72,7 +72,8 @@ class _Line:
         self._requirements, self.split = requirements, split
         self.options = [list(outputs) for outputs in earlier]
         self._firsts = self._chosen = [outputs[0] for outputs in earlier]
-        self.start = list(self._firsts)
+        self.start = list(self._firsts)  # of a choice: the outputs that follow the advice
+        self._avoid: dict[str, None] = {}
 
     def faulty_sentences(self) -> list[int]:
         """The places of those that miss, on their own, a requirement that the line misses."""
@@ -80,11 +81,21 @@ class _Line:
         credits = map(partial(_credits, self._requirements), self.split.sentences, self._firsts)
         return [place for place, row in enumerate(credits) if min(compress(row, is_missed), default=1) < 1]
 
+    def cases(self) -> list[_Case]:
+        """What the line must avoid, each sentence must. Where it should include a phrase, only a sentence can tell."""
+        line, text = replace(self.split.line, references=[]), joined(self.split, self.start).text
+        guards = (requirement.guard for requirement in self._requirements if requirement.applies(line))
+        self._avoid |= {old.strip(): None for guard in guards for old in guard.advise(line, text).avoid if old.strip()}
+        return [_Case(*pair, 0, (), avoid=self._avoid) for pair in zip(self.split.sentences, self._firsts, strict=True)]
+
     def add(self, further: Iterable[NBest]) -> None:
-        for sentence, options, outputs in zip(self.split.sentences, self.options, further, strict=True):
-            first, known = options[0], {option.text for option in options}
+        for place, (sentence, outputs) in enumerate(zip(self.split.sentences, further, strict=True)):
+            first, known = self._firsts[place], {option.text for option in self.options[place]}
             new = [output for output in _without_copies(sentence, first, outputs) if output.text not in known]
-            options += sorted(new, key=lambda output: -output.score - LIKENESS * likeness(output.text, first.text))
+            new.sort(key=lambda output: -output.score - LIKENESS * likeness(output.text, first.text))
+            self.options[place] += new
+            if new and any(phrase in self.start[place].text for phrase in self._avoid):
+                self.start[place] = new[0]
 
     def choose(self) -> bool:
         """Whether the line now passes. One round comes as near as it can, and one undoes what was not needed."""
@@ -159,11 +170,8 @@ class Repair:
             cases.append(_Case(example, outputs[0], max(0, missed - 1), tuple(model)))
             self._learn(translator, cases[-1], outputs)
         for attempt in self._attempts:
-            width, rules = attempt.beam_size, [*self._searcher.rules, Steering(attempt.pull)]
-            searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width, rules=rules)
             unsolved = [case for case in cases if case.most_missed >= 0]
-            results = translate_nbest(translator, searcher, [c.guided() for c in unsolved], max(1, rows // width))
-            for case, outputs in zip(unsolved, results, strict=True):
+            for case, outputs in zip(unsolved, self._search(translator, unsolved, attempt, rows), strict=True):
                 self._choose(case, outputs)
                 if outputs and case.most_missed >= 0:
                     self._learn(translator, case, outputs)
@@ -186,14 +194,19 @@ class Repair:
                 line.options[place].insert(1, repair)
                 line.start[place] = repair
         unsolved = [line for line in lines if not line.choose()]
-        for width in (attempt.beam_size for attempt in self._attempts):
-            searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width)
-            sentences = [replace(s, temperature=None, topk=None) for line in unsolved for s in line.split.sentences]
-            results = iter(translate_nbest(translator, searcher, sentences, max(1, rows // width)))
+        for attempt in self._attempts:
+            results = iter(
+                self._search(translator, [case for line in unsolved for case in line.cases()], attempt, rows)
+            )
             for line in unsolved:
                 line.add(islice(results, len(line.options)))
             unsolved = [line for line in unsolved if not line.choose()]
         return [line.improved() for line in lines]
+
+    def _search(self, translator: Translator, cases: Sequence[_Case], attempt: Attempt, rows: int) -> Sequence[NBest]:
+        width, rules = attempt.beam_size, [*self._searcher.rules, Steering(attempt.pull)]
+        searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width, rules=rules)
+        return translate_nbest(translator, searcher, [case.guided() for case in cases], max(1, rows // width))
 
     def _try_swaps(self, translator: Translator, cases: Sequence[_Case], rows: int) -> None:
         """A model puts a phrase that it does not know anywhere, and then rambles. It belongs where the old word was."""

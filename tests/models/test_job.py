@@ -4,10 +4,11 @@ import json
 from shutil import copytree
 
 import pytest
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoTokenizer
 
 from seqrl.errors import InputError
 from seqrl.models import AutoTranslator, Ensemble
+from seqrl.models.job import require_known_job
 
 GERMAN = "translate English to German: "
 
@@ -87,3 +88,36 @@ def test_t5_takes_its_own_prefix_for_the_target_language(tiny_folder, tmp_path):
     assert AutoTranslator(folder, source_lang="fr", target_lang="de").layout["source_prefix"] == ""
     AutoTranslator(folder).save(saved)  # it has learned to do without
     assert AutoTranslator(saved, target_lang="de").layout["source_prefix"] == ""
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "languages"),
+    [
+        ("t5", {"source_prefix": GERMAN}, ("en", "de")),
+        ("t5", {"source_prefix": GERMAN, "target_lang": "de_CH"}, ("en", "de_CH")),
+        ("gpt2", {"prompt": "You are to translate into formal French: {source}"}, (None, "fr")),
+        ("gpt2", {"prompt": "Translate into Norwegian: {source}", "target_lang": "nb"}, (None, "nb")),
+        ("gpt2", {"prompt": "Translate to German, and keep links to English pages: {source}"}, (None, None)),
+        ("gpt2", {"prompt": "Reply to German customers: {source}"}, (None, None)),
+    ],
+)
+def test_an_instruction_names_the_languages(tiny, family, settings, languages):
+    translator = tiny(family, **settings)
+    assert (translator.source_lang, translator.target_lang) == languages
+
+
+def test_a_new_prefix_replaces_a_saved_language_and_refuses_a_given_one(tiny, tmp_path):
+    tiny(source_prefix=GERMAN).save(tmp_path)
+    assert AutoTranslator(str(tmp_path), "translate English to French: ").target_lang == "fr"
+    with pytest.raises(InputError, match="target_lang is fr, but the prefix or prompt asks for German"):
+        AutoTranslator(str(tmp_path), target_lang="fr")
+
+
+def test_marian_knows_its_languages(tiny_folder, tmp_path):
+    folder = str(copytree(tiny_folder("marian"), tmp_path / "marian"))
+    AutoTokenizer.from_pretrained(folder, source_lang="deu", target_lang="eng").save_pretrained(folder)
+    translator = AutoTranslator(folder)
+    assert (translator.source_lang, translator.target_lang) == ("de", "en")
+    other = AutoTranslator(folder, target_lang="fr")  # training may teach it
+    with pytest.raises(InputError, match="translates into en"):
+        require_known_job(other.codec.settings, other.model.config, other.codec.tokenizer)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from seqrl.errors import InputError
 from seqrl.protect import translate_with
-from seqrl.protect.sentences import hoisted, join, split
+from seqrl.protect.sentences import hoisted, join, sentences_in, split
 
 
 @pytest.mark.parametrize(
@@ -104,3 +104,10 @@ def test_another_runtime_gets_single_sentences_without_spans():
     assert translate_with(generate, sources, remembered) == ["HI. OPEN %s IN Firefox. HI.", "", "ONE"]
     assert seen == ["Hi.", "Open X1 in X2.", "One"]
     assert translate_with(generate, sources, {}) == [source.upper() for source in sources]
+
+
+@pytest.mark.parametrize("tag", [">>fra<< ", "<2fr> "])
+def test_each_sentence_gets_the_tag_of_the_target_language(tag):
+    parts = split(f"{tag}Hi. Go on.")
+    assert sentences_in(parts) == [f"{tag}Hi.", f"{tag}Go on."]
+    assert join(parts, ["Salut.", "Toi & moi."]) == "Salut. Toi & moi."

@@ -64,7 +64,7 @@ class Pipeline:
         require(self.glossary is None or reads_text, "glossary cannot be combined with speech or two phases")
 
         self._splitter, self._kept_whole = Splitter(reader), Lines()
-        needs_whole = options.search.nbest > 1 or (options.rerank is not None and options.rerank.needs_references)
+        needs_whole = options.rerank is not None and options.rerank.needs_references
         needs_whole |= needs_whole_lines(self.searcher) and not options.split_sentences
         self._may_split = self.translator.splits_sentences and not needs_whole
         can_search_again = reader is self.translator and not reader.reads_outputs
@@ -110,7 +110,7 @@ class Pipeline:
         candidates = self._translate(splits, advance)
         results: dict[int, NBest] = {}
         for place, (split, lists) in enumerate(zip(splits, candidates, strict=True)):
-            results[place] = nbest = [joined(split, [outputs[0] for outputs in lists])] if lists[1:] else lists[0]
+            results[place] = nbest = self._joined(split, lists)
             self._history.add(split.line, [nbest[0].transcript or nbest[0].text])
             self.lags += [] if nbest[0].lag is None else [nbest[0].lag]
             if not (lists[1:] or self.searcher.score_reference) and self._splitter.parts(split.line)[1:]:
@@ -125,7 +125,7 @@ class Pipeline:
             with if_memory_runs_out(MEMORY_ADVICE):
                 repairs = self._enforcer.repair([splits[n] for n in places], [candidates[n] for n in places])
             results = {
-                place: [*filter(None, [repair]), *(output for output in waiting[place] if output is not repair)]
+                place: [*filter(None, [repair]), *(output for output in waiting[place] if output != repair)]
                 for place, repair in zip(places, repairs, strict=True)
             }
             yield from self._finished(lines, results)
@@ -154,6 +154,11 @@ class Pipeline:
                 candidates = rerank(self.options.rerank, sentences, candidates)
         lists = iter(candidates)
         return [list(islice(lists, len(split.sentences))) for split in splits]
+
+    def _joined(self, split: Split, lists: list[NBest]) -> NBest:
+        """A line's k-th translation has the k-th of each sentence, or the last of one that has fewer."""
+        ranks = range(min(self.options.search.nbest, max(map(len, lists))))
+        return [joined(split, [nbest[: rank + 1][-1] for nbest in lists]) for rank in ranks]
 
     def _finished(self, window: list[Example], results: dict[int, NBest]) -> Iterator[tuple[int, NBest]]:
         lines = [window[place] for place in results]

@@ -8,7 +8,7 @@ from typing import Any, cast
 from seqrl.core.collator import Collator
 from seqrl.data.shown_text import MARKUP_COLUMN
 from seqrl.errors import InputError
-from seqrl.protect.sentences import Parts, split
+from seqrl.protect.sentences import Parts, sentences_in, split
 from seqrl.records import Example
 from seqrl.search.rules.allowed import AllowedOutputs, AllowedTokens, Prefix
 from seqrl.search.rules.lengths import ExactLength, MinLength
@@ -45,7 +45,8 @@ class Splitter:
             return Split.whole(line)
         # Numbers for one sentence's printf arguments would not fit the others.
         extra = {**line.extra, "flags": ""} if "flags" in line.extra else line.extra
-        first, *others = (replace(line, source=text, references=[], extra=extra, prefix="") for text in parts[::2])
+        bare = replace(line, references=[], extra=extra, prefix="")
+        first, *others = (replace(bare, source=text) for text in sentences_in(parts))
         return Split(line, [replace(first, prefix=prefix), *others], parts)
 
     def parts(self, line: Example) -> Parts:
