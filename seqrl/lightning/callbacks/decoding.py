@@ -101,8 +101,8 @@ class DecodingCallback(Callback):
             own = [examples[place] for place in places]
             if looks_unsegmented(own):
                 raise InputError(
-                    f"BLEU would be about 0 on the corpus of {own[0].describe()}: its references are mostly Chinese "
-                    "or Japanese. Set the translator's target_lang to zh or ja"
+                    f"BLEU would be about 0 on the corpus of {own[0].describe()}: its references are in a script "
+                    "without spaces. Set the translator's target_lang, such as zh, ja or th"
                 )
             corpus_scores(own, [""] * len(own))  # the language's tokenizer may not be installed
         for metric in self.metrics:
