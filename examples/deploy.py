@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import ctranslate2
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from seqrl.protect import translate_with
+from seqrl.protect import decode, translate_with
 
 MAX_TOKENS = 200  # as in seqrl
 
@@ -26,7 +26,7 @@ with TemporaryDirectory() as converted:  # to keep it: ct2-transformers-converte
 
 def in_transformers(texts):
     inputs = tokenizer([prefix + text for text in texts], padding=True, return_tensors="pt")
-    return tokenizer.batch_decode(model.generate(**inputs, max_length=1 + MAX_TOKENS), skip_special_tokens=True)
+    return [decode(tokenizer, tokens) for tokens in model.generate(**inputs, max_length=1 + MAX_TOKENS)]
 
 
 def in_ctranslate2(texts):
@@ -37,9 +37,8 @@ def in_ctranslate2(texts):
         beam_size=1,  # its default is 2
         max_decoding_length=MAX_TOKENS,
     )
-    outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-    return tokenizer.batch_decode(outputs, skip_special_tokens=True)
+    return [decode(tokenizer, tokenizer.convert_tokens_to_ids(result.hypotheses[0])) for result in results]
 
 
 for generate in (in_transformers, in_ctranslate2):
-    print(*translate_with(generate, sources, settings), sep="\n")
+    print(*translate_with(generate, sources, settings, tokenizer), sep="\n")

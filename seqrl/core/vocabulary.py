@@ -52,6 +52,7 @@ class Vocabulary:
     tags: tuple[str, ...] = ()  # the values of a target factor, of which an output has one with each token
     only_text: bool = True  # false if an output holds more, such as tags. Its `Policy` then reads its ids
     other_ends: tuple[int, ...] = ()  # a chat model's further stop tokens, for which a search writes the EOS
+    has_gap: Callable[[list[int]], bool] | None = None  # whether the text of these tokens lacks a character
 
     def detokenize(self, outputs: Sequences) -> list[list[str]]:
         """The text of outputs [B, K, T]."""

@@ -7,15 +7,15 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import compress
+from itertools import compress, zip_longest
 
 from seqrl.core.translator import Translator
+from seqrl.hf.added_characters import SHOWN, shown
 from seqrl.protect.placeholder_syntax import PATTERNS
 from seqrl.records import Example
 
 log = logging.getLogger(__name__)
 
-SHOWN = 30  # characters or tokens
 # What to do about unknown characters. A character that is added but not trained is still no use to the model.
 ADD_TOKENS = "add them with --model.translator.add_tokens {quoted}"
 TRAIN_ON_THEM = "train on text that has them, with seqrl fit --model.translator.add_tokens {quoted}"
@@ -50,8 +50,7 @@ class Lines:
         return [cause for cause, _ in self.causes.most_common(SHOWN)]
 
     def name_causes(self) -> str:
-        shown = (cause if cause.isprintable() else ascii(cause)[1:-1] for cause in self.commonest())
-        return " ".join(shown) + f" and {len(self.causes) - SHOWN:,} more" * (len(self.causes) > SHOWN)
+        return shown([cause for cause, _ in self.causes.most_common()])
 
 
 class UnknownCharacters:
@@ -91,7 +90,8 @@ class LostText:
     def watch(self, examples: Sequence[Example]) -> set[int]:
         """Gives the ids of the examples that have unknown characters."""
         with_unknown: set[int] = set()
-        for checks, own in self._by_model(examples).items():
+        for checks, examples_of_model in self._by_model(examples).items():
+            own = checks.suspects(examples_of_model)
             seen = list(map(checks.as_seen, own))
             references = [" ".join(example.references) for example in seen]
             sources = ["" if self._translator.hears else example.source for example in seen]
@@ -152,6 +152,14 @@ class _Checks:
         self.as_seen = model.as_seen
         self._tokens = cache(lambda text: self._vocabulary.tokenize([text])[0])
         self._text = cache(lambda token: self._vocabulary.texts([[token]])[0].strip())
+
+    def suspects(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """Those that may lose something. Taking the spans out of a whole corpus would take long."""
+        if self._vocabulary.banned:
+            return examples
+        texts = [" ".join([example.source, *example.references]) for example in examples]
+        findings = zip_longest(self.characters.find(texts), self.special_tokens(texts))
+        return list(compress(examples, map(any, findings)))
 
     def special_tokens(self, texts: Sequence[str]) -> list[list[str]]:
         if not any(map("".join(texts).__contains__, "<[_")):  # far quicker than the search

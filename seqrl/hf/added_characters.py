@@ -1,51 +1,76 @@
 """Characters that a tokenizer lacks, and adding them to it and its model."""
 
 import json
-import logging
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.errors import require
 from seqrl.hf.token_rows import add_rows, tie_as_stored
+from seqrl.protect.characters import is_normalized_away, plain_forms, unknown_characters
 
-log = logging.getLogger(__name__)
-
+ADDED = "seqrl_added_characters"  # the key in tokenizer_config.json
+SHOWN = 30  # characters in a message
 MIXED_TOKENS = 512
 SPREAD = 0.7  # at 1, an untrained token sometimes beats the right one in t5-small and Flan-T5
 
 
-def unknown_characters(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
-    """Those that become <unk>. Some Marian models have a vocabulary for each side, and one of them is enough."""
-    for side in ("text", "text_target") if getattr(tokenizer, "separate_vocabs", False) else ("text",):
-        rows = tokenizer(**{side: list(characters)}, add_special_tokens=False)["input_ids"] if characters else []
-        characters = [
-            character for character, ids in zip(characters, rows, strict=True) if tokenizer.unk_token_id in ids
-        ]
-    return list(characters)
+def lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
+    """Those that no output can hold: they become <unk>, or something else, as a no-break space becomes a space."""
+    unknown = set(unknown_characters(tokenizer, characters))
+    return [character for character in characters if character in unknown or is_normalized_away(tokenizer, character)]
+
+
+def addable(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
+    """Those of the lacking characters that `add_characters` would take. The tokenizer stays as it is."""
+    _extend(trial := deepcopy(tokenizer), characters)
+    refused = set(lacking(trial, characters))
+    return [character for character in characters if character not in refused]
+
+
+def added_to(tokenizer: PreTrainedTokenizerBase) -> list[str]:
+    """The characters that `add_characters` has given it, also before it was saved."""
+    return list(tokenizer.init_kwargs.get(ADDED, ""))
 
 
 def add_characters(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> None:
     """They join the tokenizer's own pieces. Its `add_tokens` would split words at them, and write "Ä pfel"."""
     for character in characters:
         require(len(character) == 1, f"add_tokens takes single characters, not {character!r}")
-    if not (missing := unknown_characters(tokenizer, characters)):
-        if characters:
-            log.warning("add_tokens adds nothing, because the tokenizer already has all of its characters.")
+    _mend(tokenizer)
+    if not (missing := lacking(tokenizer, list(dict.fromkeys(characters)))):
         return
     first = max(tokenizer.get_vocab().values()) + 1
-    if hasattr(tokenizer, "backend_tokenizer"):
-        _add_pieces(tokenizer.backend_tokenizer, missing)
-    failed = unknown_characters(tokenizer, missing)
-    require(not failed, f"add_tokens cannot add {' '.join(failed)} to a {type(tokenizer).__name__}")
+    _extend(tokenizer, missing)
+    failed = lacking(tokenizer, missing)
+    require(not failed, f"add_tokens cannot add {shown(failed)} to a {type(tokenizer).__name__}")
+    tokenizer.init_kwargs[ADDED] = "".join(added_to(tokenizer) + missing)
     added = range(first, max(tokenizer.get_vocab().values()) + 1)
-    add_rows(model, added, partial(_distinct_row, unk=tokenizer.unk_token_id))
+    add_rows(model, added, partial(_distinct_row, unk=tokenizer.unk_token_id or 0))
     model.register_load_state_dict_pre_hook(tie_as_stored)
+
+
+def save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """A model's own class of tokenizer builds its normalizer anew when it loads. The general one follows the file."""
+    tokenizer.save_pretrained(folder)
+    has_languages = hasattr(tokenizer, "set_src_lang_special_tokens")  # which only its own class knows
+    if any(map(plain_forms, added_to(tokenizer))) and not has_languages:
+        settings = json.loads((path := folder / "tokenizer_config.json").read_bytes())
+        settings |= {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": tokenizer.model_input_names}
+        path.write_text(json.dumps(settings, indent=2), encoding="utf-8")
+
+
+def shown(characters: Sequence[str]) -> str:
+    """For messages."""
+    names = (character if character.isprintable() else ascii(character)[1:-1] for character in characters[:SHOWN])
+    return " ".join(names) + f" and {len(characters) - SHOWN:,} more" * (len(characters) > SHOWN)
 
 
 def add_missing_mask(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
@@ -68,11 +93,50 @@ def _distinct_row(known: Tensor, token: int, unk: int) -> Tensor:
     return (known[unk] + mixed.mean((0, 1))) / 2 + SPREAD * direction
 
 
+def _mend(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Undoes two things that transformers' classes do as they load: see `save_tokenizer` and `unknown_characters`."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        return
+    backend = tokenizer.backend_tokenizer
+    _exempt(backend, [c for c in added_to(tokenizer) if is_normalized_away(tokenizer, c)])
+    no_character = backend.encode("\U0010ffff", add_special_tokens=False).ids
+    if tokenizer.eos_token_id in no_character and tokenizer.unk_token_id not in no_character:
+        settings = json.loads(backend.to_str())
+        settings["model"]["unk_id"] = tokenizer.unk_token_id
+        backend.model = Tokenizer.from_str(json.dumps(settings)).model
+
+
+def _extend(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> None:
+    if hasattr(tokenizer, "backend_tokenizer"):
+        _exempt(tokenizer.backend_tokenizer, [c for c in characters if is_normalized_away(tokenizer, c)])
+        _add_pieces(tokenizer.backend_tokenizer, characters)
+
+
+def _exempt(backend: Any, characters: Sequence[str]) -> None:
+    """They pass the normalizer as private characters, which it leaves alone, and a space among them parts no words."""
+    if characters and backend.normalizer:
+        private = {character: chr(0xF0000 + ord(character) % 0x20000) for character in characters}
+        steps = [normalizers.Replace(character, hidden) for character, hidden in private.items()]
+        steps += _steps(backend.normalizer)
+        steps += [normalizers.Replace(hidden, character) for character, hidden in private.items()]
+        backend.normalizer = normalizers.Sequence(steps)
+    if any(map(str.isspace, characters)) and backend.pre_tokenizer:
+        at_spaces = pre_tokenizers.Split(Regex(r" |[^\S\p{Zs}]"), "removed")
+        steps = [
+            at_spaces if isinstance(s, pre_tokenizers.WhitespaceSplit) else s for s in _steps(backend.pre_tokenizer)
+        ]
+        backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+
+
+def _steps(part: Any) -> list[Any]:
+    return list(part) if isinstance(part, normalizers.Sequence | pre_tokenizers.Sequence) else [part]
+
+
 def _add_pieces(backend: Any, characters: Sequence[str]) -> None:
     settings, known = json.loads(backend.to_str()), backend.get_vocab()
     normalized = "".join(map(backend.normalizer.normalize_str, characters) if backend.normalizer else characters)
     inside = settings["model"].get("continuing_subword_prefix") or ""  # WordPiece has "ä", and "##ä" inside a word
-    wanted = dict.fromkeys(start + c for start in ("", inside) for c in normalized if c.strip())
+    wanted = dict.fromkeys(start + c for start in ("", inside) for c in normalized if c != " ")
     # Added tokens, such as language codes, come first, so that they keep their ids.
     pieces = sorted(known, key=known.get) + [piece for piece in wanted if piece not in known]
     if isinstance(scored := settings["model"]["vocab"], list):

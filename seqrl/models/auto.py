@@ -13,7 +13,6 @@ from seqrl.core.documents import ContextSide
 from seqrl.core.encoded import Encoded
 from seqrl.errors import require
 from seqrl.hf.added_characters import add_characters, add_missing_mask
-from seqrl.hf.anatomy import output_layer
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
 from seqrl.hf.internals import can_load
 from seqrl.hf.loading import (
@@ -54,7 +53,7 @@ class AutoTranslator(HFTranslator):
         tuned: Use seqrl's fast implementation of the architecture. False calls the model's own forward pass.
         gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
         lora: Train low-rank adapters only.
-        add_tokens: Characters to add to the tokenizer and the model, such as [Ä, ñ]. `fit` lists those that it lacks.
+        add_tokens: Characters to add to the tokenizer and the model, such as [Ä, ñ]. By default `fit` finds them.
         language_prefixes: A source prefix for each target language, as in {de: "to German: ", fr: "to French: "}.
         prompt: For a decoder-only model, a template in which {source} stands for the source.
         chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
@@ -133,8 +132,6 @@ class AutoTranslator(HFTranslator):
         check_vocabulary(model, loaded_tokenizer, name)
         add_characters(model, loaded_tokenizer, add_tokens or [])
         lora.add_to(model)
-        for table in (model.get_input_embeddings(), output_layer(model)) if add_tokens else ():
-            table.weight.requires_grad_()  # no adapter reaches the new tokens' rows
         if not model_config.is_encoder_decoder:
             speed_up_linears(model)
         super().__init__(
@@ -163,8 +160,6 @@ class AutoTranslator(HFTranslator):
             split_sentences=split_sentences,
         )
         freeze_modules(model, freeze or [])
-        if add_tokens and not output_layer(model).weight.requires_grad:
-            log.warning("freeze holds the output layer, so the rows that add_tokens gives it are not trained.")
         if (start := (config or {}).get("decoder_start_token_id")) is not None and self.codec.prompt[:1] != [start]:
             log.warning("config.decoder_start_token_id has no effect, because the model's other files set the start.")
         if model_config.model_type == "marian":

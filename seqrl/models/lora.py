@@ -18,14 +18,19 @@ class LoRA:
         rank: The adapters' rank. Without one, the whole model is trained.
         alpha: An adapter's output is multiplied by alpha / rank. The default is twice the rank.
         modules: The linear layers to adapt, by the end of their names, as in [q, v]. The default is all but the head.
+        embeddings: Train the embeddings and the output layer too, as a new script needs.
     """
 
     rank: int | None = None
     alpha: float | None = None
     modules: list[str] | None = None
+    embeddings: bool | None = None
 
     def __post_init__(self) -> None:
-        require(self.rank is not None or (self.alpha is None and self.modules is None), "lora needs a rank")
+        require(
+            self.rank is not None or (self.alpha, self.modules, self.embeddings) == (None, None, None),
+            "lora needs a rank",
+        )
         require(self.rank is None or self.rank >= 1, f"lora.rank must be at least 1, not {self.rank}")
         require(self.alpha is None or 0 < self.alpha < math.inf, f"lora.alpha must be above 0, not {self.alpha}")
 
@@ -47,3 +52,5 @@ class LoRA:
         for weight in model.parameters():
             if weight.requires_grad:  # in the precision of a base in bf16, most updates would be rounded away
                 weight.data = weight.data.float()
+        for table in (model.get_input_embeddings(), output_layer(model)) if self.embeddings else ():
+            table.weight.requires_grad_()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from seqrl.core.translator import Translator
 from seqrl.errors import require
+from seqrl.hf.added_characters import added_to
 from seqrl.hf.loading import ModelDtype
 from seqrl.models import AutoTranslator, HFTranslator
 from seqrl.records import Example, Hypotheses
@@ -80,7 +81,8 @@ def _load(translator: Translator, name: str) -> Translator:
     require(isinstance(translator, HFTranslator), "kl_model needs a single Hugging Face model as the translator")
     assert isinstance(translator, HFTranslator)
     dtype: ModelDtype = "bfloat16" if translator.model.dtype == torch.bfloat16 else "float32"
-    other = AutoTranslator(name, dtype=dtype, **translator.codec.settings.given())
+    added = added_to(translator.codec.tokenizer)
+    other = AutoTranslator(name, dtype=dtype, add_tokens=added, **translator.codec.settings.given())
     is_alike = type(other.codec) is type(translator.codec) and other.vocabulary.size == translator.vocabulary.size
     require(
         is_alike and other.codec.tokenizer.get_vocab() == translator.codec.tokenizer.get_vocab(),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 
+from seqrl.protect.characters import Place
 from seqrl.protect.expression import Expression
 from seqrl.protect.placeholder_syntax import ACCELERATOR, PATTERNS, Span, find_spans, tag_name
 from seqrl.protect.slots import SPACING
@@ -18,18 +19,19 @@ _VERBATIM = re.compile(
     r"|%%|%\w{3,}%(?![\w%])|%(?=\{)"  # Symfony's %name%, and Ruby's %{name}
     r"|(?<!\d)%(?:Ln|[-_0^:O]?[A-Za-z])"  # a directive of strftime, Qt's %n, or glibc's %m
     rf"|(?<=\d){PATTERNS['printf']}(?![A-Za-z])"  # IPv4%s, but not 100%ig
-    r"|(?<![\w$])\$(?:t\([^()]*\)|[A-Za-z_][A-Za-z0-9_]*\$?|[1-9](?![.,]?\d))"  # $t(key), $NAME, $NAME$ and $1
+    r"|(?<![\w$])\$(?:t\([^()]*\)|[A-Za-z_][A-Za-z0-9_]*\$?)"  # $t(key), $NAME and $NAME$
+    r"|(?<![\w$])\$[1-9](?![.,]?\d| (?:[mb]|tr)illion)"  # $1, but no sum of money
     r"|[<>{}\\^~`\u266a\u266b]"  # which many tokenizers lack
 )
-_SPACING = re.compile(r"\s*[\t\r\n]\s*|(?<![.!?])  +|   +")
+_SPACING = re.compile(r"(?<!\s)\s*[\t\r\n]\s*|(?<![.!?])  +|   +")
 LONGEST_LABEL = 80  # characters. In a longer text, a mark is no accelerator.
 
 
-def all_spans(text: str, terms: Sequence[str], pattern: str | None) -> list[Span]:
+def all_spans(text: str, terms: Sequence[str], pattern: str | None, unreadable: Sequence[Place] = ()) -> list[Span]:
     """From left to right. Where two overlap, the one that a program reads stays whole, and the other touches it."""
     kinds = [""] * len(text)
     verbatim = [match.span() for finder in (_VERBATIM, *_term_finders(tuple(terms))) for match in finder.finditer(text)]
-    for start, end in [*verbatim, *(own_pattern(pattern).places(text) if pattern else ())]:
+    for start, end in [*verbatim, *unreadable, *(own_pattern(pattern).places(text) if pattern else ())]:
         kinds[start:end] = ["verbatim"] * (end - start)
     # A line break takes the spaces around it along. A tab or an indent would be lost in the tokenizer too.
     for start, end in (match.span() for match in _SPACING.finditer(text)):
@@ -53,9 +55,12 @@ def tag_pairs(spans: Sequence[Span]) -> dict[Span, Span]:
         stack = opened.setdefault(span.within, [])
         if not span.text.startswith(("</", "&lt;/")):
             stack.append(span)
-        elif places := [place for place, tag in enumerate(stack) if tag_name(tag.text) == tag_name(span.text)]:
-            pairs[stack[places[-1]]] = span
-            del stack[places[-1] :]
+            continue
+        name = tag_name(span.text)
+        place = next((at for at in reversed(range(len(stack))) if tag_name(stack[at].text) == name), None)
+        if place is not None:
+            pairs[stack[place]] = span
+            del stack[place:]
     return pairs
 
 
@@ -71,6 +76,8 @@ def accelerator_in(text: str, spans: Sequence[Span]) -> range:
     if len(text) > LONGEST_LABEL or len(marks := marks_in(text, spans)) != 1:
         return range(0)
     [mark] = marks
+    if re.search(r"_(?!\w)", text[mark.stop :]):  # Markdown's _emphasis_
+        return range(0)
     before, after = re.split(r"\W", text[: mark.start])[-1], re.split(r"\W", text[mark.stop :])[0]
     # A name's parts are longer than one letter, but for C's size_t.
     parts_a_word = text[0].isupper() and (len(before) == 1 or (len(after) == 1 and after != "t"))

@@ -10,7 +10,10 @@ from seqrl.protect.taking_out import take_out
 
 
 def translate_with(
-    generate: Callable[[list[str]], Sequence[str]], sources: Sequence[str], settings: Mapping[str, Any]
+    generate: Callable[[list[str]], Sequence[str]],
+    sources: Sequence[str],
+    settings: Mapping[str, Any],
+    tokenizer: Any = None,
 ) -> list[str]:
     """Each source's translation, sentence by sentence and with its spans protected, as far as the model asks for it.
 
@@ -18,6 +21,7 @@ def translate_with(
         generate: Your runtime, from a list of texts to their translations. It adds the model's prefix or prompt.
         sources: The texts to translate.
         settings: What a saved model has under "seqrl" in its config.json.
+        tokenizer: The model's Hugging Face tokenizer, so that the characters which it cannot read are kept too.
     """
     require(not isinstance(sources, str), "translate_with takes a list of sources, not one string")
     terms, pattern = settings.get("protect_terms") or (), settings.get("protect_pattern")
@@ -29,7 +33,7 @@ def translate_with(
     if not sentences:
         return [""] * len(sources)
     if settings.get("protect"):
-        protected = [take_out(sentence, terms, pattern) for sentence in sentences]
+        protected = [take_out(sentence, terms, pattern, tokenizer=tokenizer) for sentence in sentences]
         outputs: Sequence[str] = list(map(put_back, generate([sentence.text for sentence in protected]), protected))
     else:
         outputs = generate(sentences)

@@ -36,6 +36,8 @@ def put_back(translation: str, found: Protected, alignment: Alignment = ()) -> s
     """
     if not found.has_words:
         return found.source
+    for plain, written in found.typography.items():
+        translation = translation.replace(plain, written)
     text, marks = _read(translation, found)
     if not (completed := _completed(text, marks, found, alignment)) and marks:  # then the source's own order is safe
         text = "".join(_between(text, marks)).replace("  ", " ")

@@ -1,5 +1,6 @@
 """A source without its spans, and the orders in which those may come back."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,6 +37,9 @@ class Protected:  # no dataclass, which Lightning would rebuild when it casts a 
         self.pairs: list[tuple[int, int]] = []  # the slots of each opening tag and its closing one
         self.chain: list[int] = []  # slots that must keep their order
         self.numbered: list[Span] = []  # printf arguments that get numbers if their order changes
+        self.unreadable: list[str] = []  # the signs and words that were taken out because the tokenizer lacks them
+        self.is_foreign = False  # whether those are most of the words
+        self.typography: dict[str, str] = {}  # the source's spelling of what the model writes plainly, as … of ...
 
     @property
     def has_words(self) -> bool:
@@ -49,6 +53,10 @@ class Protected:  # no dataclass, which Lightning would rebuild when it casts a 
         spans = [(at[first], at[last]) for first, last in self.pairs if first in at and last in at]
         is_tangled = any(a >= b or any(a < c < b < d for c, d in spans) for a, b in spans)
         return len(at) == len(order) and chained == sorted(chained) and not is_tangled
+
+
+def has_words(translation: str) -> bool:
+    return any(map(str.isalpha, re.sub(rf"{STAND_IN}[0-9]+", "", translation)))
 
 
 def size(text: str) -> int:

@@ -3,17 +3,25 @@
 import re
 from collections.abc import Sequence
 from itertools import count, islice
+from typing import Any
+
+import regex
 
 from seqrl.errors import require
 from seqrl.protect.all_spans import accelerator_in, all_spans, marks_in, tag_pairs
+from seqrl.protect.characters import alphabet_of, is_foreign, spelled_out
 from seqrl.protect.placeholder_syntax import ARGUMENT_NUMBER, PATTERNS, Span
 from seqrl.protect.slots import SPACING, STAND_IN, Protected, Slot, size
 
 MOST_SPANS = 200  # in one text
 _UNNUMBERED = re.compile(rf"(?!%\d+\$|%\(){PATTERNS['printf']}|\{{[}}:!]")  # an argument that goes by its order
+_TARGET_TAG = re.compile(r">>\w+<<|<2[a-z]{2,3}(?:_\w+)?>")  # from which Marian and MADLAD learn the language
+_EMOJI = regex.compile(r"(?:(?![©®™])(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\u25a0-\u27bf·])\X)+")
 
 
-def take_out(text: str, terms: Sequence[str] = (), pattern: str | None = None, numbers: bool = False) -> Protected:
+def take_out(
+    text: str, terms: Sequence[str] = (), pattern: str | None = None, numbers: bool = False, tokenizer: Any = None
+) -> Protected:
     """The source as a model should see it, in `.text`, with all that `put_back` needs.
 
     Args:
@@ -21,8 +29,12 @@ def take_out(text: str, terms: Sequence[str] = (), pattern: str | None = None, n
         terms: Words that must not be translated.
         pattern: A regular expression for further spans.
         numbers: Whether printf arguments may get numbers, as in C's %2$s. Otherwise they keep their order.
+        tokenizer: The model's Hugging Face tokenizer. The signs and words that it cannot read are then spans too.
     """
-    spans = all_spans(text, terms, pattern)
+    alphabet = None if tokenizer is None else alphabet_of(tokenizer)
+    unreadable = alphabet.unreadable(text) if alphabet else []
+    tag = _TARGET_TAG.match(text)
+    spans = [span for span in all_spans(text, terms, pattern, unreadable) if not tag or span.start >= tag.end()]
     require(len(spans) <= MOST_SPANS, f"protect takes {MOST_SPANS} spans in a text, and this has {len(spans):,}")
     mark, pairs = accelerator_in(text, spans), tag_pairs(spans)
     start, end, spans = _without_edges(text, [span for span in spans if span.start not in mark], pairs)
@@ -47,18 +59,23 @@ def take_out(text: str, terms: Sequence[str] = (), pattern: str | None = None, n
     for number, (slot, offset) in enumerate(zip(found.slots, offsets, strict=True)):
         slot.place = (size(found.text[:offset]) + size(slot.stand_in) / 2) / max(1, size(found.text))
         slot.glued = _glue(found, number)
+    if alphabet:
+        found.text, found.typography = found.text.translate(alphabet.plain_marks(text)), alphabet.typography(text)
+        found.unreadable = [text[first:last] for first, last in unreadable]
+        found.is_foreign = is_foreign(text, unreadable)
     return found
 
 
 def with_stand_ins(translation: str, found: Protected) -> str:
     """A reference as the model should write it. A span that its source lacks stays as it is."""
-    spans = all_spans(translation, found.terms, found.pattern)
+    copied = [match.span() for match in spelled_out(found.unreadable).finditer(translation)] if found.unreadable else []
+    spans = all_spans(translation, found.terms, found.pattern, copied)
     marks = (at for at in marks_in(translation, spans) if translation[at.start : at.stop] == found.accelerator[:-1])
     mark = next(marks, range(0))
     spans = [span for span in spans if span.start not in mark]
     unused = {span: slot for slot in found.slots for span in slot.spans}
     arguments = [span for span in unused if span.kind == "printf" and "(" not in span.text]
-    placed, written = [], set()
+    placed, written, edges = [], set(), "".join(found.edges)
     for span in spans:
         number = ARGUMENT_NUMBER.search(span.text) if span.kind == "printf" else None
         same = [own for own in unused if own.text == span.text]
@@ -67,7 +84,7 @@ def with_stand_ins(translation: str, found: Protected) -> str:
             stand_in = unused.pop(same[0]).stand_in
             placed.append((span.start, span.end, stand_in * (stand_in not in written)))
             written.add(stand_in)
-        elif span.kind == SPACING or (span.kind == "tag" and span.text in "".join(found.edges)):
+        elif span.kind == SPACING or (span.text in edges and (span.kind == "tag" or _EMOJI.fullmatch(span.text))):
             placed.append((span.start, span.end, ""))
     return re.sub("  +", " ", _joined(translation, 0, len(translation), placed, mark)[0])
 
@@ -82,7 +99,7 @@ def _stand_ins(text: str, wanted: int) -> list[str]:
 
 
 def _without_edges(text: str, spans: list[Span], pairs: dict[Span, Span]) -> tuple[int, int, list[Span]]:
-    """Where the text starts and ends inside its spacing and the tags around all of it, and the spans in there."""
+    """Where the text starts and ends inside the spacing, emoji and tags around all of it, and the spans in there."""
     start, end, spans = 0, len(text), list(spans)
     while True:
         start, end = end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())
@@ -91,14 +108,20 @@ def _without_edges(text: str, spans: list[Span], pairs: dict[Span, Span]) -> tup
         if not spans:
             return start, end, spans
         first, last = spans[0], spans[-1]
-        if first.kind == SPACING and first.start <= start:
+        if (first.kind == SPACING or _is_emoji(first, spans)) and first.start <= start:
             start = first.end
-        elif last.kind == SPACING and last.end >= end:
+        elif (last.kind == SPACING or _is_emoji(last, spans)) and last.end >= end:
             end = last.start
         elif (first.start, last.end) == (start, end) and pairs.get(first) == last:
             start, end = first.end, last.start
         else:
             return start, end, spans
+
+
+def _is_emoji(span: Span, spans: list[Span]) -> bool:
+    """Or a bullet, if it touches no placeholder. Given a stand-in, t5-small translates "Great job X1" as "X1"."""
+    touching = (other for other in spans if other.end == span.start or other.start == span.end)
+    return bool(_EMOJI.fullmatch(span.text)) and all(other.kind in (SPACING, "tag") for other in touching)
 
 
 def _runs(spans: list[Span], pairs: dict[Span, Span]) -> list[list[Span]]:

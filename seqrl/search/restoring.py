@@ -7,7 +7,7 @@ from torch import Tensor
 
 from seqrl.core.encoded import Encoded
 from seqrl.protect.putting_back import Alignment, placed, put_back
-from seqrl.protect.slots import Protected, size
+from seqrl.protect.slots import Protected, has_words, size
 from seqrl.records import Sequences
 
 
@@ -33,6 +33,17 @@ def restored(
         return _alignment(sources[b], _sizes(encoded, read), _sizes(encoded, written), attention[b, k])
 
     return [[put_back(text, sources[b], alignment(b, k)) for k, text in enumerate(row)] for b, row in enumerate(texts)]
+
+
+def has_gap(encoded: Encoded, place: int, tokens: list[int]) -> bool:
+    """Whether an output lacks a character that the model cannot write, or all the words around its source's spans."""
+    vocabulary = encoded.vocabulary
+    if encoded.batch.protected and (source := encoded.batch.protected[place]).slots:
+        if source.is_foreign or not source.has_words:  # the latter is copied, whatever the model writes
+            return source.is_foreign
+        if not has_words(vocabulary.texts([tokens])[0]):
+            return True
+    return vocabulary.has_gap is not None and vocabulary.has_gap(tokens)
 
 
 def _sizes(encoded: Encoded, tokens: Tensor) -> list[int]:

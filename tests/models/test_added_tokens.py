@@ -7,6 +7,7 @@ import transformers as hf
 from seqrl.hf.saving import describe_model, export
 from seqrl.models import AutoTranslator, LoRA
 from seqrl.objective import Objective
+from seqrl.protect.characters import unknown_characters
 from seqrl.records import Example, Sequences
 from seqrl.search import SearchOptions, translate
 from tests import naive
@@ -46,7 +47,7 @@ def logits(model, batch):
     return naive.logits(model.eval(), batch, 0, batch.target.tokens[0].tolist())
 
 
-@pytest.mark.parametrize("lora", [LoRA(), LoRA(2)], ids=["full", "lora"])
+@pytest.mark.parametrize("lora", [LoRA(), LoRA(2, embeddings=True)], ids=["full", "lora"])
 @pytest.mark.parametrize("name", ["t5", "t5-gated", "mt5", "mbart", "phi", "bert2bert", "t5gemma"])
 def test_the_other_tokens_keep_their_logits_also_after_saving_and_export(folder_of, examples, tmp_path, name, lora):
     folder = folder_of(name)
@@ -95,3 +96,38 @@ def test_t5_small_copies_added_characters_untrained_and_writes_other_sentences_a
     before, after = ([one.text for one in translate(t, SearchOptions().build(), sources)] for t in translators)
     assert after[:2] == before[:2]
     assert (after[2][:3], after[2][-4:]) == ("<b>", "</b>")
+
+
+FRENCH = "Supprimer «\xa0x\xa0»\xa0? Chargement… l\u2019œil\u202f! 2\xa0m²"
+
+
+def test_characters_that_the_tokenizer_normalises_away_survive_under_plain_transformers(tmp_path):
+    AutoTranslator("google-t5/t5-small", add_tokens=["\xa0", "…", "œ"]).save(tmp_path / "first")
+    AutoTranslator(str(tmp_path / "first"), add_tokens=["\u202f", "²", "\xa0"]).save(tmp_path / "second")
+    saved, original = map(hf.AutoTokenizer.from_pretrained, (tmp_path / "second", "google-t5/t5-small"))
+    assert saved.decode(saved.encode(FRENCH), skip_special_tokens=True) == FRENCH
+    assert len(saved) == len(original) + 5
+    other = "A ﬁle\twith  wide\u2003gaps\x85and <extra_id_0> ...\r\n"
+    assert saved(other) == original(other)
+
+
+def test_a_multilingual_tokenizer_keeps_its_languages_and_its_no_break_space(tiny, tmp_path):
+    tiny("mbart", add_tokens=["\xa0"]).save(tmp_path)
+    translator = AutoTranslator(str(tmp_path))
+    [tokens] = translator.vocabulary.tokenize(["a\xa0b c"])
+    plain = hf.AutoTokenizer.from_pretrained(tmp_path)
+    assert (plain.decode(tokens), plain.tgt_lang) == ("a\xa0b c", "de_DE")
+
+
+def test_adapters_stay_the_only_weights_that_are_trained(tiny):
+    translator = tiny(add_tokens=ADDED, lora=LoRA(2))
+    assert all("lora_" in name for name, weight in translator.named_parameters() if weight.requires_grad)
+
+
+def test_an_unknown_character_is_no_eos_in_a_vocabulary_that_is_numbered_as_madlads(tiny_folder, tmp_path):
+    pieces = [(piece, -1.0) for piece in ["<unk>", "<s>", "</s>", *PIECES]]
+    tokenizer = hf.T5Tokenizer(pieces, pad_token="<s>", extra_ids=0)
+    assert unknown_characters(tokenizer, ["a", "☃"]) == ["☃"]
+    tokenizer.save_pretrained(tmp_path)
+    translator = AutoTranslator(tiny_folder(), tokenizer=str(tmp_path))
+    assert translator.collate([Example("a", ["c☃d"])]).target.tokens.tolist() == [[3, 6, 0, 7, 2]]

@@ -10,6 +10,7 @@ from seqrl.errors import InputError
 from seqrl.evaluator import EncoderOptions
 from seqrl.lightning.modules.evaluator import EvaluatorModule
 from seqrl.models import AutoTranslator, Ensemble
+from seqrl.records import Example
 from seqrl.rewards import EmbeddingSimilarity
 from tests.models.tiny_architectures import build
 
@@ -38,8 +39,6 @@ def warned(caplog):
             {"config": {"decoder_start_token_id": 5}, "random_weights": True},
             "config.decoder_start_token_id",
         ),
-        ("t5", {"add_tokens": ["a"]}, {"add_tokens": ["a", "ä"]}, "add_tokens adds nothing"),
-        ("t5", {"add_tokens": ["ä"], "freeze": ["shared"]}, {"add_tokens": ["ä"], "freeze": ["block.0"]}, "freeze"),
     ],
 )
 def test_a_translators(tiny, tiny_folder, warned, name, idle, working, start):
@@ -55,10 +54,9 @@ def test_a_target_language_for_marian_which_needs_its_code_in_the_source(tiny_fo
     names = {"x": ">>deu<<", "y": ">>fra<<"}
     tokens = json.loads((folder / "vocab.json").read_text())
     (folder / "vocab.json").write_text(json.dumps({names.get(token, token): n for token, n in tokens.items()}))
-    AutoTranslator(str(folder), ">>deu<< ", target_lang="de")
+    tagged, chosen = AutoTranslator(str(folder), ">>fra<< "), AutoTranslator(str(folder), target_lang="fr")
+    assert chosen.collate([Example("a")]).source.tokens.equal(tagged.collate([Example("a")]).source.tokens)
     assert warned() == []
-    AutoTranslator(str(folder), target_lang="de")
-    assert warned() == ["target_lang does not steer this model: give a source_prefix such as '>>deu<< '."]
 
 
 def test_the_weight_of_a_lone_model(tiny, warned):

@@ -67,7 +67,7 @@ FRAGMENTS = st.lists(st.recursive(texts("<br/>", "&amp;", "\n"), marked_up, max_
         ("Set $PATH for $5.99", "Set X1 for $5.99", "X1 für 5,99 $", "$PATH für 5,99 $"),
         ("%{name} has %count% cats", "X1 has X2 cats", "X2 Katzen hat X1", "%count% Katzen hat %{name}"),
         (r"Open C:\new\notes.txt.", "Open X1.", "X1 öffnen.", r"C:\new\notes.txt öffnen."),
-        ("♪ We sing ♪", "X1 We sing X2", "X1 Wir singen X2", "♪ Wir singen ♪"),
+        ("♪ We sing ♪", "We sing", "Wir singen", "♪ Wir singen ♪"),
         ("Lock <i>it</i> up", "Lock X1 it X2 up", "Das X1-Rad X2 sperren", "Das <i>Rad</i> sperren"),
         ("Use <b>-v</b> now", "Use X1-v X2 now", "Jetzt X1-v X2 nutzen", "Jetzt <b>-v</b> nutzen"),
         ("50% done", "50% done", "%50 tamam", "%50 tamam"),

@@ -1,4 +1,4 @@
-"""The settings that `fit` fills in for requirements, two phases or catalogues, where the user has left them out."""
+"""The settings that `fit` fills in for requirements or two phases, where the user has left them out."""
 
 from statistics import median
 
@@ -6,6 +6,7 @@ import torch
 from jsonargparse import ArgumentParser, Namespace
 
 from seqrl.cli.training.inputs import map_strings
+from seqrl.core.translator import Translator
 from seqrl.data.catalogues import is_catalogue
 from seqrl.data.readers.option_values import reading_configs
 
@@ -49,17 +50,17 @@ def fill_schedule(options: Namespace, open_options: set[str]) -> None:
         options[WARM_UP] = "auto"
 
 
-def fill_protect(options: Namespace) -> None:
-    """Catalogues need it. Of a wrapper's translators, each has its own option."""
-    translator, names = options.model.translator.init_args, list[str]()
+def expect_catalogues(options: Namespace, translator: Translator) -> None:
+    """Tells the translator if a corpus is one."""
+    names = list[str]()
 
     def note(option: str, text: str) -> str:
         names.append(text)
         return text
 
     map_strings([options.data[split] for split in ("train", "val", "test", "predict")], note)
-    if translator.get("protect", False) is None and any(map(is_catalogue, names)):
-        translator.protect = True
+    if any(map(is_catalogue, names)):
+        translator.expect_catalogues()
 
 
 def fill_rate(options: Namespace, model: torch.nn.Module, has_references: bool) -> float | None:

@@ -13,7 +13,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 
 from seqrl.cli.output import check_output, write
-from seqrl.cli.training import filling, gains
+from seqrl.cli.training import characters, filling, gains
 from seqrl.cli.training.command import TrainingCLI
 from seqrl.cli.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
 from seqrl.cli.training.inputs import check_not_inputs, files_of
@@ -119,7 +119,7 @@ class TranslatorCLI(TrainingCLI):
             require(self.subcommand in ("validate", "test"), "keep_as is for validate and test")
             require(bool(re.fullmatch(r"[\w.-]+", name)), f"keep_as takes letters, digits, . _ and -, not {name!r}")
             require(self.resuming, "keep_as needs the run's own model: add --ckpt_path best")
-        filling.fill_protect(self.options)
+        characters.keep_characters(self.options, self.stored)
         self._left_out: set[str] = set()
         if self.subcommand == "fit" and self.options.get(f"{filling.OBJECTIVE}.requirements"):
             self._left_out = filling.left_out(self.own_parser, self._words[1:])
@@ -130,6 +130,9 @@ class TranslatorCLI(TrainingCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         """What follows the model or the corpora can be filled in only once there is a translator."""
+        filling.expect_catalogues(self.options, self.model.translator)
+        if self.subcommand == "fit":
+            characters.fill_characters(self.options, self.model, self.datamodule)
         objective, data, translator = self.model.objective, self.datamodule, self.model.translator
         has_references = partial(data._has_references, translator=translator)
         has_likelihood = bool(self._left_out) and (has_references("train") or bool(data.files["parallel"]))

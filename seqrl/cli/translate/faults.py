@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Obstacle, describe_obstacles
-from seqrl.data.lost_text import Lines, LostText, single_models
+from seqrl.data.lost_text import Lines, LostText
 from seqrl.records import Example
 from seqrl.rewards import Reward
 from seqrl.rewards.lexical.terms import NO_TERMS, TermAccuracy
@@ -24,8 +24,6 @@ class Faults:
         self._in_sources = LostText(reader)
         self._in_transcripts = None if reader is translator else LostText(translator)
         self._unread = UnreadByRewards(rewards)
-        vocabularies = [model.vocabulary for model in single_models(translator)]
-        self._unks = {v.spell([v.unk])[0] for v in vocabularies if v.unk is not None and v.unk != v.eos}
         self._translator = translator
         self._cut, self._gaps, self._with_other_forms = Lines(), Lines(), Lines()
         self._obstacles: dict[str, Obstacle] = {}
@@ -47,8 +45,8 @@ class Faults:
                 self._obstacles |= obstacles
             if not output.finished:
                 self._cut.add(line)
-            if line.id not in explained and (unks := self._unks.intersection(output.tokens)):
-                self._gaps.add(line, unks)
+            if output.gap and line.id not in explained:
+                self._gaps.add(line)
 
     def warn(self) -> None:
         """Of what has been watched since the last call."""
@@ -58,10 +56,9 @@ class Faults:
         self._unread.warn("The input or its translation")
         if self._gaps:
             log.warning(
-                "The translation of %s has a gap, where the model wrote %s for a character that its tokenizer lacks. "
-                "With --search.unk_penalty 100 the model finds other words. To teach it the character, train with "
-                "seqrl fit --model.translator.add_tokens.",
-                *(self._gaps, self._gaps.name_causes()),
+                "The translation of %s has a gap: the model wrote <unk>, left out all words, or cannot read the "
+                "source's script. To teach it the characters that it lacks, run seqrl fit on text that has them.",
+                self._gaps,
             )
         if self._cut:
             log.warning("The translation of %s was cut at the length limit. Raise --search.max_len_b.", self._cut)

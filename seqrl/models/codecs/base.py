@@ -14,11 +14,14 @@ from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.core.vocabulary import Vocabulary
+from seqrl.data.catalogues.locales import closest
 from seqrl.errors import InputError, require
-from seqrl.hf.added_characters import unknown_characters
+from seqrl.hf.added_characters import save_tokenizer
 from seqrl.hf.anatomy import output_layer, positions_by_side
 from seqrl.models.settings import Settings
 from seqrl.models.wrappers.tags import tagged_tokens
+from seqrl.protect.characters import unknown_characters
+from seqrl.protect.gaps import GAP, decode
 from seqrl.protect.slots import Protected
 from seqrl.protect.taking_out import take_out, with_stand_ins
 from seqrl.records import Batch, Example, Sequences
@@ -75,6 +78,7 @@ class Codec(ABC):
             spell=self._spell,
             unk=tokenizer.unk_token_id,
             write=self._write,
+            has_gap=self._has_gap,
             tags=tuple(settings.tags or ()),
             only_text=not settings.tags,
         )
@@ -111,7 +115,7 @@ class Codec(ABC):
         terms, pattern = self.settings.protect_terms or (), self.settings.protect_pattern
         takes_numbers = "c-format" in re.split(r"[,\s]+", str(example.extra.get("flags")))  # as gettext marks it
         try:
-            found = take_out(example.source, terms, pattern, takes_numbers)
+            found = take_out(example.source, terms, pattern, takes_numbers, self.tokenizer)
         except InputError as error:
             raise InputError(f"{example.describe()}: {error}") from None
         references = [with_stand_ins(reference, found) for reference in example.references]
@@ -130,7 +134,7 @@ class Codec(ABC):
         return Batch([Example("")] * 2, source, torch.tensor([self.prompt] * 2), None)
 
     def save(self, folder: Path) -> None:
-        self.tokenizer.save_pretrained(folder)
+        save_tokenizer(self.tokenizer, folder)
         self._generation_config().save_pretrained(folder)
 
     @abstractmethod
@@ -187,8 +191,7 @@ class Codec(ABC):
         prefixes, language = self.settings.language_prefixes, example.target_lang or self.settings.target_lang
         if not prefixes:
             return self.settings.source_prefix or ""
-        check_language("target_lang", language, list(prefixes))
-        return prefixes[str(language)]
+        return prefixes[model_language("target_lang", language, list(prefixes))]
 
     def _generation_config(self) -> GenerationConfig:
         """The settings with which transformers' `generate` decodes greedily as seqrl does."""
@@ -206,16 +209,25 @@ class Codec(ABC):
         return list(self.tokenizer(text_target=texts, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _write(self, rows: list[list[int]]) -> list[str]:
-        return list(self.tokenizer.batch_decode(rows, skip_special_tokens=True))
+        texts = list(self.tokenizer.batch_decode(rows, skip_special_tokens=True))
+        for place, row in enumerate(rows):
+            if self.vocabulary.unk in row and not self._has_gap(row):
+                texts[place] = decode(self.tokenizer, row)
+        return texts
+
+    def _has_gap(self, tokens: list[int]) -> bool:
+        return GAP in decode(self.tokenizer, tokens)
 
     def _spell(self, tokens: list[int]) -> list[str]:
         return list(self.tokenizer.convert_ids_to_tokens(tokens))
 
 
-def check_language(option: str, code: str | None, known: Sequence[str]) -> None:
-    if code not in known:
+def model_language(option: str, code: str | None, known: Sequence[str]) -> str:
+    """The model's own code for a language, such as deu_Latn for a file's de_CH."""
+    if (language := closest(code, known)) is None:
         similar = [other for other in known if other.startswith((code or "en")[:2].lower())] or known
         raise InputError(f"{option} must be one of the model's languages, such as {similar[0]!r}, not {code!r}")
+    return language
 
 
 def _keeping_spaces(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:

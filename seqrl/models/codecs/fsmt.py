@@ -7,10 +7,10 @@ from typing import Any
 from torch import Tensor
 from transformers import FSMTTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
-from seqrl.hf.added_characters import unknown_characters
 from seqrl.models.codecs.text import TextCodec
 from seqrl.models.generic.seq2seq import FSMTEncoded
 from seqrl.models.settings import Settings
+from seqrl.protect.characters import unknown_characters
 from seqrl.records import Batch
 
 

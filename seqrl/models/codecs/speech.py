@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForSpeechSeq2Seq, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from seqrl.data.catalogues.locales import closest
 from seqrl.data.readers.audio import Samples, load_audio, located, sound_library
 from seqrl.errors import require
 from seqrl.hf.internals import mark_as_edited
-from seqrl.models.codecs.base import Codec, Tokenized, check_language
+from seqrl.models.codecs.base import Codec, Tokenized, model_language
 from seqrl.models.generic.seq2seq import GenericEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.encoded import TunedEncoded
@@ -137,13 +138,13 @@ class WhisperCodec(SpeechCodec):
     def _prompt_for(self, source_lang: str | None, target_lang: str | None) -> list[int]:
         is_multilingual = getattr(self._stored, "is_multilingual", False)
         known = [token.strip("<|>") for token in vars(self._stored)["lang_to_id"]] if is_multilingual else ["en"]
-        source_lang = source_lang or (None if is_multilingual else "en")
-        check_language("source_lang", source_lang, known)
+        source_lang = model_language("source_lang", source_lang or (None if is_multilingual else "en"), known)
+        target_lang = closest(target_lang, known) or target_lang
         require(
             target_lang in (None, source_lang, "en"),
             f"target_lang cannot be {target_lang!r} for {source_lang!r} speech: Whisper translates into English only",
         )
-        task = [str(source_lang), "transcribe" if target_lang in (None, source_lang) else "translate"] * is_multilingual
+        task = [source_lang, "transcribe" if target_lang in (None, source_lang) else "translate"] * is_multilingual
         return list(map(self._id_of, ["startoftranscript", *task, "notimestamps"]))
 
     def _id_of(self, name: str) -> int:
@@ -176,5 +177,4 @@ class Speech2TextCodec(SpeechCodec):
     def _prompt_for(self, source_lang: str | None, target_lang: str | None) -> list[int]:
         if not (known := self.tokenizer.lang_code_to_id):
             return [self._before_context]
-        check_language("target_lang", target_lang, list(known))
-        return [self._before_context, known[target_lang]]
+        return [self._before_context, known[model_language("target_lang", target_lang, list(known))]]

@@ -1,6 +1,5 @@
 """The layout of encoder-decoders that read text."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -19,13 +18,11 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from seqrl.models.codecs.base import Codec, Tokenized, check_language
+from seqrl.models.codecs.base import Codec, Tokenized, model_language
 from seqrl.models.generic.seq2seq import GenericEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.records import Batch, Example, WaitK
-
-log = logging.getLogger(__name__)
 
 
 class TextCodec(Codec):
@@ -57,8 +54,13 @@ class TextCodec(Codec):
             pad = self.prompt[0]
         self.vocabulary = replace(self.vocabulary, pad=pad, max_length=self._decoder_length - len(self.prompt))
         codes = getattr(tokenizer, "supported_language_codes", [])  # of a Marian model for several targets
-        if len(codes) > 1 and settings.target_lang and not (settings.source_prefix or settings.language_prefixes):
-            log.warning("target_lang does not steer this model: give a source_prefix such as '%s '.", codes[0])
+        if (
+            len(codes) > 1
+            and settings.target_lang
+            and settings.source_prefix is None
+            and not settings.language_prefixes
+        ):
+            self.settings = replace(settings, language_prefixes={code.strip("<>"): f"{code} " for code in codes})
 
     @property
     def layout(self) -> dict[str, object]:
@@ -130,8 +132,8 @@ def _with_languages(
 
 def _set_languages(tokenizer: PreTrainedTokenizerBase, source_lang: str | None, target_lang: str | None) -> None:
     known = getattr(tokenizer, "lang_code_to_id", None) or [t for t in tokenizer.get_added_vocab() if "_" in t]
-    for option, code in (("source_lang", source_lang), ("target_lang", target_lang)):
-        check_language(option, code, list(known))
+    source_lang = model_language("source_lang", source_lang, list(known))
+    target_lang = model_language("target_lang", target_lang, list(known))
     tokenizer.src_lang, tokenizer.tgt_lang = source_lang, target_lang
 
 

@@ -8,7 +8,7 @@ from itertools import chain
 from transformers import PreTrainedTokenizerBase
 
 from seqrl.data.lost_text import Lines, UnknownCharacters
-from seqrl.hf.added_characters import unknown_characters
+from seqrl.protect.characters import unknown_characters
 from seqrl.records import Example
 from seqrl.rewards.neural.pair_reward import Evaluator
 from seqrl.rewards.reward import Reward

@@ -18,7 +18,7 @@ from seqrl.search.inference.batches import batches_by_length
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.policy import Policy, policy_of
 from seqrl.search.random_streams import stream_keys
-from seqrl.search.restoring import needs_alignment, restored
+from seqrl.search.restoring import has_gap, needs_alignment, restored
 from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
 
@@ -138,6 +138,7 @@ def describe_outputs(policy: Policy, searcher: Searcher, outputs: Hypotheses) ->
             score=float(found.scores[b, k]),
             tokens=vocabulary.spell(tokens.tolist()),
             token_scores=found.log_probs[b, k, end - len(tokens) : end].tolist(),
+            gap=has_gap(policy.encoded, b, (tokens % vocabulary.size).tolist()),
             **{name: values[b][k] for name, values in remarks.items()},
         )
         if attention is None or not searcher.print_alignment:
