@@ -49,6 +49,7 @@ nav:
       - Files:
           - reference/corpora.md
           - reference/large-corpora.md
+          - reference/outputs.md
           - reference/catalogues.md
           - reference/catalogue-formats.md
           - reference/glossary.md

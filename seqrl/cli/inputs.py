@@ -5,7 +5,9 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
+from stat import S_ISDIR
 
 from huggingface_hub import try_to_load_from_cache
 from jsonargparse import Namespace
@@ -37,6 +39,16 @@ def is_input(path: Path, names: Iterable[str]) -> bool:
             if any(os.path.samestat(status, other) for other in _statuses(name)):
                 return True
     return False
+
+
+def fingerprint(words: Iterable[str], names: Iterable[str]) -> str:
+    """The same for the same command on the same versions of its files."""
+    versions: list[object] = list(words)
+    for name in filter(None, names):
+        with suppress(OSError, ValueError):
+            statuses = (status for status in _statuses(name) if not S_ISDIR(status.st_mode))
+            versions += sorted((status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses)
+    return sha256(ascii(versions).encode()).hexdigest()[:8]
 
 
 def _statuses(name: str) -> Iterator[os.stat_result]:

@@ -1,5 +1,6 @@
 """Where and how the commands write."""
 
+import gzip
 import os
 import re
 import sys
@@ -11,13 +12,19 @@ from typing import BinaryIO
 
 from seqrl.cli.inputs import is_input
 from seqrl.cli.streams import discard_output
-from seqrl.cli.whole_file import whole_file, writing
+from seqrl.cli.whole_file import PartialLines, whole_file, writing
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.runs.results import json_line
 from seqrl.search import Translation
 
 DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")  # of a file that the shell has opened
+
+
+def flaws_of(translation: Translation) -> list[str]:
+    """Why it is not whole."""
+    flaws = [] if translation.finished else ["the translation was cut at the length limit"]
+    return flaws + ["the translation lacks a character that the model cannot write"] * translation.gap
 
 
 def as_text(line: Example, translations: Sequence[Translation]) -> str:
@@ -27,7 +34,8 @@ def as_text(line: Example, translations: Sequence[Translation]) -> str:
 def as_json(line: Example, translations: Sequence[Translation]) -> str:
     nbest = [{name: value for name, value in vars(one).items() if value is not None} for one in translations]
     record = {"id": line.id, "source": line.source, "translation": as_text(line, translations), "nbest": nbest}
-    return json_line(record).rstrip("\n")
+    flaws = flaws_of(translations[0])
+    return json_line(record | ({"incomplete": flaws} if flaws else {})).rstrip("\n")
 
 
 def check_output(path: Path, inputs: Iterable[str], option: str = "output") -> None:
@@ -44,13 +52,19 @@ def check_output(path: Path, inputs: Iterable[str], option: str = "output") -> N
     require(not is_also_read, f"{option}: {path} is also an input, and would be overwritten")
 
 
-def write(blocks: Iterable[list[str]], path: Path | None) -> None:
+def write(blocks: Iterable[list[str]], path: Path | None, partial: PartialLines | None = None) -> None:
     """Write blocks of lines as UTF-8. A file appears whole or not at all, and a stream gets each block at once."""
-    write_bytes(("".join(f"{line}\n" for line in lines).encode() for lines in blocks), path)
+    encoded = ("".join(f"{line}\n" for line in lines).encode() for lines in blocks)
+    if partial is None:
+        write_bytes(encoded, path)
+        return
+    with partial.gathering(encoded) as data:
+        write_bytes([data], path)
 
 
 def write_bytes(blocks: Iterable[bytes], path: Path | None) -> None:
-    blocks = iter(blocks)
+    is_packed = path is not None and path.suffix.lower() == ".gz"
+    blocks = (gzip.compress(block, mtime=0) if is_packed else block for block in blocks)
     first = next(blocks, b"")  # a false start opens nothing
     with _open(path) as file:
         for block in chain([first], blocks):
@@ -69,5 +83,8 @@ def _open(path: Path | None) -> AbstractContextManager[BinaryIO]:
     if path is None:
         return nullcontext(sys.stdout.buffer)
     with writing(path):
-        is_stream = DESCRIPTOR.fullmatch(str(path)) or (path.exists() and not path.is_file())
-        return path.open("ab") if is_stream else whole_file(path)
+        return path.open("ab") if is_stream(path) else whole_file(path)
+
+
+def is_stream(path: Path) -> bool:
+    return bool(DESCRIPTOR.fullmatch(str(path))) or (path.exists() and not path.is_file())

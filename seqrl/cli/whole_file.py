@@ -1,12 +1,13 @@
-"""A file of lines that appears whole or not at all. If the work stops, the finished lines are kept beside it."""
+"""A file that appears whole or not at all, and the finished lines of one whose work has stopped."""
 
 import errno
+import glob
 import logging
 import os
 import shutil
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -17,33 +18,62 @@ from seqrl.errors import InputError
 
 log = logging.getLogger(__name__)
 
-LONGEST_STEM = 230  # bytes, which leaves room for the ending within a file name's 255
+LONGEST_STEM = 220  # bytes, which leaves room for the ending within a file name's 255
 CANNOT_RENAME = (errno.EXDEV, errno.EBUSY, errno.EACCES, errno.EPERM)
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """Gives NAME.partial to write to, which takes the place of `path`, or of the file that it links to, at the end."""
-    target = Path(os.path.realpath(path))
-    with _exit_on_signals():
-        with writing(path):
-            file = _create_beside(target)
+    """Gives a file to write to, which takes the place of `path`, or of the file that it links to, at the end."""
+    with exit_on_signals(), _created_beside(path, "") as file:
         try:
-            with file:
-                yield file
-                with writing(path):
-                    file.flush()
-                    os.fsync(file.fileno())
+            yield file
             with writing(path):
-                _put_in_place(Path(file.name), target)
-        except BaseException as error:
-            if not (lines := _keep_whole_lines(Path(file.name))):
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+                _put_in_place(Path(file.name), Path(os.path.realpath(path)))
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+
+
+class PartialLines:
+    """The lines that a job has finished for `path`. They wait in NAME.JOB.partial, for the same job to go on."""
+
+    def __init__(self, path: Path, job: str) -> None:
+        self._path, self._tag = path, f".{job}"
+        target = Path(os.path.realpath(path))
+        self._earlier = list(target.parent.glob(f"{glob.escape(_stem(target))}{self._tag}*.partial"))
+        kept = max((partial.read_bytes() for partial in self._earlier), key=len, default=b"")
+        self.lines = kept[: kept.rfind(b"\n") + 1].decode().split("\n")[:-1]
+
+    @contextmanager
+    def gathering(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """Gives all the blocks at once, which begin with `lines`. They stay on disk until the caller has succeeded."""
+        with exit_on_signals(), _created_beside(self._path, self._tag) as file:
+            partial = Path(file.name)
+            try:
+                for block in blocks:
+                    with writing(self._path):
+                        file.write(block)
+                        file.flush()
+                    while self._earlier:
+                        self._earlier.pop().unlink(missing_ok=True)
+                yield partial.read_bytes()
+            except BaseException as error:
+                with suppress(OSError):
+                    file.close()
+                if not (lines := _keep_whole_lines(partial)):
+                    raise
+                where = (
+                    f"The first {lines:,} line(s) are in {_shortest(partial)}, and {self._path} is left as it was. "
+                    "The same command goes on from there, if its files have not changed."
+                )
+                if isinstance(error, InputError):
+                    raise InputError(f"{str(error).rstrip('.')}. {where}") from error
+                log.warning("Stopped before the end. %s", where)
                 raise
-            where = f"The first {lines:,} line(s) are in {_shortest(file.name)}, and {path} is left as it was."
-            if isinstance(error, InputError):
-                raise InputError(f"{str(error).rstrip('.')}. {where}") from error
-            log.warning("Stopped before the end. %s", where)
-            raise
+        partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -54,14 +84,19 @@ def writing(path: Path | str) -> Iterator[None]:
         raise InputError(f"output: cannot write to {path}: {error.strerror}") from error
 
 
-def _create_beside(target: Path) -> BinaryIO:
+def _stem(target: Path) -> str:
+    return os.fsencode(target.name)[:LONGEST_STEM].decode(errors="ignore")
+
+
+def _created_beside(path: Path, tag: str) -> BinaryIO:
     """Under a name that nothing has, and no more open to others than the old file is."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    folder = target.parent if os.access(target.parent, os.W_OK) else Path(mkdtemp())
-    stem = os.fsencode(target.name)[:LONGEST_STEM].decode(errors="ignore")
-    names = (folder / f"{stem}{f'.{number}' if number > 1 else ''}.partial" for number in count(1))
-    partial = next(name for name in names if not os.path.lexists(name))
-    file = partial.open("xb")
+    target = Path(os.path.realpath(path))
+    with writing(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        folder = target.parent if os.access(target.parent, os.W_OK) else Path(mkdtemp())
+        names = (folder / f"{_stem(target)}{tag}{f'.{n}' if n > 1 else ''}.partial" for n in count(1))
+        partial = next(name for name in names if not os.path.lexists(name))
+        file = partial.open("xb")
     with suppress(OSError):  # there may be no old file, and not every file system or user can set these
         old = target.stat()
         shutil.copymode(target, partial)
@@ -78,29 +113,26 @@ def _put_in_place(partial: Path, target: Path) -> None:
         if error.errno not in CANNOT_RENAME:
             raise
         shutil.copyfile(partial, target)  # a file that is mounted, or in another's folder, can only be written to
-        partial.unlink()
 
 
 def _keep_whole_lines(partial: Path) -> int:
     """Cuts off a line that was half written, and counts the others. Without any, the file is removed."""
-    lines = size = 0
+    lines = 0
     with suppress(OSError):
-        with partial.open("rb") as file:
-            for line in filter(lambda line: line.endswith(b"\n"), file):
-                lines, size = lines + 1, size + len(line)
-        if lines:
-            os.truncate(partial, size)
+        data = partial.read_bytes()
+        if lines := data.count(b"\n"):
+            os.truncate(partial, data.rfind(b"\n") + 1)
         else:
             partial.unlink()
     return lines
 
 
-def _shortest(name: str) -> Path:
-    return Path(name).relative_to(Path.cwd()) if Path(name).is_relative_to(Path.cwd()) else Path(name)
+def _shortest(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 @contextmanager
-def _exit_on_signals() -> Iterator[None]:
+def exit_on_signals() -> Iterator[None]:
     """By default these end the process without a word. One that is ignored, as under nohup, stays so."""
 
     def leave(number: int, _: object) -> None:

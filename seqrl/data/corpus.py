@@ -1,15 +1,18 @@
 """Files to examples."""
 
+import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
 
+from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
+from seqrl.data.catalogues.tables.rows import is_noted
 from seqrl.data.readers.examples import to_example as to_example
 from seqrl.data.readers.examples import to_text as to_text
-from seqrl.data.readers.file_format import CORPUS_ROLES, Columns, FileFormat, suffix_of
+from seqrl.data.readers.file_format import CORPUS_ROLES, DRAFT, NOTE_COLUMN, Columns, FileFormat, suffix_of
 from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import stream_lines
 from seqrl.data.readers.plain_text import check_first_line
@@ -18,6 +21,8 @@ from seqrl.data.readers.tables import Table, is_table, name_of, read_table
 from seqrl.data.readers.unused_options import Use, filled_roles, warn_of_absent, warn_of_unused
 from seqrl.errors import InputError, require
 from seqrl.records import Example
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Corpus:
         format = format.with_options(vars(self))
         examples = stream_corpus(source, references, format.for_audio() if audio else format, languages, unfinished)
         for example in with_documents(examples, self.documents, format.encoding):
-            example.corpus, example.source_prefix = self.name or "", self.source_prefix
+            example.corpus, example.source_prefix = self.name or "", example.source_prefix or self.source_prefix
             example.source_lang = example.source_lang or languages[0]
             example.target_lang = example.target_lang or languages[1]
             yield example
@@ -108,14 +113,30 @@ def stream_corpus(
     languages: Pair = (None, None),
     unfinished: bool = False,
 ) -> Iterator[Example]:
-    """`unfinished` keeps those units of a catalogue that have no finished translation."""
+    """`unfinished` keeps those units of a catalogue that have no finished translation, and rows with seqrl's drafts."""
     if is_catalogue(name := name_of(path)) and isinstance(path, str | Path):
         units = Units(name, format, languages)
         return iter(units.examples(targets)) if unfinished else units.corpus(targets)
-    if is_many(name) and isinstance(path, str | Path):
-        examples = (e for files in _aligned_files(name, targets) for e in _from_files(*files, format, languages))
-        return (replace(example, id=place) for place, example in enumerate(examples))
-    return _from_files(path, targets, format, languages)
+    parts = _aligned_files(name, targets) if is_many(name) and isinstance(path, str | Path) else [(path, targets)]
+    streams = [_from_files(source, references, format, languages) for source, references in parts]
+    return _without_drafts(chain.from_iterable(streams), name, unfinished)
+
+
+def _without_drafts(rows: Iterable[Example], name: str, keeps_sources: bool) -> Iterator[Example]:
+    """Numbers the rows. seqrl's own translations are no references."""
+    kept, drafts, first = 0, 0, ""
+    for row in rows:
+        if is_noted(row):
+            row.references = []
+            if not keeps_sources:
+                drafts, first = drafts + 1, first or row.origin
+                continue
+        row.id, kept = kept, kept + 1
+        yield row
+    if drafts:
+        require(kept > 0, f"Every translation in {name} is a machine's draft, which a person must confirm first.")
+        numbers = f"{drafts:,} of {drafts + kept:,}"
+        log.warning("Leaving out %s rows of %s, which are a machine's drafts. The first is %s.", numbers, name, first)
 
 
 def _aligned_files(name: str, targets: Sequence[str | Path]) -> Iterator[tuple[Path, list[Path]]]:
@@ -143,9 +164,11 @@ def _from_files(path: Table, targets: Sequence[str | Path], format: FileFormat, 
 
 def _from_table(table: Table, format: FileFormat, languages: Pair) -> Iterator[Example]:
     name, example, has_references = name_of(table), None, False
-    absent = set(format.columns or ())
+    absent, drafts = set(format.columns or ()), Drafts(Path(name)) if suffix_of(name) in (".tsv", ".csv") else ()
     for index, (line, fields) in enumerate(read_table(table, format, languages=languages)):
         example = to_example(fields, index, f"{name}:{line}")
+        if example.references and example.references[0] in drafts:
+            example.extra = {**example.extra, NOTE_COLUMN: DRAFT}
         has_references = has_references or bool(example.references)
         if absent:
             absent -= filled_roles(fields)

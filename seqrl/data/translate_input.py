@@ -11,27 +11,23 @@ from typing import Any
 from seqrl.data.catalogues.finding import is_catalogue, is_many
 from seqrl.data.corpus import stream_corpus, to_example, to_text
 from seqrl.data.readers.file_format import CORPUS_ROLES, FileFormat, suffix_of
-from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import decode_lines, stream_lines
 from seqrl.data.readers.plain_text import check_first_line, check_supported
 from seqrl.data.readers.tables import RecordReader, is_table, parse_json_line
-from seqrl.data.readers.unused_options import Use, filled_roles, warn_of_absent, warn_of_unused
+from seqrl.data.readers.unused_options import filled_roles, warn_of_absent
 from seqrl.errors import require
 from seqrl.records import Example
 
 
-def stream_examples(
-    path: Path | None, format: FileFormat = FileFormat(), languages: Pair = (None, None)
-) -> Iterator[Example]:
+def stream_examples(path: Path | None, format: FileFormat = FileFormat()) -> Iterator[Example]:
     """An example for every line of a file, blank ones too, or of standard input. Its id is the line's index."""
     name, suffix = ("stdin", "") if path is None else (str(path), suffix_of(path))
-    warn_of_unused(format, [Use(name, CORPUS_ROLES)])
     if path is not None and (is_catalogue(path) or is_many(path)):
-        yield from stream_corpus(name, [], format, languages, unfinished=True)
+        yield from stream_corpus(name, [], format, unfinished=True)
         return
     check_supported(name)
     if is_table(name) and suffix != ".jsonl":  # such a table's blank rows have no place
-        for example in stream_corpus(name, [], format):
+        for example in stream_corpus(name, [], format, unfinished=True):
             for field in filter(example.extra.__contains__, SEARCH_FIELDS if example.id == 0 else ()):
                 warnings.warn(f"{path}: the field {field!r} guides the search only in a .jsonl file", stacklevel=1)
             yield example
@@ -48,8 +44,8 @@ def _from_text(lines: Iterable[str], name: str, format: FileFormat) -> Iterator[
         origin = f"{name}:{index + 1}"
         if not has_text and (has_text := bool(line.strip())):
             check_first_line(line, origin, format)
-            if line.startswith("{") and '"source"' in line:
-                warnings.warn(f"{origin}: this is read as plain text. JSON needs a file named .jsonl", stacklevel=1)
+            is_json = line.startswith("{") and '"source"' in line
+            require(not is_json, f"{origin}: this is JSON, which is read only from a file whose name ends in .jsonl.")
         yield to_example([("source", line)], index, origin)
 
 

@@ -62,9 +62,10 @@ def fit(tiny_folder):
 
 @pytest.fixture
 def command(tiny_folder):
-    """The command line that translates LINES. Later options replace these."""
+    """The command line that translates LINES. Later options replace these. A random model's outputs are cut."""
     Path("in.txt").write_text("".join(f"{line}\n" for line in LINES))
-    return f"translate --model {tiny_folder('marian')} --input in.txt --search.max_len_b {LIMIT} --device cpu"
+    limit = f"--search.max_len_b {LIMIT} --keep_incomplete true"
+    return f"translate --model {tiny_folder('marian')} --input in.txt {limit} --device cpu"
 
 
 @pytest.fixture

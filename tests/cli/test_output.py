@@ -9,7 +9,8 @@ from shutil import copytree
 
 import pytest
 
-from seqrl.cli.output import write
+from seqrl.cli.output import write, write_bytes
+from seqrl.cli.whole_file import PartialLines
 from seqrl.errors import InputError
 
 OUT = Path("out.txt")
@@ -28,11 +29,11 @@ def test_a_late_error_leaves_the_old_file_and_says_where_the_finished_lines_are(
     Path("in.txt").write_text("a dog\nyes\nwe ran\n")
     finished = "".join(seqrl(command).out.splitlines(keepends=True)[:2])
     Path("in.txt").write_text("a dog\nyes\nwe ran\n" + "a b " * 99)
-    Path("out.txt.partial").write_text("mine")
-    message = refusal(f"{command} --buffer_size 2 --output {OUT}")
+    message = refusal(f"{command} --buffer_size 2 --output {OUT} --overwrite")
+    [(name, kept)] = partials().items()
     assert "in.txt:4" in message
-    assert "The first 2 line(s) are in out.txt.2.partial, and out.txt is left as it was" in message
-    assert (OUT.read_text(), partials()) == ("old\n", {"out.txt.partial": "mine", "out.txt.2.partial": finished})
+    assert f"The first 2 line(s) are in {name}, and out.txt is left as it was" in message
+    assert (OUT.read_text(), kept) == ("old\n", finished)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -44,11 +45,11 @@ def test_a_signal_does_the_same(number, caplog):
 
     before = signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
     with pytest.raises((SystemExit, KeyboardInterrupt)) as stop:
-        write(blocks(), OUT)
+        write(blocks(), OUT, PartialLines(OUT, "job"))
     signal.signal(number, before)
     assert number == signal.SIGINT or stop.value.code == 128 + number
-    assert "are in out.txt.partial" in caplog.text
-    assert (OUT.read_text(), partials()) == ("old\n", {"out.txt.partial": "a\n"})
+    assert "are in out.txt.job.partial" in caplog.text
+    assert (OUT.read_text(), partials()) == ("old\n", {"out.txt.job.partial": "a\n"})
 
 
 def test_a_hangup_stays_ignored_under_nohup():
@@ -62,17 +63,27 @@ def test_a_hangup_stays_ignored_under_nohup():
     assert (OUT.read_text(), partials()) == ("a\n", {})
 
 
-@pytest.mark.parametrize(("room", "kept"), [(10, {"out.txt.partial": "one\ntwo\n"}), (2, {})])
+@pytest.mark.parametrize(("room", "kept"), [(10, {"out.txt.job.partial": "one\ntwo\n"}), (2, {})])
 def test_a_full_disk_keeps_whole_lines_only(room, kept):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         with pytest.raises(InputError, match=r"cannot write to out\.txt") as failure:
-            write([["one", "two", "three"]], OUT)
+            write([["one", "two", "three"]], OUT, PartialLines(OUT, "job"))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert ("out.txt.partial" in str(failure.value)) == bool(kept)
+    assert ("out.txt.job.partial" in str(failure.value)) == bool(kept)
     assert (OUT.read_text(), partials()) == ("old\n", kept)
+
+
+def test_a_file_without_lines_leaves_no_piece():
+    def blocks():
+        yield b"PK\n\n"
+        raise InputError("the disk is full")
+
+    with pytest.raises(InputError, match=r"full$"):
+        write_bytes(blocks(), OUT)
+    assert (OUT.read_text(), partials()) == ("old\n", {})
 
 
 def test_links_and_modes_stay():
@@ -141,5 +152,5 @@ def test_an_earlier_output_is_no_input(seqrl, command, tiny_folder):
     copytree(tiny_folder(), "model")
     for name in ("de", "model/out.txt"):
         Path(name).write_text("old\n")
-        seqrl(f"{command} --model model --target_lang de --output {name}")
+        seqrl(f"{command} --model model --target_lang de --output {name} --overwrite")
         assert Path(name).read_text() != "old\n"

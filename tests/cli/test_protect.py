@@ -8,7 +8,7 @@ from seqrl.records import Example
 from seqrl.rewards import Markup, Placeholders
 
 SOURCES = ["the %s has %d\n", "a <b>cat</b> runs.\nthe dog %s", "{who} has {n, plural, one {# cat} other {# cats}}"]
-SHORT = "--search.max_len_b 6"
+SHORT = "--search.max_len_b 6 --keep_incomplete true"
 
 
 def is_whole(source, text):
@@ -41,5 +41,5 @@ def test_plain_text_is_not_and_a_warning_points_to_it(seqrl, tiny_folder):
 
 def test_a_model_that_was_trained_on_catalogues_remembers_it(seqrl, fit):
     write_po("de.po", [(f"{word} %s", f"%s {word}") for word in ("cat", "dog", "the", "runs")])
-    seqrl(f"{fit} --data.train de.po --data.val de.po --trainer.max_steps 1")
+    seqrl(f"{fit} --data.train de.po --data.val de.po --data.keep_overlap true --trainer.max_steps 1")
     assert json.loads(Path("run/model/config.json").read_text())["seqrl"]["protect"] is True

@@ -57,8 +57,8 @@ def test_a_table_that_is_lost_to_a_full_disk_is_an_error_once_the_work_is_done(r
 
 def test_errors_warnings_and_tables_spell_out_control_characters(seqrl, refusal, command):
     assert SPELLED in refusal(f"{command} --input {ESCAPE}.txt")
-    Path(f"{ESCAPE}.txt").write_text('{"source": "a"}\n')
-    warned = seqrl(f"{command} --input {ESCAPE}.txt").err
+    Path(f"{ESCAPE}.txt").write_text("a\n")
+    warned = seqrl(f"{command} --input {ESCAPE}.txt --separator ;").err
     table = seqrl(f"compare {ESCAPE}.txt --references {ESCAPE}.txt").out
     for text in (warned, table):
         assert f"{SPELLED}.txt" in text

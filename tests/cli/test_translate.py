@@ -55,7 +55,7 @@ def test_a_window_is_written_before_the_next_is_read(seqrl, command, monkeypatch
     def lines():
         for count in range(6):
             if count >= 2:
-                assert Path("out/de.txt.partial").read_text().count("\n") == count - count % 2
+                assert next(Path("out").glob("de.txt.*.partial")).read_text().count("\n") == count - count % 2
             yield b"a dog\n"
 
     class Pipe(io.RawIOBase):

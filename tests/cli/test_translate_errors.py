@@ -12,7 +12,7 @@ FILES = {
 }
 BAD_OPTIONS = {
     "--input gone.txt": "Cannot read gone.txt",
-    "--input long.txt": "long.txt:2 .* 161 tokens, and max_length is 128. Try --split_sentences",
+    "--input long.txt": "long.txt:2 .* 161 tokens, and max_length is 128",
     "--input latin.txt": "latin.txt:2: .* UTF-8",
     "--input table.txt": "table.txt:1: this is a table's header",
     "--input in.docx": ".docx files are not supported",
@@ -46,7 +46,7 @@ def test_a_run_that_cannot_start_says_why_and_keeps_the_output(seqrl, command, o
     for name, content in (FILES | {"kept.txt": b"kept"}).items():
         Path(name).write_bytes(content)
     with pytest.raises(SystemExit, match=rf"\Aerror: .*{BAD_OPTIONS[options]}.*\Z"):
-        seqrl(f"{command} --output kept.txt {options}")
+        seqrl(f"{command} --output kept.txt --overwrite true {options}")
     assert Path("kept.txt").read_text() == "kept"
 
 

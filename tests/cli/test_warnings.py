@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
@@ -31,7 +30,7 @@ def warnings_of(printed, word):
 @pytest.mark.parametrize(
     "line",
     [
-        "translate --model MODEL --input odd.en --buffer_size 1 --search.max_len_b 3",
+        "translate --model MODEL --input odd.en --buffer_size 1 --search.max_len_b 3 --keep_incomplete true",
         "predict --data.predict odd.en --output out.de",
         "validate --data.val [odd.en,test.de]",
         "test --data.test [test.en,odd.en]",
@@ -46,15 +45,6 @@ def test_each_command_names_the_characters_and_counts_their_lines(seqrl, tiny_fo
     assert {"{", "}", "ñ"} <= set(unknown.split())
     assert "seqrl fit --model.translator.add_tokens" in unknown
     assert re.search(r"in 1 line\(s\) \(\S+:4\): </s> <pad> ", special)
-
-
-def test_fit_warns_of_each_split_and_its_remedy_works(seqrl, fit, capsys):
-    Path("odd.en").write_text("a {cat}\na dog\n{ñ\nyes\n")
-    fit += " --trainer.max_steps 1 --data.train [odd.en,test.de] --data.val [odd.en,test.de] --overwrite true"
-    found = warnings_of(seqrl(f"{fit} --data.test [test.en,odd.en]"), UNKNOWN)
-    assert [re.search(r"data\.\w+", line)[0] for line in found] == ["data.val", "data.test", "data.train"]
-    main([*fit.split(), *shlex.split(found[-1].partition("add them with ")[2])])
-    assert not warnings_of(capsys.readouterr(), UNKNOWN)
 
 
 def test_the_callback_warns_once_of_its_own_examples(tiny, caplog):
@@ -77,7 +67,10 @@ def test_barred_references_are_named(tiny, caplog):
 
 
 def test_each_pairs_model_is_asked_about_its_own_lines(tiny, caplog):
-    models = tiny(source_lang="en", target_lang="de", add_tokens=["ä"]), tiny(source_lang="en", target_lang="fr")
+    models = (
+        tiny(source_lang="en", target_lang="de", add_tokens=["ä"], protect=False),
+        tiny(source_lang="en", target_lang="fr", protect=False),
+    )
     lost_text = LostText(PerPair(models))
     lost_text.watch([Example("ä", origin=code, source_lang="en", target_lang=code) for code in ("de", "fr")])
     lost_text.warn("t")
@@ -152,7 +145,7 @@ def test_a_warning_is_shown_once_though_the_filters_change(capsys):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ("--batch_size 64 --buffer_size 10", "batch_size"),
+        ("--batch_size 64 --buffer_size 10 --no_split_sentences", "batch_size"),
         ("--search.beam_size 2 --mbr ChrF --mbr.weight 0", "mbr"),
         ("--search.temperature 0.7", "search.temperature"),
         ("--search.len_penalty 2", "search.len_penalty"),

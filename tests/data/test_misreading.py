@@ -172,11 +172,10 @@ def test_columns_are_renamed_beside_a_translation_field(write):
         ("a.tsv", {"columns": {"source": "source"}, "encoding": "cp1252", "separator": "tab", "quoted": True}, []),
     ],
 )
-@pytest.mark.parametrize("read", [as_input, read_pairs])
-def test_an_option_that_the_file_cannot_use_is_warned_of(write, caplog, read, name, options, expected):
+def test_an_option_that_the_file_cannot_use_is_warned_of(write, caplog, name, options, expected):
     write("a.txt", "a\nb\n"), write("a.jsonl", '{"source": "a"}\n' * 2), write("a.tsv", "source\na\nb\n")
     pyarrow.parquet.write_table(pyarrow.table([["a", "b"]], ["source"]), "a.parquet")
-    assert [*read(name, **options)][1:]
+    assert read_pairs(name, **options)[1:]
     assert len(warned(caplog)) == len(expected)
     assert all(map(re.match, expected, warned(caplog)))
 

@@ -50,7 +50,7 @@ def test_a_tables_search_fields_are_not_ignored_in_silence(tmp_path):
         list(stream_examples(path))
 
 
-def test_json_on_standard_input_is_not_translated_as_text_in_silence(monkeypatch):
+def test_json_on_standard_input_is_not_translated_as_text(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b'{"id": 1, "source": "a"}\n')))
-    with pytest.warns(UserWarning, match="stdin:1: .* as plain text"):
+    with pytest.raises(InputError, match="stdin:1: this is JSON"):
         list(stream_examples(None))

@@ -22,10 +22,15 @@ def test_two_texts_in_a_language_matter_only_if_it_is_read(write):
         read_pairs(write("a.tmx", with_variant("en", "Aye")), columns=EN_DE)
 
 
-def test_a_machines_drafts_are_counted(write, caplog):
-    drafted = as_tmx({"en": "Yes", "de": "Ja"}).replace('xml:lang="de"', 'xml:lang="de" creationid="MT!"')
-    assert read_pairs(write("a.tmx", drafted), columns=EN_DE) == [("Yes", ["Ja"])]
-    assert "1 unit(s) that a machine has translated" in caplog.text
+def test_a_machines_drafts_are_left_out_until_a_person_has_changed_them(write, caplog):
+    text = as_tmx({"en": "Yes", "de": "Ja"}, {"en": "No", "de": "Nein"}).replace(
+        'lang="de"', 'lang="de" creationid="MT!"'
+    )
+    changed = text.replace('"MT!"', '"MT!" changeid="anna"', 1)
+    assert read_pairs(write("a.tmx", changed), columns=EN_DE) == [("Yes", ["Ja"])]
+    assert "Leaving out 1 of 2 rows of a.tmx" in caplog.text
+    with pytest.raises(InputError, match=r"Every translation in a\.tmx is a machine's draft"):
+        read_pairs(write("a.tmx", text), columns=EN_DE)
 
 
 @pytest.mark.parametrize(

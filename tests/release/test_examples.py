@@ -74,7 +74,7 @@ def test_transformers_and_ctranslate2_write_what_seqrl_does(run, seqrl, fit, tin
         "--model.objective.lambda_ratio 0 --data.batch_size 8 --trainer.max_steps 60 --model.optimizer.lr 0.02 "
         "--trainer.enable_checkpointing false --data.val null"
     )
-    expected = seqrl("translate --model run --input train.en").out.splitlines()
+    expected = seqrl("translate --model run --input train.en --keep_incomplete").out.splitlines()
     assert len(set(expected)) > 2
     run("deploy.py", "run/model", *Path("train.en").read_text().splitlines())
     assert [line.strip() for line in capsys.readouterr().out.splitlines()] == expected * 2

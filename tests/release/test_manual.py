@@ -95,7 +95,8 @@ def quickly(words):
         return [f"--{option}" for option in own] + ["--report=false", "--trainer.enable_progress_bar=false"]
     if words[1] == "sweep":
         return [word for option in fit for word in ("--vary", *option.split("="))]
-    return SHORT_SEARCH * (words[1] in ("translate", "check") and "--model" in words)
+    cuts = ["--keep_incomplete=true"] * (words[1] == "translate")
+    return [*SHORT_SEARCH, *cuts] * (words[1] in ("translate", "check") and "--model" in words)
 
 
 def shorten(folder, shrunk):

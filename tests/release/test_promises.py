@@ -60,7 +60,7 @@ def test_a_stored_run_goes_on_as_it_would_have(may_miss):
 def test_every_command_opens_a_stored_run(seqrl):
     stored = contents()
     seqrl("export run/checkpoints/best.ckpt --output exported")
-    translate = "translate --input val.tsv --search.max_len_b 6 --model"
+    translate = "translate --input val.tsv --search.max_len_b 6 --keep_incomplete true --model"
     assert seqrl(f"{translate} exported").out == seqrl(f"{translate} run").out
     assert "BLEU" in seqrl("compare run --split val").out
     assert "BLEU" in seqrl("validate --config run/config.yaml --ckpt_path best").out

@@ -57,13 +57,17 @@ def test_a_recipe_trains_its_architecture_with_both_losses(seqrl, tiny_folder, n
     seqrl(f"fit --config {ROOT}/configs/recipes/{name}.yaml {model} --data.val_size 2 {QUICKLY} {length}")
     logged = {key for row in read_metrics(Path("runs", name)) for key in row}
     assert {"train/rl_loss", "train/ce_loss", f"train/reward/{reward}"} <= logged
-    assert seqrl(f"translate --model runs/{name} --input val.en --search.max_len_b 5").out.count("\n") == 3
+    assert (
+        seqrl(f"translate --model runs/{name} --input val.en --search.max_len_b 5 --keep_incomplete").out.count("\n")
+        == 3
+    )
 
 
 def test_the_recipe_for_a_7b_model_trains_a_tiny_one(seqrl, tiny_folder):
     Path("glossary.tsv").write_text("source\ttarget\ncat\tkatze\n")
     model = f"--model.translator.name {tiny_folder('llama')} --model.translator.max_length 200"
     model += " --model.translator.config.max_position_embeddings 200 --data.val [train.en,train.de]"
+    model += " --data.keep_overlap true"
     Path("train.en").write_text("the cat sat on the mat today\n")
     Path("train.de").write_text("die katze sass\n")
     options = "--trainer.max_steps 4 --trainer.accumulate_grad_batches 1 --model.objective.max_decoding_len 4"

@@ -14,6 +14,7 @@ from seqrl.cli.commands.judged import has_units, read_judged, references_of
 from seqrl.cli.inputs import named_in
 from seqrl.cli.parsing import new_parser, parse
 from seqrl.cli.translate import models
+from seqrl.cli.translate.declared import with_own_limits
 from seqrl.cli.translate.faults import Faults
 from seqrl.data import FileFormat
 from seqrl.data.catalogues import is_catalogue
@@ -44,6 +45,7 @@ def run(words: list[str]) -> None:
     for name, requirement in requirements.by_name.items():
         if requirement.guard.uses_references and not any(example.references for example in examples):
             log.warning("Without --references, %s asks for all that matches the source, in whatever sense.", name)
+    requirements = with_own_limits(requirements, examples)
     found = findings(requirements, examples, [one.text for one in outputs], [one.finished for one in outputs])
     pairs = zip(examples, outputs, strict=True)
     missing = [

@@ -1,6 +1,5 @@
 """The examples and the outputs that `check` and `score` judge."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from jsonargparse import Namespace
@@ -29,9 +28,7 @@ def read_judged(options: Namespace, format: FileFormat) -> tuple[list[Example], 
     source, hypotheses, references = options.source, options.hypotheses, references_of(options)
     languages = options.get("source_lang"), options.target_lang
     if hypotheses is None:
-        units = Units(source, format, languages)
-        examples = units.examples(references)
-        return [e if references else replace(e, references=[]) for e in examples], units.outputs(None)
+        return Units(source, format, languages).judged(None, references)
     if not (is_catalogue(hypotheses) or is_many(hypotheses) or suffix_of(hypotheses) in (".tmx", ".parquet")):
         hints = languages if "source_lang" in options or is_catalogue(source) else (None, None)  # score has but one
         examples = list(stream_corpus(source, references, format, hints, unfinished=True))
@@ -45,5 +42,4 @@ def read_judged(options: Namespace, format: FileFormat) -> tuple[list[Example], 
             )
             return examples, lines
     require(has_units(source), f"hypotheses: {hypotheses} holds units, so --source must be a file of that kind too")
-    units = Units(source, format, languages)
-    return units.examples(references), units.outputs(hypotheses)
+    return Units(source, format, languages).judged(hypotheses, references)

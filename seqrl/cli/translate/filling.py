@@ -1,120 +1,185 @@
-"""`--format same`: the input's files again, with translations in their open units."""
+"""The format `same`: the input's files, or their earlier outputs, with translations in their open units."""
 
-import gzip
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 
 from jsonargparse import Namespace
 
 from seqrl.cli import output
+from seqrl.cli.translate import declared, destination
+from seqrl.cli.whole_file import exit_on_signals
 from seqrl.data import FileFormat
-from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
-from seqrl.data.catalogues.locales import parts_of
-from seqrl.data.catalogues.opening import KINDS, open_catalogues
-from seqrl.data.catalogues.pairing import translated_name
-from seqrl.data.catalogues.unit import Catalogue, Filling
-from seqrl.data.readers.file_format import CORPUS_ROLES, suffix_of
-from seqrl.data.readers.tables import HUB, is_table
-from seqrl.data.readers.unused_options import Use, warn_of_unused
+from seqrl.data.catalogues.drafts import Draft, Drafts
+from seqrl.data.catalogues.opening import open_catalogues
+from seqrl.data.catalogues.unit import Catalogue, Filling, Unit
+from seqrl.data.readers.file_format import suffix_of
+from seqrl.data.readers.languages import Pair
 from seqrl.data.translate_input import with_search_fields
-from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.search import Translation
 
 log = logging.getLogger(__name__)
 
-UNKNOWN = {"<unk>", "[UNK]"}  # as tokenizers spell it
+SAVE_EVERY = 300  # seconds, for a process that is killed outright
+SHOWN_NOTES = 3
 
 
-def chosen_format(options: Namespace) -> str:
-    """Plain text is the same as lines."""
-    name: str = options.input
-    if options.format != "same":
-        return str(options.format)
-    require(not name.startswith(HUB), "format same needs a file as the input, not a dataset")
-    return "same" if is_catalogue(name) or is_table(name) or is_many(name) else "text"
+class Job:
+    """One input file and its output. That is read anew when it has changed, since a person may be at work on it."""
 
+    def __init__(self, source: Catalogue, path: Path | None, options: Namespace) -> None:
+        self._source, self._path, self._options = source, path, options
+        self.is_kept = path is not None and not output.is_stream(path)
+        self._earlier: tuple[object, Catalogue] | None = None  # with the version of its file
+        self.translations: dict[Hashable, Translation] = {}
+        self.saved: dict[Hashable, tuple[Example, Filling]] = {}
+        self._additions()
+        self.file()
 
-def outputs(options: Namespace) -> dict[Path, Path]:
-    """The file to write for each of the input's."""
-    target, files = Path(options.output), files_of(options.input)
-    if is_many(options.input):
-        is_folder = options.output != "-" and (target.is_dir() or not (target.exists() or suffix_of(target) in KINDS))
-        require(is_folder, f"output: {options.input} stands for several files, so name a folder to write them into")
-        paths = {key: target / translated_name(key) for key in files}
-        twice = [path for path, count in Counter(paths.values()).items() if count > 1]
-        require(not twice, f"output: two inputs would both be written to {''.join(map(str, twice[:1]))}")
-        return paths
-    own, wanted = suffix_of(options.input), suffix_of(target)
-    is_same = own == wanted or (KINDS.get(own) is KINDS.get(wanted) and own not in (".srt", ".vtt", ".csv", ".tsv"))
-    require(
-        is_same or wanted not in (*KINDS, ".txt"),
-        f"output: {target} would be a {own} file, like the input. Name it so, or give --format text or jsonl",
-    )
-    return dict.fromkeys(files, target)
+    @property
+    def language(self) -> str | None:
+        return (self._output() or self._source).language or self._source.language
+
+    def file(self) -> Catalogue:
+        """The one whose open units are to be translated."""
+        earlier = self._output()
+        return self._source if earlier is None else self._source.continued_in(earlier)
+
+    def start(self) -> None:
+        """Gives an earlier output the input's new units."""
+        self.file().check_fillable()
+        if additions := self._additions():
+            output.write_bytes([additions], self._path)
+            self.file().check_fillable()
+
+    def save(self) -> None:
+        file = self.file()
+        waiting = {place: _identity(unit) for place, unit in enumerate(file.units) if unit.state == "open"}
+        fillings = {
+            place: _filling(self.translations[key]) for place, key in waiting.items() if key in self.translations
+        }
+        if not fillings and self._output() is not None:
+            return
+        data = file.filled(fillings, self._options.keep_incomplete)
+        results = {waiting[place]: (file.units[place].example, filling) for place, filling in fillings.items()}
+        if self._path is not None and self.is_kept and not file.marks_drafts:
+            _list_drafts(self._path, results.values())
+        output.write_bytes([data], self._path)
+        self.saved |= results
+
+    def _additions(self) -> bytes | None:
+        earlier = self._output()
+        return earlier and self._source.added_to(earlier)
+
+    def _output(self) -> Catalogue | None:
+        """None also for a mere copy of the input."""
+        path, source = self._path, self._source
+        if path is None or self._options.overwrite or not destination.has_content(path):
+            return None
+        version = path.stat().st_mtime_ns, path.stat().st_size, path.stat().st_ino
+        if self._earlier is None or self._earlier[0] != version:
+            if not source.is_bilingual and path.read_bytes() == source.path.read_bytes():
+                return None
+            self._earlier = version, source.opening(path)
+            declared.check_language(source.language, self._earlier[1].language, f"{source.path} is for")
+        return self._earlier[1]
 
 
 class Filler:
     """Reads the files when it is made."""
 
     def __init__(self, options: Namespace) -> None:
-        format = FileFormat().with_options(vars(options))
-        warn_of_unused(format, [Use(options.input, CORPUS_ROLES)])
-        self._outputs = {key: None if options.output == "-" else path for key, path in outputs(options).items()}
-        self._files = open_catalogues(options.input, format, (options.source_lang, options.target_lang))
-        for key, file in self._files.items():
-            _check_nothing_is_lost(file, self._outputs[key])
-        self._open = {
-            key: [place for place, unit in enumerate(file.units) if unit.state == "open"]
-            for key, file in self._files.items()
-        }
-        units = [unit for file in self._files.values() for unit in file.units]
-        states = Counter(unit.state for unit in units)
+        self._options = options
+        self._open((options.source_lang, options.target_lang))
+
+    def _open(self, languages: Pair) -> None:
+        options, self._languages = self._options, languages
+        paths = {} if options.output == "-" else destination.outputs(options)
+        files = open_catalogues(options.input, FileFormat().with_options(vars(options)), languages)
+        self._jobs = [Job(file, paths.get(key), options) for key, file in files.items()]
+
+    @property
+    def language(self) -> str | None:
+        return next(filter(None, (job.language for job in self._jobs)), None)
+
+    @property
+    def sources(self) -> list[Example]:
+        return [unit.example for job in self._jobs for unit in job.file().units]
+
+    def start(self, language: str | None) -> list[Example]:
+        """What is to be translated into the model's language, which a template needs for its plural forms."""
+        for job in self._jobs:
+            declared.check_language(language, job.language)
+        if language and not self._languages[1] and not all(job.language for job in self._jobs):
+            self._open((self._languages[0], language))
+        for job in self._jobs:
+            job.start()
+        units = [(job, unit, file.path) for job in self._jobs for file in [job.file()] for unit in file.units]
+        states = Counter(unit.state for _, unit, _ in units)
         left = ", ".join(f"{count:,} {state}" for state, count in states.items() if state != "open")
-        log.info(
-            "Translating %s of %s units.%s", f"{states['open']:,}", f"{len(units):,}", left and f" Left alone: {left}."
-        )
-        if drafts := [unit for unit in units if unit.state == "open" and unit.target not in ("", unit.example.source)]:
-            where = len(drafts), drafts[0].example.origin
-            log.warning("The output replaces the fuzzy translations of %d unit(s). The first is %s.", *where)
+        numbers = f"{states['open']:,} of {len(units):,}"
+        log.info("Translating %s units.%s", numbers, left and f" Left alone: {left}.")
+        self._waiting = [(job, unit, path) for job, unit, path in units if unit.state == "open"]
+        return [
+            replace(with_search_fields(unit.example) if suffix_of(path) == ".jsonl" else unit.example, id=number)
+            for number, (_, unit, path) in enumerate(self._waiting)
+        ]
 
-    def check_language(self, language: str | None) -> None:
-        for file in self._files.values():
-            if language and file.language and parts_of(language)[0] != parts_of(file.language)[0]:
-                log.warning("%s is for %s, but the model translates into %s.", file.path, file.language, language)
+    def write(self, translations: Iterable[tuple[int, Translation]]) -> None:
+        """Takes them by their examples' ids, in any order. Whatever stops the work, those that have come are saved."""
+        last_save = monotonic()
+        with exit_on_signals():
+            try:
+                for number, translation in translations:
+                    job, unit, _ = self._waiting[number]
+                    job.translations[_identity(unit)] = translation
+                    if monotonic() - last_save > SAVE_EVERY:
+                        self._save_begun()
+                        last_save = monotonic()
+                for job in self._jobs:
+                    job.save()
+            except BaseException:
+                self._save_begun()
+                kept = sum(filling.is_written for job in self._jobs for _, filling in job.saved.values())
+                how = "Run it again" + " without --overwrite" * self._options.overwrite + " to go on."
+                log.warning("Stopped before the end. %s new translation(s) are in the output. %s", f"{kept:,}", how)
+                raise
 
-    def examples(self) -> Iterator[Example]:
-        found = ((file, place) for key, file in self._files.items() for place in self._open[key])
-        for number, (file, place) in enumerate(found):
-            example = replace(file.units[place].example, id=number)
-            yield with_search_fields(example) if suffix_of(file.path) == ".jsonl" else example
+    def report(self) -> list[str]:
+        """Sums up the notes, and says of each translation that was left out where and why."""
+        results = sorted((one for job in self._jobs for one in job.saved.values()), key=lambda one: one[0].id)
+        lines = [(filling, f"{example.origin}: {'; '.join(filling.notes)}") for example, filling in results]
+        if noted := [line for filling, line in lines if filling.notes and filling.is_written]:
+            shown = ". ".join(noted[:SHOWN_NOTES])
+            where = "the output, or in the hidden .seqrl file beside it"
+            log.warning("%s unit(s) have a note from seqrl in %s. %s.", f"{len(noted):,}", where, shown)
+        return [line for filling, line in lines if not filling.is_written]
 
-    def write(self, translations: Iterator[Translation]) -> None:
-        """Takes one for each example, and writes each file as soon as it has all of its own."""
-        for key, file in self._files.items():
-            data = file.filled({place: _filling(next(translations)) for place in self._open[key]})
-            path = self._outputs[key]
-            is_packed = path is not None and path.suffix.lower() == ".gz"
-            output.write_bytes([gzip.compress(data, mtime=0) if is_packed else data], path)
+    def _save_begun(self) -> None:
+        for job in self._jobs:
+            if job.is_kept and job.translations.keys() - job.saved.keys():
+                job.save()
 
 
-def _check_nothing_is_lost(file: Catalogue, target: Path | None) -> None:
-    """The output's place may hold a translator's work, as `locales/de` does. Drafts that await review may go."""
-    if target is None or not target.is_file() or output.DESCRIPTOR.fullmatch(str(target)) or not target.stat().st_size:
-        return
-    kept, there = (one.texts(finished_only=True) for one in (file, type(file)(target, file.format, file.languages)))
-    lost = sum(kept.get(key) != text for key, text in there.items())
-    require(
-        not lost,
-        f"output: {target} has {lost:,} translated text(s) that {file.path} lacks, and they would be lost. "
-        "Choose another output, or delete that file",
-    )
+def _identity(unit: Unit) -> Hashable:
+    return unit.keys, unit.example.source
 
 
 def _filling(translation: Translation) -> Filling:
-    notes = [] if translation.finished else ["the translation was cut at the length limit"]
-    notes += ["the translation lacks a character that the model cannot write"] * bool(UNKNOWN & {*translation.tokens})
-    return Filling(translation.text, notes + [f"misses the requirement {name}" for name in translation.fails or ()])
+    flaws = output.flaws_of(translation)
+    misses = [f"misses the requirement {name}" for name in translation.fails or ()]
+    return Filling(translation.text, [*flaws, *misses], is_whole=not flaws)
+
+
+def _list_drafts(path: Path, results: Iterable[tuple[Example, Filling]]) -> None:
+    new = [
+        Draft(example.extra.get("unit", example.origin), example.source, filling.text, filling.notes)
+        for example, filling in results
+        if filling.is_written
+    ]
+    if new:
+        output.write_bytes([(drafts := Drafts(path)).with_further(new)], drafts.path)

@@ -1,18 +1,19 @@
 """The options of `translate`, and those that cannot combine."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Literal
 
 from jsonargparse import ArgumentParser, Namespace
 
 from seqrl.cli import parsing
-from seqrl.cli.inputs import named_in
+from seqrl.cli.inputs import fingerprint, named_in
 from seqrl.cli.output import check_output
-from seqrl.cli.translate import enforcing, filling, models
+from seqrl.cli.translate import destination, enforcing, models
 from seqrl.data import FileFormat
-from seqrl.data.catalogues import is_catalogue
-from seqrl.data.readers.file_format import suffix_of
+from seqrl.data.readers.file_format import CORPUS_ROLES, suffix_of
+from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.errors import require
 from seqrl.rewards import Reward
 from seqrl.search import SearchOptions
@@ -28,21 +29,21 @@ INPUTS = (
 
 
 def parse(words: list[str]) -> Namespace:
-    """The options, with `search` and any reward built, and the requirements in `enforced`."""
+    """The options, with `search` and any reward built, the requirements in `enforced`, and a name for the `job`."""
     parser = _parser()
     given = parsing.parse(parser, words)
     inputs = named_in(given, INPUTS)
     options: Namespace = parser.instantiate(given)
-    if is_catalogue(options.input):  # which has another default
-        parser.set_defaults(format="same")
-        options.format = parsing.parse(parser, words).format
-    options.format = filling.chosen_format(options)
+    if os.path.isfile(options.output):  # noqa: PTH113, as it takes any text
+        check_output(Path(options.output), inputs)  # a graver mistake than a wrong extension
+    options.format = destination.chosen_format(options)
     _check(options)
     options.enforced = enforcing.chosen(options)
-    if options.output != "-":
-        read = [str(path) for one in options.enforced for path in one.guard._paths().values()]
-        for path in filling.outputs(options).values() if options.format == "same" else [Path(options.output)]:
-            check_output(path, [*inputs, *read])
+    inputs += [str(path) for requirement in options.enforced for path in requirement.guard._paths().values()]
+    destination.check(options, inputs)
+    options.job = fingerprint(words, inputs)
+    files = ["stdin" if options.input == "-" else options.input, *filter(None, [options.glossary])]
+    warn_of_unused(FileFormat().with_options(vars(options)), [Use(file, CORPUS_ROLES) for file in files])
     _warn_of_idle_options(parser, options)
     return options
 
@@ -58,8 +59,12 @@ def _parser() -> ArgumentParser:
         "--output", type=str, default="-", help="A file or, for a folder of catalogues, a folder. - is standard output."
     )
     add("--documents", type=str | None, help="A file with the id of each line's document, for a model with context.")
-    formats = "same fills in the input, and is the default for catalogues. jsonl adds n-best lists and scores to text."
-    add("--format", type=Literal["text", "jsonl", "same"], default="text", help=formats)
+    formats = (
+        "By default as the output's name says. same fills in the input. jsonl adds n-best lists and scores to text."
+    )
+    add("--format", type=Literal["text", "jsonl", "same"] | None, help=formats)
+    add("--overwrite", **models.SWITCH, help="Replace an existing output, with all that anybody has written in it.")
+    add("--keep_incomplete", **models.SWITCH, help="Write a translation that is cut or has a gap, even unmarked.")
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")
 
@@ -99,7 +104,8 @@ def _check(options: Namespace) -> None:
     for name in ("nbest", "print_alignment", "score_reference"):
         if search.is_set(name):
             require(options.format == "jsonl", f"search.{name} needs --format jsonl")
-            require(not options.split_sentences, f"search.{name} cannot be combined with split_sentences")
+            is_joinable = name == "nbest" or not options.split_sentences
+            require(is_joinable, f"search.{name} cannot be combined with split_sentences")
 
     strategy = search.build().strategy
     for name in ("mbr", "rerank", "glossary"):

@@ -28,13 +28,19 @@ class Turn:
     lead: str  # the dash, voice and styles before it
     is_alone: bool  # in its cue
     times: tuple[int, int]  # the cue's, in milliseconds
-    cue_start: int  # in the file
     line: int
     seconds: float = 0.0  # its share of the cue's
 
 
-def turns_of(file: TextFile, is_vtt: bool) -> Iterator[list[Turn]]:
-    """Those of each cue."""
+@dataclass(slots=True)
+class Cue:
+    times: tuple[int, int]
+    span: tuple[int, int]  # without its last line break
+    line: int
+    turns: list[Turn]
+
+
+def cues_of(file: TextFile, is_vtt: bool) -> Iterator[Cue]:
     numbered = enumerate(LINE.finditer(file.text), start=1)
     blocks = [list(lines) for has_text, lines in groupby(numbered, lambda one: bool(one[1][1].strip())) if has_text]
     if is_vtt:
@@ -54,7 +60,8 @@ def turns_of(file: TextFile, is_vtt: bool) -> Iterator[list[Turn]]:
         require(times[0] <= times[1], f"{file.path}:{number}: the cue ends before it starts.")
         for later, line in block[timed + 1 :]:
             require(not _TIMES.fullmatch(line[1]), f"{file.path}:{later}: a blank line must come before this cue.")
-        yield _turns(file.text, lines[timed + 1 :], times, lines[0].start(), number)
+        turns = _turns(file.text, lines[timed + 1 :], times, number)
+        yield Cue(times, (lines[0].start(), lines[-1].end(1)), number, turns)
 
 
 Block = list[tuple[int, re.Match[str]]]  # lines with their numbers
@@ -73,7 +80,7 @@ def _rejoined(blocks: list[Block], text: str) -> list[Block]:
     return joined
 
 
-def _turns(text: str, lines: list[re.Match[str]], times: tuple[int, int], cue_start: int, number: int) -> list[Turn]:
+def _turns(text: str, lines: list[re.Match[str]], times: tuple[int, int], number: int) -> list[Turn]:
     firsts = [place for place, line in enumerate(lines) if place == 0 or _SPEAKER.match(line[1])]
     turns = []
     for first, after in pairwise([*firsts, len(lines)]):
@@ -81,7 +88,7 @@ def _turns(text: str, lines: list[re.Match[str]], times: tuple[int, int], cue_st
         words = re.sub(r"\s*[\r\n]\s*", " ", _STYLE_GOES_ON.sub("\n", text[start:end]))
         if any(map(str.isalpha, TAG.sub("", words))):
             lead = text[lines[first].start() : start]
-            turns.append(Turn(words, (start, end), after - first, lead, len(firsts) == 1, times, cue_start, number))
+            turns.append(Turn(words, (start, end), after - first, lead, len(firsts) == 1, times, number))
     for turn in turns:
         turn.seconds = (times[1] - times[0]) / 1000 * len(turn.text) / sum(len(other.text) for other in turns)
     return turns

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
+from seqrl.data.catalogues.json_values import KeyPath, is_setting, merged, value_at
 from seqrl.data.catalogues.text_file import TextFile, spliced
-from seqrl.data.catalogues.unit import Catalogue, Filling
+from seqrl.data.catalogues.unit import Catalogue, Filling, conflict
 from seqrl.data.readers.examples import to_text
 from seqrl.errors import InputError, require
 
@@ -15,14 +17,13 @@ MESSAGE_KEYS = ("message", "defaultMessage")  # of browser extensions and of For
 ABOUT_A_MESSAGE = {"description", "placeholders"}
 METADATA = ("@", "$schema")  # how such a key starts
 
-KeyPath = tuple[str | int, ...]
-
 
 class NestedJson(Catalogue):
     is_bilingual = False
+    _output: Self | None
 
     def _read(self) -> None:
-        self.holds_notes, self._file = False, TextFile(self.path, self.format)
+        self.marks_drafts, self._file = False, TextFile(self.path, self.format)
         try:
             content = json.loads(self._file.text)
         except json.JSONDecodeError as error:
@@ -34,15 +35,16 @@ class NestedJson(Catalogue):
             isinstance(content, dict),
             f"{self.path}:1: a JSON catalogue is one object of messages. Rows of a corpus go into a .jsonl file.",
         )
-        is_described = all(_is_described(value) for key, value in content.items() if not key.startswith(METADATA))
-        self._spans: list[tuple[int, int]] = []
+        self._content, self._output = content, None
+        self._is_described = all(_is_described(value) for key, value in content.items() if not key.startswith(METADATA))
+        self._places: list[tuple[KeyPath, tuple[int, int]]] = []  # each unit's keys, and its span
         for keys, line, token in self._strings():
-            is_message = not is_described or (len(keys) == 2 and keys[1] in MESSAGE_KEYS)
+            is_message = not self._is_described or (len(keys) == 2 and keys[1] in MESSAGE_KEYS)
             if is_message and not any(str(key).startswith(METADATA) for key in keys):
                 name = ".".join(map(str, keys))
                 if source := to_text(json.loads(token[1]), name, f"{self.path}:{line}"):
-                    self._add(source, line, keys, {"unit": name}, "", "open")
-                    self._spans.append(token.span(1))
+                    self._add(source, line, keys, {"unit": name}, "", "locked" if is_setting(keys, source) else "open")
+                    self._places.append((keys, token.span(1)))
 
     def _strings(self) -> Iterator[tuple[KeyPath, int, re.Match[str]]]:
         """Each value that is a string. The parser has found the text valid, but tells no places."""
@@ -65,12 +67,44 @@ class NestedJson(Catalogue):
             elif isinstance(keys[-1], int):
                 keys[-1] += 1
 
+    def continued_in(self, output: Self) -> Self:
+        self._output = output
+        for unit, (keys, _) in zip(self.units, self._places, strict=True):
+            for depth in (depth for depth, key in enumerate(keys) if isinstance(key, int)):
+                ours, theirs = value_at(self._content, keys[:depth]), value_at(output._content, keys[:depth])
+                if isinstance(theirs, list) and 0 < len(theirs) < len(ours):
+                    raise conflict(output, f"the list around {unit.example.describe()} is shorter there")
+            text, name = value_at(output._content, keys), unit.example.extra["unit"]
+            is_open = text in (None, "") or output.drafts.is_outdated(name, unit.example.source, text)
+            unit.state = unit.state if unit.state == "locked" else "open" if is_open else "unreviewed"
+        return self
+
     def _write(self, fillings: Mapping[int, Filling]) -> bytes:
-        text = self._file.text
-        escapes = text.isascii() and re.search(r"\\u(?!00[0-7])", text) is not None  # as the file does
-        escapes = escapes or not self._file.can_hold("".join(filling.text for filling in fillings.values()))
-        edits = [(*self._spans[place], json.dumps(one.text, ensure_ascii=escapes)) for place, one in fillings.items()]
-        return self._file.encode(spliced(text, edits))
+        file = (self._output or self)._file
+        escapes = file.text.isascii() and re.search(r"\\u(?!00[0-7])", file.text) is not None  # as the file does
+        escapes = escapes or not file.can_hold("".join(filling.text for filling in fillings.values()))
+        is_left = any(unit.state == "open" and place not in fillings for place, unit in enumerate(self.units))
+        if self._output is None and not is_left:
+            texts = {place: json.dumps(filling.text, ensure_ascii=escapes) for place, filling in fillings.items()}
+            return file.encode(spliced(file.text, [(*self._places[place][1], text) for place, text in texts.items()]))
+        indent = re.search(r"[\r\n]([ \t]+)\S", file.text) or re.search(r"[\r\n]([ \t]+)\S", self._file.text)
+        write = partial(json.dumps, self._merged(fillings), indent=indent[1] if indent else None)
+        text = write(ensure_ascii=escapes or not file.can_hold(write(ensure_ascii=False)))
+        return file.encode(text.replace("\n", file.newline) + file.text[len(file.text.rstrip()) :])
+
+    def _merged(self, fillings: Mapping[int, Filling]) -> dict[str, Any]:
+        """A message that is still open is left out, so that a program falls back on another language."""
+        translations = {
+            keys: fillings[place].text if place in fillings else None
+            for place, (keys, _) in enumerate(self._places)
+            if self.units[place].state == "open"
+        }
+        earlier = self._output._content if self._output else {}
+        content: dict[str, Any] = merged(self._content, earlier, translations)
+        for (key, *_), text in translations.items() if self._is_described else ():
+            if text is None and key not in earlier:  # a description alone is no valid entry
+                del content[str(key)]
+        return content
 
 
 def _is_described(value: Any) -> bool:

@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from seqrl.data.catalogues.finding import is_many
 from seqrl.data.catalogues.opening import open_catalogues
+from seqrl.data.catalogues.subtitles import CUE_TEXTS, Subtitles, timing
 from seqrl.data.catalogues.unit import Catalogue, Unit
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.data.readers.languages import Pair
@@ -23,6 +24,7 @@ class Units:
     def __init__(self, name: str | Path, format: FileFormat, languages: Pair = (None, None)) -> None:
         self._name, self._format, self._languages = name, format, languages
         files = open_catalogues(name, format, languages)
+        self.language = next((file.language for file in files.values() if file.language), None)
         self._is_bilingual = all(one.is_bilingual for one in files.values())
         self._units = [(_stem(key), unit) for key, one in files.items() for unit in one.units if unit.state != "locked"]
         self._locked = sum(len(one.units) for one in files.values()) - len(self._units)
@@ -30,7 +32,7 @@ class Units:
 
     def examples(self, references: Sequence[str | Path] = ()) -> list[Example]:
         """One for each unit. Its references are the finished translations in those files, or else its own."""
-        columns = [self._texts_in(name, finished_only=True) for name in references]
+        columns = [self._texts_in(name, self._files_in(name), finished_only=True) for name in references]
         examples = []
         for place, (_, unit) in enumerate(self._units):
             own = [unit.target, *unit.example.references] if unit.state == "finished" else []
@@ -54,30 +56,39 @@ class Units:
         kept = (example for example in examples if example.references or not is_parallel)
         return (replace(example, id=place) for place, example in enumerate(kept))
 
-    def outputs(self, name: str | Path | None) -> list[str]:
-        """Each unit's translation in that file, or else in its own, whether finished or not."""
+    def judged(self, name: str | Path | None, references: Sequence[str | Path]) -> tuple[list[Example], list[str]]:
+        """The examples, and their translations in that file or else in their own, finished or not. One may be blank."""
+        examples = self.examples(references)
         if name is None:
             require(self._is_bilingual, f"{self._name} holds one language: give its translation as --hypotheses.")
             texts = [unit.target for _, unit in self._units]
             require(any(texts), f"{self._name} holds no translation: give --hypotheses.")
-        else:
-            texts = self._texts_in(name, finished_only=False)
-        if missing := [unit for (_, unit), text in zip(self._units, texts, strict=True) if not text]:
-            where = name or self._name, len(missing), missing[0].example.origin
-            how = "" if self._is_bilingual else " Units are paired by their keys, or by their cues' times."
-            log.warning("%s has no translation of %d unit(s), which count as empty. The first is %s.%s", *where, how)
-        return texts
+            return [example if references else replace(example, references=[]) for example in examples], texts
+        files = self._files_in(name)
+        texts = self._texts_in(name, files, finished_only=False)
+        for example, (_, unit), file, text in zip(examples, self._units, files, texts, strict=True):
+            if text and isinstance(file, Subtitles):  # it may share a sentence out in any way
+                turns = [file.turns[key] for key in unit.keys]
+                example.extra = {**example.extra, **timing(turns), CUE_TEXTS: [turn.text for turn in turns]}
+        return examples, texts
 
-    def _texts_in(self, name: str | Path, finished_only: bool) -> list[str]:
-        files: Mapping[Path, Catalogue] = open_catalogues(name, self._format, self._languages)
-        by_file = {_stem(key): one.texts(finished_only) for key, one in files.items()}
+    def _files_in(self, name: str | Path) -> list[Catalogue | None]:
+        """For each unit, the one of those files that would hold its translation."""
+        files = {_stem(key): file for key, file in open_catalogues(name, self._format, self._languages).items()}
         is_single = not is_many(name) and not is_many(self._name)
-        texts = []
-        for stem, unit in self._units:
-            known = next(iter(by_file.values())) if is_single else by_file.get(stem, {})
-            parts = [known.get(key, "") for key in unit.keys]
-            texts.append(" ".join(parts) if all(parts) else "")
+        return [next(iter(files.values())) if is_single else files.get(stem) for stem, _ in self._units]
+
+    def _texts_in(self, name: str | Path, files: Sequence[Catalogue | None], finished_only: bool) -> list[str]:
+        by_file = {file: file.texts(finished_only) if file else {} for file in set(files)}
+        texts, drafts = [], 0
+        for (_, unit), file in zip(self._units, files, strict=True):
+            parts = [by_file[file].get(key, "") for key in unit.keys]
+            is_draft = finished_only and all(parts) and file is not None and " ".join(parts) in file.drafts
+            texts.append(" ".join(parts) if all(parts) and not is_draft else "")
+            drafts += is_draft
         require(any(texts), f"{name} has no {'finished ' * finished_only}translation of a unit of {self._name}.")
+        if drafts:
+            log.warning("%s translation(s) in %s are seqrl's own drafts, and no references.", f"{drafts:,}", name)
         return texts
 
 

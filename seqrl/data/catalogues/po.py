@@ -1,23 +1,23 @@
 """gettext's PO and POT files. Each plural form is a unit."""
 
 import gettext
-import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import Self
 
 from seqrl.data.catalogues.locales import parts_of, plural_forms
-from seqrl.data.catalogues.po_syntax import Entry, entries_of, statement
+from seqrl.data.catalogues.po_syntax import Entry, entries_of, obsolete_entries_of, statement
 from seqrl.data.catalogues.text_file import TextFile, spliced
 from seqrl.data.catalogues.unit import AUTHOR, Catalogue, Filling, State
+from seqrl.data.readers.file_format import FileFormat
 from seqrl.errors import InputError, require
-
-log = logging.getLogger(__name__)
 
 _HEADER = rb'msgid\s*""\s*msgstr\s*(?:"[^\r\n]*+\s*+)*?'  # up to any of its lines
 CHARSET = re.compile(_HEADER + rb'"[^\r\n]*?charset=(?!CHARSET)([\w.:-]+)', re.IGNORECASE)
 PLURAL_FORMS = re.compile(r"nplurals\s*=\s*(\d+)\s*;\s*plural\s*=([^;]+)")
-TWO_FORMS = "nplurals=2; plural=(n != 1);"
+TWO_FORMS = "nplurals=2; plural=(n != 1);"  # as gettext reads a file that names none
 MOST_FORMS = 20
 FEW = 5  # a form that serves more numbers than this must show the number, as msgfmt demands
 NOTE = f"# {AUTHOR}: "
@@ -43,16 +43,16 @@ class Po(Catalogue):
         flags, targets, sources = entry.flags, entry.targets, [entry.fields["msgid"]]
         if "msgid_plural" in entry.fields:
             given = max((form + 1 for form, text in enumerate(targets) if text), default=0)
-            count = given if "fuzzy" not in flags and all(targets) else max(given, self._plurals[0])
+            count = given if all(targets) else max(given, self._plurals[0])
             sources = [self._source_of(entry, form) for form in range(count)]
         limits = [flag.partition(":")[2] for flag in flags if flag.startswith("max-length:")]  # Weblate's
-        context = entry.fields.get("msgctxt")
-        extra = {"flags": ",".join(flags), "msgctxt": context or "", "maxwidth": "".join(limits[:1])}
+        context = entry.fields.get("msgctxt", "")
+        extra = {"flags": ",".join(flags), "msgctxt": context, "maxwidth": "".join(limits[:1])}
         for form, source in enumerate(sources):
             target = "".join(targets[form : form + 1])
-            state: State = "finished" if target and "fuzzy" not in flags else "open"
+            state: State = ("unreviewed" if "fuzzy" in flags else "finished") if target else "open"
             state = "locked" if "read-only" in flags else state
-            self._add(source, entry.line, (context, entry.fields["msgid"], form), extra, target, state)
+            self._add(source, entry.line, (*entry.key, form), extra, target, state)
 
     def _source_of(self, entry: Entry, form: int) -> str:
         """Russian's form for 1 serves 21 too, so "One file" cannot be its source."""
@@ -62,18 +62,23 @@ class Po(Catalogue):
         return one if not many.strip() or (count > 1 and form == form_of_one and (is_rare or shows_number)) else many
 
     @cached_property
-    def _plural_rule(self) -> str:
+    def _plural_rule(self) -> str | None:
         if PLURAL_FORMS.search(own := self._field("Plural-Forms")):
             return own
-        if (language := self.language or self.languages[1]) and (known := plural_forms(language)):
-            return known
-        log.warning("%s names no plural forms, so English's two are assumed. Set target_lang.", self.path)
-        return TWO_FORMS
+        return plural_forms(self.language or self.languages[1] or "")
+
+    def check_fillable(self) -> None:
+        for entry, places in () if self._plural_rule else self._entries:
+            require(
+                "msgid_plural" not in entry.fields or all(self.units[place].state != "open" for place in places),
+                f"{self.path}:{entry.line}: this message needs the target language's plural forms, which are not "
+                "known. Set target_lang, or Plural-Forms in the file's header.",
+            )
 
     @cached_property
     def _plurals(self) -> tuple[int, int, bool]:
         """How many forms there are, which of them serves 1, and whether it serves few other numbers."""
-        found = PLURAL_FORMS.search(self._plural_rule)
+        found = PLURAL_FORMS.search(self._plural_rule or TWO_FORMS)
         assert found is not None
         where = f"{self.path}:{self._header.line if self._header else 1}: Plural-Forms"
         require(1 <= int(found[1]) <= MOST_FORMS, f"{where} has {found[1]} forms.")
@@ -88,7 +93,27 @@ class Po(Catalogue):
         return found[1].strip() if found else ""
 
     def _write(self, fillings: Mapping[int, Filling]) -> bytes:
-        edits = [edit for entry, places in self._entries for edit in self._edits(entry, places, fillings)]
+        return self._saved([edit for entry, places in self._entries for edit in self._edits(entry, places, fillings)])
+
+    def opening(self, output: Path) -> Self:
+        """It declares its encoding, which may be wider than that of this file."""
+        return type(self)(output, FileFormat(), (self.languages[0], self.language or self.languages[1]))
+
+    def _lacking(self, places: list[int], output: Self) -> list[int]:
+        """The output has its own number of plural forms."""
+        known = {entry.key for entry, _ in output._entries}
+        return [own_places[0] for entry, own_places in self._entries if entry.key not in known]
+
+    def _appended(self, places: Sequence[int], output: Self) -> bytes | None:
+        firsts, newline, end = set(places), output._file.newline, len(output._file.text)
+        entries = [entry for entry, own_places in self._entries if own_places[0] in firsts]
+        if {entry.key for entry in entries} & {entry.key for entry in obsolete_entries_of(output._file)}:
+            return None  # gettext refuses both at once, and msgmerge revives the old translation
+        texts = [self._file.text[(e.comments[0] if e.comments else e).start : e.end] for e in entries]
+        added = "".join(f"{newline}{text.replace(self._file.newline, newline)}{newline}" for text in texts)
+        return output._saved([(end, end, newline * (not output._file.text.endswith(newline)) + added)])
+
+    def _saved(self, edits: list[Edit]) -> bytes:
         is_widened = not self._file.can_hold("".join(new for _, _, new in edits))
         if is_widened:
             self._file.widen(mark=False)  # gettext refuses one
@@ -125,7 +150,7 @@ class Po(Catalogue):
             changes["Content-Type"] = f"text/plain; charset={self._file.encoding.upper()}"
         if not self.language and self.languages[1]:
             changes["Language"] = "_".join(parts_of(self.languages[1]))
-        if self._has_plurals and self._plural_rule != self._field("Plural-Forms"):
+        if self._has_plurals and self._plural_rule and self._plural_rule != self._field("Plural-Forms"):
             changes["Plural-Forms"] = self._plural_rule
         text, newline = self._header.targets[0] if self._header else "", self._file.newline
         for name, value in changes.items():

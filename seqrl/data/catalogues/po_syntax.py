@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 
 from seqrl.data.catalogues.text_file import LINE, TextFile
@@ -29,6 +30,10 @@ class Entry:
     fields: dict[str, str] = field(default_factory=dict)  # by keyword
     target_start: int = 0  # of its first msgstr
     end: int = 0  # of its last string
+
+    @property
+    def key(self) -> tuple[str | None, str]:
+        return self.fields.get("msgctxt"), self.fields["msgid"]
 
     @property
     def flags(self) -> list[str]:
@@ -76,6 +81,13 @@ def entries_of(file: TextFile) -> Iterator[Entry]:
         if not entry.target_start:
             raise InputError(f"{file.path}:{entry.line}: the file ends before this entry's msgstr.")
         yield entry
+
+
+def obsolete_entries_of(file: TextFile) -> Iterator[Entry]:
+    revived = copy(file)
+    lines = (line[1] for line in LINE.finditer(file.text))
+    revived.text = "\n".join(line[2:] if re.match(r"#~\s", line) else "" for line in lines)
+    return entries_of(revived)
 
 
 def statement(keyword: str, text: str, newline: str) -> str:

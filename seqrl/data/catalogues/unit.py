@@ -1,21 +1,21 @@
 """What every format offers: its units, and the same file with translations filled in."""
 
-import logging
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
+from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.data.readers.languages import Pair
+from seqrl.errors import InputError
 from seqrl.records import Example
 
-log = logging.getLogger(__name__)
-
-# Only an open unit is translated, and only a finished one is learnt from. An open one may hold a fuzzy match.
+# Only an open unit is translated, and only a finished one is learnt from. Any other's text may be a person's.
 State = Literal["open", "unreviewed", "finished", "locked"]
 AUTHOR = "seqrl"  # of notes
 CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -35,6 +35,8 @@ class Filling:
 
     text: str
     notes: list[str] = field(default_factory=list)
+    is_whole: bool = True  # or else it is cut, has a gap or is empty
+    is_written: bool = True  # which `Catalogue.filled` decides
 
 
 class Catalogue(ABC):
@@ -46,7 +48,7 @@ class Catalogue(ABC):
         self.path, self.format, self.languages = path, format, languages
         self.units: list[Unit] = []
         self.language: str | None = None  # of the translations, if the file says
-        self.holds_notes = True
+        self.marks_drafts = True  # and holds their notes; or else `drafts` does
         self._seen: Counter[Hashable] = Counter()
         self._read()
 
@@ -56,19 +58,50 @@ class Catalogue(ABC):
     @abstractmethod
     def _write(self, fillings: Mapping[int, Filling]) -> bytes: ...
 
-    def filled(self, fillings: Mapping[int, Filling]) -> bytes:
-        """The file with these translations, which are given by their unit's place."""
+    @cached_property
+    def drafts(self) -> Drafts:
+        return Drafts(self.path)
+
+    def check_fillable(self) -> None:  # noqa: B027
+        """Refuse a file that can be read, but not filled in rightly."""
+
+    def filled(self, fillings: Mapping[int, Filling], keep_incomplete: bool = False) -> bytes:
+        """The file with these translations, by their unit's place. An incomplete one needs a file that can say so."""
         for place, filling in fillings.items():
             _mend(filling, self.units[place].example.source)
-        data = self._write(fillings)
-        noted = [(self.units[place].example.origin, one.notes) for place, one in fillings.items() if one.notes]
-        if noted and self.holds_notes:
-            origins = list(dict.fromkeys(origin for origin, _ in noted))
-            first = ", ".join(origins[:3]) + ", ..." * (len(origins) > 3)
-            log.warning("%s unit(s) have a note from %s in the output: %s", f"{len(noted):,}", AUTHOR, first)
-        for origin, notes in () if self.holds_notes else noted:
-            log.warning("%s: %s.", origin, "; ".join(notes))
-        return data
+            filling.is_written = filling.is_whole or self.marks_drafts or keep_incomplete
+        return self._write({place: filling for place, filling in fillings.items() if filling.is_written})
+
+    def opening(self, output: Path) -> Self:
+        """An earlier output of this file."""
+        return type(self)(output, self.format, (self.languages[0], self.language or self.languages[1]))
+
+    def continued_in(self, output: Self) -> Self:
+        """The file whose open units are left to do, given an earlier output. All that the output holds stands."""
+        theirs = {unit.keys: unit for unit in output.units}
+        for unit in self.units:
+            other = theirs.get(unit.keys, unit)
+            if unit.state == "finished" and other.state != "finished" and other.target != unit.target:
+                raise conflict(output, f"{unit.example.describe()} has a finished translation that it lacks")
+        return output
+
+    def added_to(self, output: Self) -> bytes | None:
+        """An earlier output with the units that it lacks of this file's. None if it lacks none."""
+        if not self.is_bilingual:  # whose output gets a unit together with its translation
+            return None
+        known = {unit.keys for unit in output.units}
+        places = self._lacking([place for place, unit in enumerate(self.units) if unit.keys not in known], output)
+        if places and (data := self._appended(places, output)) is None:
+            raise conflict(output, f"it lacks {self.units[places[0]].example.describe()}, which seqrl cannot add")
+        return data if places else None
+
+    def _lacking(self, places: list[int], output: Self) -> list[int]:
+        """The units that the output has no place for, given those whose keys it lacks."""
+        return places
+
+    def _appended(self, places: Sequence[int], output: Self) -> bytes | None:
+        """None if it cannot be done safely."""
+        return None
 
     def texts(self, finished_only: bool) -> dict[Hashable, str]:
         """By key, what this file gives as the translation of another."""
@@ -85,12 +118,19 @@ class Catalogue(ABC):
         return key, self._seen[key]
 
 
+def conflict(output: Catalogue, why: str) -> InputError:
+    return InputError(
+        f"output: cannot go on with {output.path}, because {why}. Update it with your translation tool, "
+        "or name another output."
+    )
+
+
 def _mend(filling: Filling, source: str) -> None:
     """Programs rely on the white space around a string, and models drop it."""
     if foreign := set(CONTROL.findall(filling.text)).difference(source):
         filling.text = filling.text.translate(dict.fromkeys(map(ord, foreign)))
         filling.notes.append("control characters are left out")
     if not filling.text.strip():
-        filling.text = source
+        filling.text, filling.is_whole = source, False
         filling.notes.append("the translation was empty, so this is the source")
     filling.text = source[: len(source) - len(source.lstrip())] + filling.text.strip() + source[len(source.rstrip()) :]

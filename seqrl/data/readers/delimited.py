@@ -17,6 +17,7 @@ from seqrl.errors import InputError, require
 log = logging.getLogger(__name__)
 
 HEADER_WITHIN = 50  # lines
+WITHOUT_HEADER = "If the table has no header, give its number there, as in columns '{source: 1, target: 2}'."
 QUOTING_SHOWN_BY = 1000  # lines, from the first one with a cell that starts with a quotation mark
 QUOTED_WITH_ESCAPES = re.compile(r'"[^"]*(""[^"]*)+"')
 WRAPPED = re.compile(r'"[^"]*"')
@@ -138,7 +139,7 @@ def _without_header(
     number, cells, width = head[0][0], rows[candidates[0]][0], widths[candidates[0]][0]
     is_pair = width == 2 and not format.columns and set(required) <= {"source", "target"}
     no_column = _no_column(path, number, cells, format, next(iter(required)))
-    require(is_pair or format.is_numbered, f"{no_column} If the table has no header, give its number there.")
+    require(is_pair or format.is_numbered, f"{no_column} {WITHOUT_HEADER}")
     require(
         len(candidates) == 1,
         f"{path} has no header, and its cells may be separated by {' or '.join(map(repr, candidates))}: set separator.",

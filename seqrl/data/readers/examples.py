@@ -33,6 +33,8 @@ def to_example(fields: Fields, index: int, origin: str) -> Example:
     for name, value in extra.items():
         if (role := plain(name)) in LABELS and value is not None and str(value).strip():
             setattr(example, role, str(value).strip())
+        elif role == "source_prefix":  # as written, since its last space matters
+            example.source_prefix = to_text(value, name, origin) or None
         elif role == "tags":
             example.extra = extra | {role: value}
     return example

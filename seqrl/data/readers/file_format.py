@@ -11,8 +11,10 @@ from seqrl.errors import InputError, require
 Fields = list[tuple[str, Any]]  # a row's names and values; not a dict, because a name may repeat
 Columns = dict[str, str | int]
 CORPUS_ROLES = ("source", "target", "document", "source_lang", "target_lang", "tags")
-ROLES = (*CORPUS_ROLES, "hypothesis", "score", "better", "worse")
+ROLES = (*CORPUS_ROLES, "hypothesis", "score", "better", "worse", "text", "label")
 AUDIO_COLUMN = "audio"
+NOTE_COLUMN = "seqrl_note"  # a row with text there holds seqrl's own translation, until a person clears it
+DRAFT = "draft"  # the note of one that has no fault
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".tmx", ".parquet")
 CATALOGUE_SUFFIXES = (".po", ".pot", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".srt", ".vtt", ".json", ".xlsx")
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}

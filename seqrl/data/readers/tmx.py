@@ -3,13 +3,13 @@
 import codecs
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from lxml import etree
 
-from seqrl.data.readers.file_format import Fields, FileFormat
+from seqrl.data.readers.file_format import DRAFT, NOTE_COLUMN, Fields, FileFormat
 from seqrl.data.readers.languages import LanguagePicker
 from seqrl.data.readers.lines import opened
 from seqrl.errors import InputError, require
@@ -33,32 +33,37 @@ BREAK = re.compile(r"(x-)?(lb|pb|cb|br|tab|line-?break)", re.IGNORECASE)  # type
 
 def read_tmx(path: Path, format: FileFormat, pick: LanguagePicker) -> Iterator[tuple[int, Fields]]:
     """Each translation unit's line and texts. Several texts in the target's language are several references."""
-    source_lang, units, mended, first, drafts = None, 0, 0, "", 0
+    source_lang, units, mended, first = None, 0, 0, ""
     for element in _elements(path, None if format.encoding == FileFormat.encoding else format.encoding):
         if etree.QName(element).localname == "header":
             source_lang = element.get("srclang")
             continue
         units, origin = units + 1, f"{path}:{element.sourceline}"
-        (_, sources), (_, targets) = pick(_texts(element), origin, source_lang)
+        (_, variants), (_, translations) = pick(_variants(element), origin, source_lang)
+        confirmed = [variant for variant in translations if not is_draft(variant.attrib)]
+        sources, targets = list(map(_segments, variants)), list(map(_segments, confirmed or translations))
         require(len(set(sources)) <= 1, f"{origin}: the unit has two texts in the source's language.")
         texts = ["".join(sources[:1]), *targets]
         if found := STAND_IN.search("".join(texts)):
             mended, first = mended + 1, first or f"U+{_control(found):04X} in {origin}"
             texts = [STAND_IN.sub(lambda found: WORD_HYPHENS.get(_control(found), " "), text) for text in texts]
-        drafts += any(one.get("creationid") == BY_MACHINE for one in element.iterfind("{*}tuv")) and any(targets)
-        yield element.sourceline, [("source", texts[0]), ("target", texts[1:])]
+        marks = [(NOTE_COLUMN, DRAFT)] if translations and not confirmed else []
+        yield element.sourceline, [("source", texts[0]), ("target", texts[1:]), *marks]
         element.clear()
         while element.getprevious() is not None:  # or the tree would grow with the file
             del element.getparent()[0]
     require(units > 0, f"{path} has no translation unit.")
-    if drafts:
-        log.warning("%s has %d unit(s) that a machine has translated. They are read like the others.", path, drafts)
     if mended:
         log.warning(
             "%d unit(s) have control characters that XML forbids, such as %s. Word's optional hyphen is left out, "
             "its non-breaking one is read as a hyphen, and any other as a space.",
             *(mended, first),
         )
+
+
+def is_draft(attributes: Mapping[str, str]) -> bool:
+    """Whether a machine was the last to write a variant."""
+    return (attributes.get("changeid") or attributes.get("creationid")) == BY_MACHINE
 
 
 def _elements(path: Path, encoding: str | None) -> Iterator[Any]:
@@ -121,12 +126,15 @@ def _control(stand_in: re.Match[str]) -> int:
     return (int(stand_in[1], 16) if stand_in[1] else ord(stand_in[0])) - FIRST_STAND_IN
 
 
-def _texts(unit: Any) -> dict[str, list[str]]:
-    texts: dict[str, list[str]] = {}
+def _variants(unit: Any) -> dict[str, list[Any]]:
+    by_language: dict[str, list[Any]] = {}
     for variant in unit.iterfind("{*}tuv"):
-        text = "".join(map(_text, variant.iterfind("{*}seg")))
-        texts.setdefault(variant.get(XML_LANG) or variant.get("lang", ""), []).append(text)
-    return texts
+        by_language.setdefault(variant.get(XML_LANG) or variant.get("lang", ""), []).append(variant)
+    return by_language
+
+
+def _segments(variant: Any) -> str:
+    return "".join(map(_text, variant.iterfind("{*}seg")))
 
 
 def _text(segment: Any) -> str:

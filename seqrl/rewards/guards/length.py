@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal, get_args
 
+from seqrl.data.catalogues.subtitles import CUE_DURATIONS, CUE_TEXTS, shared_out
 from seqrl.data.readers.file_format import plain
 from seqrl.data.shown_text import shown
 from seqrl.data.words import spaced_words
@@ -34,6 +35,7 @@ class Length(Guard):
         ignore_up_to: The ratios do not hold for a source of up to this length.
         name: The name in the logs. By default length.
         max_per_second: The most length for each second of the corpus's column `duration`, which subtitles have.
+            There it holds for each cue.
     """
 
     def __init__(
@@ -83,12 +85,12 @@ class Length(Guard):
         return self.limits(example) != (0, math.inf)
 
     def fires(self, example: Example, hypothesis: str) -> bool:
-        return self._excess(example, hypothesis) != 0
+        return self._miss(example, hypothesis) is not None
 
     def credit(self, example: Example, hypothesis: str) -> float:
         """It falls to 0 for an output that misses by half of the limit."""
-        excess = self._excess(example, hypothesis)
-        return max(0.0, 1 - 2 * abs(excess) / max(1, self.measure(shown(example, hypothesis)) - excess))
+        length, limit = self._miss(example, hypothesis) or (0, 0)
+        return max(0.0, 1 - 2 * abs(length - limit) / max(1, limit))
 
     def limits(self, example: Example) -> tuple[float, float]:
         """The least and the most length of an output."""
@@ -105,14 +107,27 @@ class Length(Guard):
         return len(unicodedata.normalize("NFC", text.strip() if self.unit == "characters" else "".join(text.split())))
 
     def _why(self, example: Example, hypothesis: str) -> str:
-        length, excess = self.measure(shown(example, hypothesis)), self._excess(example, hypothesis)
-        limit = f"at {'most' if excess > 0 else 'least'} {length - excess:.0f}"
-        return f"{length} {self.unit.replace('_', ' ')}, for {limit}" if excess else ""
+        if (miss := self._miss(example, hypothesis)) is None:
+            return ""
+        length, limit = miss
+        where = " in one cue" * (length != self.measure(shown(example, hypothesis)))
+        return (
+            f"{length} {self.unit.replace('_', ' ')}{where}, for at {'most' if length > limit else 'least'} {limit:.0f}"
+        )
 
-    def _excess(self, example: Example, hypothesis: str) -> float:
-        """Below 0 for an output that is too short."""
+    def _miss(self, example: Example, hypothesis: str) -> tuple[int, float] | None:
+        """The length of the output or of one of its cues, and the limit that it misses."""
         (least, most), length = self.limits(example), self.measure(shown(example, hypothesis))
-        return length - most if length > most else min(0, length - least)
+        if not least <= length <= most:
+            return length, most if length > most else least
+        durations, texts = _cue_durations(example), example.extra.get(CUE_TEXTS) or []
+        if self.max_per_second is None or len(durations) < 2:
+            return None
+        texts = texts if " ".join(texts) == hypothesis else shared_out(hypothesis, durations)
+        for text, seconds in zip(texts, durations, strict=False):
+            if (length := self.measure(shown(example, text))) > (most := self.max_per_second * seconds + ROUNDING):
+                return length, math.floor(most)
+        return None
 
     def _cell(self, example: Example) -> int | None:
         if (cell := _value(example, self.column)) is None:
@@ -127,7 +142,12 @@ class Length(Guard):
             return None
         if not re.fullmatch(r"[0-9]{0,9}[.,]?[0-9]{1,20}", seconds := str(cell).strip()):
             raise InputError(f"{example.origin}: {DURATION!r} must be a number of seconds, not {cell!r:.50}")
-        return math.floor(self.max_per_second * float(seconds.replace(",", ".")) + ROUNDING)
+        unseen = len(_cue_durations(example)[1:]) if self.unit == "characters" else 0  # the spaces between cues
+        return math.floor(self.max_per_second * float(seconds.replace(",", ".")) + ROUNDING) + unseen
+
+
+def _cue_durations(example: Example) -> list[float]:
+    return durations if isinstance(durations := example.extra.get(CUE_DURATIONS), list) else []
 
 
 def _value(example: Example, column: str | None) -> object:

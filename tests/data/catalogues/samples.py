@@ -31,12 +31,14 @@ def sources(catalogue, state=None):
     return [unit.example.source for unit in catalogue.units if state in (None, unit.state)]
 
 
-def fill(catalogue, texts, notes=()):
-    """Gives each open unit one of the texts, and saves the result beside the file."""
+def fill(catalogue, texts, notes=(), into=None):
+    """Gives each open unit one of the texts, and saves the result beside the file. `into` gathers the notes."""
     places = [place for place, unit in enumerate(catalogue.units) if unit.state == "open"]
     fillings = {place: Filling(text, list(notes)) for place, text in zip(places, texts, strict=True)}
     path = Path(f"out{catalogue.path.suffix}")
     path.write_bytes(catalogue.filled(fillings))
+    if into is not None:
+        into += [note for filling in fillings.values() for note in filling.notes]
     return path
 
 

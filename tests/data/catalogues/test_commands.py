@@ -49,10 +49,12 @@ def test_new_units_get_the_models_lines_and_a_note_on_what_they_miss(seqrl, tran
     assert [(e.msgstr, e.fuzzy) for e in entries] == [
         (lines[0].strip(), True),
         ("wir", False),
-        (lines[2].strip(), True),
+        ("alt", True),
     ]
-    entries = polib.pofile(seqrl(f"{translate} --input a.po --requirements {require('min_ratio: 99')}").out)
-    assert ["seqrl: misses the requirement length" in entry.tcomment for entry in entries] == [True, False, True]
+    with pytest.raises(SystemExit, match=r"^3$"):
+        seqrl(f"{translate} --input a.po --output b.po --requirements {require('min_ratio: 99')}")
+    entries = polib.pofile("b.po")
+    assert ["seqrl: misses the requirement length" in entry.tcomment for entry in entries] == [True, False, False]
 
 
 def test_an_inline_element_beside_a_choice_is_not_copied_into_its_branches(seqrl, translate):
@@ -61,26 +63,11 @@ def test_an_inline_element_beside_a_choice_is_not_copied_into_its_branches(seqrl
     assert "misplaced inline elements" not in seqrl(f"{translate} --input a.xlf").out
 
 
-def test_an_output_replaces_drafts_but_no_finished_translation(seqrl, refusal, translate):
-    save("a.po", PO)
-    save("b.po", PO.replace("alt", "Entwurf"))
-    seqrl(f"{translate} --input a.po --output b.po")
-    assert "Entwurf" not in Path("b.po").read_text()
-    for name, theirs in {"a.po": PO.replace("wir", "wir liefen"), "a.json": '{"a": {"b": "ein Hund"}}'}.items():
-        save(f"en/{name}", FILES[name])
-        save(f"de/{name}", theirs)
-        assert f"de/{name} has 1 translated text(s) that en/{name} lacks" in refusal(
-            f"{translate} --input en --output de"
-        )
-        assert Path(f"de/{name}").read_text() == theirs
-        Path(f"de/{name}").unlink()
-
-
 def test_a_folder_goes_to_a_folder(seqrl, translate):
     save("in/x/a.pot", PO)
     save("in/b.json", FILES["a.json"])
     seqrl(f"{translate} --input in --output out")
-    assert sorted(map(str, Path("out").rglob("*.*"))) == ["out/b.json", "out/x/a.po"]
+    assert sorted(map(str, Path("out").rglob("*.*"))) == ["out/.b.json.seqrl", "out/b.json", "out/x/a.po"]
     assert "4 of 4" in seqrl(f"check --requirements {require('max_length: 500')} --source in --hypotheses out").out
 
 
@@ -99,7 +86,7 @@ def test_score_pairs_units_and_check_fails_one_that_is_untranslated(seqrl):
         ("--input in --output in", "is also an input"),
         ("--input in --format text --output in/a.po", "is also an input"),
         ("--input in", "name a folder"),
-        ("--input in/a.po --output a.xlf", "would be a .po file"),
+        ("--input in/a.po --output a.xlf", "cannot become a file like a.xlf"),
         ("--input in/*.xlf --output out", "no file matches"),
         ("--input bad.po --output out.po", "bad.po:1"),
         ("--input bad.po --format text", "bad.po:1"),
@@ -115,5 +102,32 @@ def test_refusals_come_before_the_model_loads(refusal, options, message):
 def test_fit_learns_from_a_folder_and_records_its_files(seqrl, fit):
     save("po/a.po", PO)
     save("po/b.po", 'msgid "a cat"\nmsgstr "eine"\n')
-    seqrl(f"{fit} --data.train po --data.val po --trainer.max_steps 1")
+    seqrl(f"{fit} --data.train po --data.val po --data.keep_overlap true --trainer.max_steps 1")
     assert list(json.loads(Path("run/run.json").read_text())["data"]) == ["po/a.po", "po/b.po"]
+
+
+def test_a_files_own_limit_holds_without_being_asked(seqrl, translate):
+    save("a.xlf", xliff('<trans-unit id="1" maxwidth="1"><source>a dog</source></trans-unit>'))
+    with pytest.raises(SystemExit, match=r"^3$"):
+        seqrl(f"{translate} --input a.xlf --output b.xlf --search.min_len 8")
+    assert "misses the requirement maxwidth" in Path("b.xlf").read_text()
+    with pytest.raises(SystemExit, match="maxwidth at 0"):
+        seqrl(f"check --requirements {require('max_length: 500')} --source b.xlf")
+
+
+def test_check_judges_each_cue(seqrl):
+    save("en.srt", cue(1, "I think", 0, 1) + cue(2, "that we should go home.", 1, 6))
+    check = f"check --requirements {require('max_per_second: 17')} --source en.srt --hypotheses de.srt"
+    save("de.srt", cue(1, "Ich denke,", 0, 1) + cue(2, "dass wir heimgehen sollten.", 1, 6))
+    seqrl(check)
+    save("de.srt", cue(1, "Ich denke, dass wir", 0, 1) + cue(2, "heimgehen sollten.", 1, 6))
+    with pytest.raises(SystemExit, match="length at 0"):
+        seqrl(check)
+
+
+def test_the_options_of_reading_reach_the_glossary(seqrl, translate):
+    save("terms.csv", "Ours;Theirs;Größe\nqz;dog;\n", "cp1252")
+    options = "--glossary terms.csv --encoding cp1252 --columns.source Theirs --columns.target Ours"
+    printed = seqrl(f"{translate} --input {save('a.txt', 'a dog')} --search.beam_size 2 {options}")
+    assert ("qz" in printed.out, "has no effect" in printed.err) == (True, False)
+    assert "separator has no effect on a.txt" in seqrl(f"{translate} --input a.txt --separator ;").err

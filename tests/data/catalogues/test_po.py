@@ -60,7 +60,7 @@ def test_round_trip(seed):
     assert after.metadata == before.metadata
     assert set(re.findall(rb"\r?\n", path.read_bytes())) == {newline.encode()}
     for old, entry in zip(before, after, strict=True):
-        if not (old.translated() or old.obsolete):
+        if not (old.msgstr or any(old.msgstr_plural.values()) or old.obsolete):
             end = old.msgid[len(old.msgid.rstrip()) :]
             old.flags = old.flags if old.fuzzy else ["fuzzy", *old.flags]
             old.tcomment = f"{old.tcomment}\nseqrl: misses it".strip()
@@ -118,5 +118,6 @@ def test_escapes_obsolete_flags_and_a_missing_header():
 
 def test_a_second_run_replaces_its_own_notes():
     first = fill(opened(save("a.po", '# mine\nmsgid "b"\nmsgstr ""\n')), ["x"], ["old"])
+    save(first, first.read_text().replace('"x"', '""'))
     entry = polib.pofile(str(fill(opened(first), ["y"], ["new"])))[0]
     assert (entry.tcomment, entry.flags, entry.msgstr) == ("mine\nseqrl: new", ["fuzzy"], "y")

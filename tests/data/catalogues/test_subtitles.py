@@ -41,7 +41,7 @@ def test_round_trip(suffix, seed):
     newline = rng.choice(["\n", "\r\n"])
     name = save(f"a.{suffix}", text, rng.choice(["utf-8", "utf-8-sig"]), newline)
     catalogue = opened(name)
-    assert catalogue.filled({}) == Path(name).read_bytes()
+    assert b"-->" not in catalogue.filled({})  # no cue passes for translated
     assert sources(catalogue) == [source for source, _, _ in sentences]
 
     texts = [f"Eins R&D drei {source.replace('go', 'gehen wir')}" for source in sources(catalogue)]
@@ -55,8 +55,8 @@ def test_round_trip(suffix, seed):
         assert html.unescape(" ".join(shares)).split() == text.split()
         assert all(share.count("<b>") == share.count("</b>") for share in shares)
     if suffix == "vtt":
-        kept = "NOTE seqrl: misses it", "R&amp;D", "NOTE mine", "color: red", "align:left"
-        assert list(map(path.read_text().count, kept)) == [6, 6, 1, 1, len(cues)]
+        kept = "R&amp;D", "NOTE mine", "color: red", "align:left"
+        assert list(map(path.read_text().count, kept)) == [6, 1, 1, len(cues)]
 
 
 def test_speakers_titles_sounds_and_pauses_end_a_unit():
@@ -82,15 +82,16 @@ def test_speakers_titles_sounds_and_pauses_end_a_unit():
     [
         ("aa bb cc dd ee ff gg hh", ["aa bb", "cc dd ee ff gg hh"], ""),
         ("我们今天一起回家", ["我们", "今天一起回家"], ""),
-        ("Heim", ["Heim", "Heim"], "a.srt:2: the translation has too few words"),
+        ("Heim", ["Heim", "Heim"], "the translation has too few words"),
         ("<i>a\n\n00:00:01,000 --> 00:00:02,000", ["a 00:00:01,000", "-> 00:00:02,000"], "styles"),
     ],
 )
-def test_a_sentence_is_shared_out_by_time(translation, shares, note, caplog):
+def test_a_sentence_is_shared_out_by_time(translation, shares, note):
     catalogue = opened(save("a.srt", cue(1, "We go", 0, 1) + cue(2, "home.", 1, 3)))
-    written = [one[3] for one in parsed(fill(catalogue, [translation]))]
+    notes = []
+    written = [one[3] for one in parsed(fill(catalogue, [translation], into=notes))]
     assert written == shares or (note == "styles" and " ".join(written) == " ".join(shares))
-    assert note in caplog.text
+    assert note in " ".join(notes)
 
 
 def test_a_line_of_spaces_does_not_end_a_webvtt_cue():
@@ -98,11 +99,18 @@ def test_a_line_of_spaces_does_not_end_a_webvtt_cue():
     assert sources(opened(save("a.vtt", text))) == ["Hello there.", "Bye."]
 
 
+@pytest.mark.parametrize(("translation", "is_noted"), [("x" * 20, False), ("x" * 21, True)])
+def test_a_cue_that_is_too_fast_to_read_gets_a_note(translation, is_noted):
+    fill(opened(save("a.srt", cue(1, "Go.", seconds=1))), [translation], into=(notes := []))
+    assert notes == ["21 characters are too many to read in 1.0 seconds"] * is_noted
+
+
 def test_characters_per_second():
     [example] = read_corpus(save("a.srt", cue(1, "We go", 0, 1) + cue(2, "home.", 1, 2)))
     guard = Length(max_per_second=3.5)
-    assert (example.extra["duration"], guard.limits(example)) == (3, (0, 10))
-    assert [guard.fires(example, text) for text in ("<i>0123456789</i>", "0123456789a")] == [False, True]
+    assert (example.extra["duration"], guard.limits(example)) == (3, (0, 11))  # nobody sees the space between cues
+    texts = "<i>012</i> 3456789", "012 3456789a", "0123 45"
+    assert [guard.fires(example, text) for text in texts] == [False, True, True]
     assert guard.limits(Example("a", extra={"Duration": "2,0"})) == (0, 7)
     for extra, message in [({}, "no limit in a column 'duration'"), ({"duration": "long"}, "number of seconds")]:
         with pytest.raises(InputError, match=message):

@@ -12,6 +12,7 @@ from openpyxl.chart import BarChart
 from openpyxl.styles import Font
 from python_calamine import CalamineWorkbook
 
+from seqrl.data import Corpus, FileFormat
 from tests.data.catalogues.samples import SEEDS, WORDS, fill, opened, phrase, save, sources
 
 
@@ -99,14 +100,13 @@ def test_a_formula_stays_text_and_a_plain_table_keeps_its_rows():
     path = fill(catalogue, ["=1+1", "-5", "a\tb\nc"])
     rows = [line.split("\t") for line in path.read_text().splitlines()]
     assert [row[1] for row in rows] == ["target", "'=1+1", "-5", "a b c", "fertig"]
-    assert [bool(row[2]) for row in rows] == [True, True, False, True, False]
+    assert [row[2][:5] for row in rows] == ["seqrl", "an ap", "draft", "a sep", ""]
     assert opened(path).units[0].target == "=1+1"
 
 
-def test_a_table_without_a_header_gets_no_further_column(caplog):
+def test_a_table_without_a_header_gets_no_further_column():
     catalogue = opened(save("a.csv", "7;A b;\n8;C d;fertig\n"), columns={"source": 2, "target": 3})
     assert fill(catalogue, ["x;y"], ["misses it"]).read_text() == '7;A b;"x;y"\n8;C d;fertig\n'
-    assert "a.csv:1: misses it" in caplog.text
 
 
 def nested(rng, depth=0):
@@ -134,6 +134,19 @@ def test_json_round_trip(seed):
     path = fill(catalogue, [f'"Ü" {source.strip()}' for source in sources(catalogue)])
     save("wanted.json", json.dumps(mapped(content, '"Ü" {}'.format), **layout), *saved)
     assert path.read_bytes() == Path("wanted.json").read_bytes()
+
+
+def test_a_setting_is_not_translated():
+    settings = {"locale": "en", "dir": "ltr", "dateFormat": "MM/DD/YYYY", "icon": "arrow-left", "bg": "#ff0000"}
+    settings |= {"back_icon": "chevron", "long": "MMM D, YYYY", "next": "/account/new", "event": "user_signed_in"}
+    labels = {"color": "Color", "format": "format", "link": "links", "mail": "e-mail", "add": "add", "ampm": "a.m."}
+    labels |= {"status": "active", "path": "the path", "mass": "mass", "or": "and/or", "tag": "#general"}
+    assert sources(opened(save("a.json", json.dumps(settings | labels))), "open") == list(labels.values())
+
+
+def test_a_row_may_have_its_own_prefix():
+    corpus = Corpus(save("a.tsv", "source\tsource_prefix\na\tto French: \nb\t\n"), source_prefix="to German: ")
+    assert [example.source_prefix for example in corpus.stream(FileFormat())] == ["to French: ", "to German: "]
 
 
 def test_what_describes_a_message_is_not_translated():

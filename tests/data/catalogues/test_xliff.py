@@ -136,7 +136,7 @@ def test_limits_are_inherited_shared_and_only_in_characters(caplog):
 @pytest.mark.parametrize(
     ("unit", "target", "state"),
     [
-        ("", 'state="needs-translation"', "open"),
+        ("", 'state="needs-translation"', "unreviewed"),
         ("", 'state="needs-review-l10n"', "unreviewed"),
         ("", 'state="final"', "finished"),
         ('approved="yes"', 'state="new"', "finished"),
@@ -149,6 +149,12 @@ def test_states(unit, target, state):
     alternative = "<alt-trans><source>c</source><target>d</target></alt-trans>"
     text = f'<trans-unit id="1" {unit}><source>a</source><target {target}>b</target>{alternative}</trans-unit>'
     assert [(one.state, one.target) for one in opened(save("a.mqxliff", xliff(text))).units] == [(state, "b")]
+
+
+@pytest.mark.parametrize(("given", "state"), [("new", "open"), ("needs-review-translation", "unreviewed")])
+def test_a_copy_of_the_source_is_open_only_if_nobody_has_worked_on_it(given, state):
+    text = xliff(f'<trans-unit id="1"><source>Drive</source><target state="{given}">Drive</target></trans-unit>')
+    assert [unit.state for unit in opened(save("a.xlf", text)).units] == [state]
 
 
 def test_a_new_translation_does_not_inherit_an_approval():

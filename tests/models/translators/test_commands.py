@@ -20,7 +20,8 @@ from tests.tiny_others import speak
 CONFIGS = Path(__file__).parents[3] / "configs/translators"
 MODELS = {"speech": "whisper", "decoder_only": "llama", "trees": "byt5"}
 QUICKLY = (
-    "--data.train t.tsv --data.val t.tsv --data.batch_size 2 --model.objective.lambda_ratio 0.5 "
+    "--data.train t.tsv --data.val t.tsv --data.keep_overlap true --data.batch_size 2 "
+    "--model.objective.lambda_ratio 0.5 "
     "--model.objective.max_decoding_len 5 --model.objective.schedule.likelihood_steps 0 --decoding.search.max_len_b 6 "
     "--trainer.max_steps 2 --trainer.default_root_dir run --trainer.enable_progress_bar false --report false"
 )
@@ -89,7 +90,7 @@ def test_wait_k_is_a_flag_of_fit_and_may_differ_in_decoding(seqrl, fit):
     seqrl(f"{fit('wait_k')} --wait_k 1")
     lags = [translated(seqrl, f"--model run {flag}")[0]["lag"] for flag in ("", "--wait_k 1", "--wait_k 99")]
     assert lags[0] == lags[1] < lags[2] == len(PAIRS[0][0]) + 1
-    assert "Average lagging" in seqrl("translate --model run --input t.tsv --search.max_len_b 3").err
+    assert "Average lagging" in seqrl("translate --model run --input t.tsv --search.max_len_b 3 --keep_incomplete").err
 
 
 @pytest.mark.parametrize("family", ["t5", "whisper"])
@@ -156,4 +157,7 @@ def test_input_may_be_a_named_pipe(seqrl, tiny_folder):
     os.mkfifo("pipe")
     writer = Thread(target=Path("pipe").write_text, args=("a dog\n",), daemon=True)
     writer.start()
-    assert seqrl(f"translate --model {tiny_folder()} --input pipe --search.max_len_b 2").out.count("\n") == 1
+    assert (
+        seqrl(f"translate --model {tiny_folder()} --input pipe --search.max_len_b 2 --keep_incomplete").out.count("\n")
+        == 1
+    )

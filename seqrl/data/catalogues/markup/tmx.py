@@ -1,13 +1,14 @@
 """A translation memory that is to be filled in. As a corpus, `readers/tmx.py` streams it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 from seqrl.data.catalogues.locales import parts_of
 from seqrl.data.catalogues.markup.inline import Segment, has_words
 from seqrl.data.catalogues.markup.tree import Element, XmlFile, escaped, new_element
 from seqrl.data.catalogues.unit import AUTHOR, Catalogue, Filling, State
 from seqrl.data.readers.languages import find_language
-from seqrl.data.readers.tmx import BY_MACHINE
+from seqrl.data.readers.tmx import BY_MACHINE, is_draft
 from seqrl.data.shown_text import MARKUP_COLUMN
 from seqrl.errors import InputError, require
 
@@ -30,7 +31,7 @@ class Tmx(Catalogue):
                 continue
             variant = next((one for one in targets if _seg(one).text().strip()), targets[0] if targets else None)
             target = segment.text_of(variant and _seg(variant))
-            state: State = "unreviewed" if variant and variant.get("creationid") == BY_MACHINE else "finished"
+            state: State = "unreviewed" if variant and is_draft(variant.attributes) else "finished"
             extra = {"unit": unit.get("tuid"), MARKUP_COLUMN: "xml"}
             target, state = (target, state) if has_words(target) else ("", "open")
             self._add(segment.source, unit.line, segment.source, extra, target, state)
@@ -67,10 +68,15 @@ class Tmx(Catalogue):
                 marks = {"lang" if "lang" in last.attributes else "xml:lang": self.language, "creationid": BY_MACHINE}
                 edits.append(file.after(last, new_element(last.tag, notes + new_element(source.tag, content), marks)))
             else:
-                edits.append(file.setting(variant, {"creationid": BY_MACHINE}))
+                edits.append(file.setting(variant, {"creationid": BY_MACHINE, "changeid": None}))
                 edits += [file.before(_seg(variant), notes)] if notes else []
                 edits.append(file.filling(_seg(variant), content))
         return file.saved(edits)
+
+    def _appended(self, places: Sequence[int], output: Self) -> bytes:
+        *_, last = output._file.root.descendants("tu")
+        units = [self._places[place][0] for place in places]
+        return output._file.saved(output._file.after(last, self._file.raw(unit.start, unit.end)) for unit in units)
 
 
 def _code(variant: Element) -> str:

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 from seqrl.data.catalogues.locales import parts_of
 from seqrl.data.catalogues.markup import xliff1, xliff2
@@ -27,7 +28,7 @@ class Xliff(Catalogue):
         self._version = xliff2 if self._is_2 else xliff1
         self._holders = [root] if self._is_2 else root.children("file")  # of the languages
         self._language_attribute = "trgLang" if self._is_2 else "target-language"
-        named = sorted({holder.get(self._language_attribute).lower() for holder in self._holders} - {""})
+        named = sorted({holder.get(self._language_attribute).lower() for holder in self._holders} - {"", "und"})
         require(len(named) < 2, f"{self.path} has several target languages: {', '.join(named)}. Split it.")
         self.language = named[0] if named else None
         self._elements: list[tuple[Element, dict[int, int]]] = []  # with each segment's place, and its unit's
@@ -51,9 +52,10 @@ class Xliff(Catalogue):
                 continue
             target = segment.text_of(slot.target)
             target = target if has_words(target) else ""
-            # A source that a tool has copied is no translation, unless someone has confirmed it.
-            is_open = not target or (target == segment.source and slot.state == "unreviewed")
-            state: State = "open" if is_open and slot.state != "locked" else slot.state
+            # A source that a tool has copied is no translation. Any other text may be a person's, in any state.
+            is_open = not target or (target == segment.source and slot.state == "open")
+            state: State = "unreviewed" if slot.state == "open" else slot.state
+            state = "open" if is_open and state != "locked" else state
             share = limit and max(1, limit * len(slot.source.text()) // max(1, total))
             extra = {"unit": name, "resname": element.get("resname") or element.get("name")}
             extra |= {"maxwidth": str(share or ""), MARKUP_COLUMN: "xml"}
@@ -82,6 +84,33 @@ class Xliff(Catalogue):
                 notes = [f"segment {n + 1}: " * named + note for n, filling in own.items() for note in filling.notes]
                 edits += self._version.edits(self._file, element, slots, contents, notes)
         return self._file.saved(edits)
+
+    def _lacking(self, places: list[int], output: Self) -> list[int]:
+        """An id may have got another source."""
+        sources = {unit.keys: unit.example.source.split() for unit in output.units}
+        return [place for place, unit in enumerate(self.units) if sources.get(unit.keys) != unit.example.source.split()]
+
+    def _appended(self, places: Sequence[int], output: Self) -> bytes | None:
+        """Only new units of a single file, and outside of groups, from which they would inherit."""
+        lacking, known = set(places), {element.get("id") for element, _ in output._elements}
+        new = [element for element, units in self._elements if lacking.intersection(units.values())]
+        ours, theirs = self._outermost(), output._outermost()
+        is_alike = self._context() == output._context()
+        if not (is_alike and theirs and set(new) <= set(ours)) or known & {element.get("id") for element in new}:
+            return None
+        return output._file.saved(output._file.after(theirs[-1], self._file.raw(e.start, e.end)) for e in new)
+
+    def _outermost(self) -> list[Element]:
+        """The units and groups at the top, if there is one file."""
+        files = self._file.root.children("file")
+        return (files[0].child("body") or files[0]).children("group", *UNITS) if len(files) == 1 else []
+
+    def _context(self) -> list[dict[str, str]]:
+        """What gives a unit's markup its meaning."""
+        return [
+            {name: value for name, value in element.attributes.items() if name.startswith(("xmlns", *INHERITED))}
+            for element in [self._file.root, *self._file.root.children("file")]
+        ]
 
     def _language_edits(self) -> Iterator[Edit]:
         language = self.language or (self.languages[1] and "-".join(parts_of(self.languages[1])))

@@ -86,4 +86,6 @@ def _state(unit: Element) -> State:
 def _trados_state(definition: Element) -> State:
     if definition.get("locked") == "true":
         return "locked"
-    return "finished" if definition.get("conf") in TRADOS_FINISHED else "unreviewed"
+    if definition.get("conf") in TRADOS_FINISHED:
+        return "finished"
+    return "unreviewed" if definition.get("conf") and definition.get("origin") != "source" else "open"

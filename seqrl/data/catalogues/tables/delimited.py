@@ -1,14 +1,17 @@
 """TSV and CSV, with only the cells of new translations changed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
-from seqrl.data.catalogues.tables.rows import NOTE_COLUMN, Table, place_of
+from seqrl.data.catalogues.tables.rows import Table, note_of, place_of
 from seqrl.data.catalogues.text_file import TextFile, spliced
 from seqrl.data.catalogues.unit import Filling
 from seqrl.data.readers.delimited import Layout, read_delimited
-from seqrl.data.readers.file_format import CORPUS_ROLES, plain, suffix_of
+from seqrl.data.readers.file_format import CORPUS_ROLES, NOTE_COLUMN, plain, suffix_of
 from seqrl.data.readers.tables import RecordReader
 
 FORMULA = re.compile(r"(?![-+]?[\d.,]+\Z)\s*[-=+@]")  # as a spreadsheet sees it; a number is none
@@ -16,16 +19,18 @@ FORMULA = re.compile(r"(?![-+]?[\d.,]+\Z)\s*[-=+@]")  # as a spreadsheet sees it
 
 class Delimited(Table):
     def _read(self) -> None:
-        format, layouts = self.format.only(*CORPUS_ROLES), list[Layout]()
-        reader, self._lines = RecordReader(format), []
+        self._file, layouts = TextFile(self.path, self.format), list[Layout]()
+        format = replace(self.format.only(*CORPUS_ROLES), encoding=self._file.encoding)
+        reader, self._lines, self._all_lines = RecordReader(format), [], []  # of the units, and of any row
         for line, fields in read_delimited(self.path, format, ["source"], layouts.append):
+            self._all_lines.append(line)
             if self._add_row(reader.rename(fields), line):
                 self._lines.append(line)
         for unit in self.units:
             if unit.target.startswith("'") and FORMULA.match(unit.target, 1):
                 unit.target = unit.target[1:]
-        [self._layout], self._file = layouts, TextFile(self.path, format)
-        self.holds_notes = bool(self._layout.header_line)
+        [self._layout] = layouts
+        self.marks_drafts = bool(self._layout.header_line)
         text, separator = self._file.text, re.escape(self._layout.separator[0])
         self._gap = re.compile(separator + " *" * (len(self._layout.separator) > 1))
         self._end = "\n" if "\n" in text.strip() or "\r" not in text.strip() else "\r"
@@ -36,23 +41,40 @@ class Delimited(Table):
         is_free = format.quoted is None and not has_marks and _is_csv(self.path, self._layout)
         self._may_quote = self._layout.quoted or is_free
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        """By line number."""
+        return [0, 0, *(found.end() for found in re.finditer(self._end, self._file.text))]
+
     def _write(self, fillings: Mapping[int, Filling]) -> bytes:
-        layout, text = self._layout, self._file.text
-        starts = [0, 0, *(found.end() for found in re.finditer(self._end, text))]  # by line number
+        layout = self._layout
         names, wanted = list(layout.names), self.format.column("target")
         column = place_of(names, plain(wanted))
         rows = {self._lines[place]: {column: self._safe(one.text, one.notes)} for place, one in fillings.items()}
-        for place, filling in fillings.items() if self.holds_notes else ():
-            if filling.notes:
-                rows[self._lines[place]][place_of(names, NOTE_COLUMN)] = self._safe("; ".join(filling.notes), [])
+        for place, filling in fillings.items() if self.marks_drafts else ():
+            rows[self._lines[place]][place_of(names, NOTE_COLUMN)] = self._safe(note_of(filling), [])
         if rows and layout.header_line:
             added = range(len(layout.names), len(names))
             rows[layout.header_line] = {place: wanted if place == column else names[place] for place in added}
         if rows and len(names) > len(layout.names):  # every row must be as wide as the header
-            for line, _ in read_delimited(self.path, self.format.only(*CORPUS_ROLES), ["source"]):
+            for line in self._all_lines:
                 rows.setdefault(line, {}).setdefault(len(names) - 1, "")
-        edits = [edit for line, cells in rows.items() for edit in self._edits(starts[line], cells)]
-        return self._file.encode(spliced(text, edits))
+        edits = [edit for line, cells in rows.items() for edit in self._edits(line, cells)]
+        return self._file.encode(spliced(self._file.text, edits))
+
+    def _appended(self, places: Sequence[int], output: Self) -> bytes | None:
+        """Rows pair up by their sources. So one whose source has changed, or that shares it, could end up twice."""
+        ours, theirs, known = self._layout, output._layout, {unit.example.source for unit in output.units}
+        is_alike = ours.separator == theirs.separator and ours.names == theirs.names[: len(ours.names)]
+        is_grown = len(output.units) + len(places) == len(self.units)
+        if not (is_alike and is_grown) or any(self.units[place].example.source in known for place in places):
+            return None
+        lines = [output._file.text.rstrip("\r\n")]
+        for spans in (self._spans(self._lines[place]) for place in places):
+            lines.append(
+                self._file.text[spans[0][0] : spans[-1][1]] + ours.separator * (len(theirs.names) - len(spans))
+            )
+        return output._file.encode("".join(line + output._file.newline for line in lines))
 
     def _safe(self, text: str, notes: list[str]) -> str:
         if FORMULA.match(text):
@@ -65,13 +87,18 @@ class Delimited(Table):
             notes.append("a separator or line break is written as a space because the table does not quote its cells")
         return text
 
-    def _edits(self, start: int, cells: Mapping[int, str]) -> Iterator[tuple[int, int, str]]:
-        text, separator, spans = self._file.text, self._layout.separator, []
+    def _spans(self, line: int) -> list[tuple[int, int]]:
+        """Those of the cells of the row that starts there."""
+        text, start, spans = self._file.text, self._starts[line], []
         while cell := self._cell.match(text, start):
             spans.append(cell.span())
             if not (gap := self._gap.match(text, cell.end())):
                 break
             start = gap.end()
+        return spans
+
+    def _edits(self, line: int, cells: Mapping[int, str]) -> Iterator[tuple[int, int, str]]:
+        text, separator, spans = self._file.text, self._layout.separator, self._spans(line)
         quotes_all = self._layout.quoted and all(text[start] == '"' for start, end in spans if start < end)
 
         def written(cell: str) -> str:

@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from seqrl.data.catalogues.tables.rows import NOTE_COLUMN, Table
+from seqrl.data.catalogues.tables.rows import Table, note_of
 from seqrl.data.catalogues.text_file import TextFile
 from seqrl.data.catalogues.unit import Filling
-from seqrl.data.readers.file_format import CORPUS_ROLES, plain
+from seqrl.data.readers.file_format import CORPUS_ROLES, NOTE_COLUMN, plain
 from seqrl.data.readers.lines import opened
 from seqrl.data.readers.tables import RecordReader, records_of
 from seqrl.errors import require
@@ -21,7 +21,7 @@ class _Records(Table):
         for number, record in records_of(self.path, str(self.path), self.format.encoding):
             where = f"{self.path}:{number}"
             is_flat = not isinstance(record.get("translation"), dict)
-            require(is_flat, f"{where}: a translation field cannot be filled in. Use --format text or jsonl.")
+            require(is_flat, f"{where}: a translation field cannot be filled in. Name a text file as the output.")
             if self._add_row(reader(record, where), number):
                 self._rows.append((number, record))
 
@@ -39,7 +39,7 @@ class JsonLines(_Records):
             number, record = self._rows[place]
             name = self._target_among(record)
             new = {**record, name: [filling.text] if isinstance(record.get(name), list) else filling.text}
-            new |= {NOTE_COLUMN: "; ".join(filling.notes)} if filling.notes else {}
+            new |= {NOTE_COLUMN: note_of(filling)}
             line = json.dumps(new, ensure_ascii=False)
             lines[number - 1] = (line if file.can_hold(line) else json.dumps(new)) + "\r" * lines[number - 1].endswith(
                 "\r"
@@ -55,7 +55,7 @@ class Parquet(_Records):
         with opened(self.path) as file:
             table = parquet.ParquetFile(file).read()
         texts = {self._rows[place][0] - 1: one.text for place, one in fillings.items()}
-        notes = {self._rows[place][0] - 1: "; ".join(one.notes) for place, one in fillings.items() if one.notes}
+        notes = {self._rows[place][0] - 1: note_of(filling) for place, filling in fillings.items()}
         for name, cells in ((self._target_among(table.column_names), texts), (NOTE_COLUMN, notes)):
             if not cells:
                 continue

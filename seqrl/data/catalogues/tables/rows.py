@@ -1,12 +1,11 @@
-"""What tables share: a row is a unit, which is finished if it has a target."""
+"""What tables share: a row is a unit, which is finished if it has a target that is no draft."""
 
 from dataclasses import replace
 
-from seqrl.data.catalogues.unit import AUTHOR, Catalogue, Unit
+from seqrl.data.catalogues.unit import Catalogue, Filling, State, Unit
 from seqrl.data.readers.examples import to_example
-from seqrl.data.readers.file_format import Fields
-
-NOTE_COLUMN = f"{AUTHOR}_note"
+from seqrl.data.readers.file_format import DRAFT, NOTE_COLUMN, Fields
+from seqrl.records import Example
 
 
 class Table(Catalogue):
@@ -16,10 +15,18 @@ class Table(Catalogue):
         if example.source:
             target, *others = example.references or [""]
             key = self._unique(example.source)
-            self.units.append(
-                Unit(replace(example, references=others), (key,), target, "finished" if target else "open")
-            )
+            is_draft = is_noted(example) or target in self.drafts
+            state: State = ("unreviewed" if is_draft else "finished") if target else "open"
+            self.units.append(Unit(replace(example, references=others), (key,), target, state))
         return bool(example.source)
+
+
+def is_noted(row: Example) -> bool:
+    return bool(row.references and str(row.extra.get(NOTE_COLUMN) or "").strip())
+
+
+def note_of(filling: Filling) -> str:
+    return "; ".join(filling.notes) or DRAFT
 
 
 def place_of(names: list[str], name: str) -> int:

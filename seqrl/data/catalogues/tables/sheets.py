@@ -12,7 +12,7 @@ from openpyxl import load_workbook
 from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.utils.escape import unescape
 
-from seqrl.data.readers.delimited import HEADER_WITHIN
+from seqrl.data.readers.delimited import HEADER_WITHIN, WITHOUT_HEADER
 from seqrl.data.readers.file_format import Fields, FileFormat, plain
 from seqrl.data.readers.lines import opened
 from seqrl.errors import InputError, require
@@ -50,7 +50,7 @@ def read_workbook(path: Path, format: FileFormat, required: Collection[str]) -> 
         (title, (number, cells)), role = others[0], next(iter(required))
         raise InputError(
             f"{path}:{title}!{number}: no {format.column(role)!r} column on a visible sheet; found {cells!r:.150}. "
-            f"Name it in columns.{role}. If the table has no header, give its number there."
+            f"Name it in columns.{role}. {WITHOUT_HEADER}"
         )
     if others:
         titles = ", ".join(title for title, _ in others)

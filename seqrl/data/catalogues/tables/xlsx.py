@@ -1,7 +1,6 @@
 """XLSX workbooks. New cells go into the sheets' XML, since a library that saves a workbook loses parts of it."""
 
 import io
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from zipfile import ZipFile
@@ -9,13 +8,11 @@ from zipfile import ZipFile
 from openpyxl.utils import column_index_from_string, get_column_letter
 
 from seqrl.data.catalogues.markup.tree import Edit, Element, Tree, escaped, new_element
-from seqrl.data.catalogues.tables.rows import NOTE_COLUMN, Table, place_of
+from seqrl.data.catalogues.tables.rows import Table, note_of, place_of
 from seqrl.data.catalogues.tables.sheets import Sheet, read_workbook
 from seqrl.data.catalogues.unit import Filling
-from seqrl.data.readers.file_format import CORPUS_ROLES, plain
+from seqrl.data.readers.file_format import CORPUS_ROLES, NOTE_COLUMN, plain
 from seqrl.data.readers.tables import RecordReader
-
-log = logging.getLogger(__name__)
 
 # Excel writes a character that XML lacks as _x000B_, and so must hide text that looks like that.
 SPECIAL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -25,7 +22,7 @@ class Xlsx(Table):
     def _read(self) -> None:
         format = self.format.only(*CORPUS_ROLES)
         self._data, self._sheets = read_workbook(self.path, format, ["source"])
-        self.holds_notes, reader = not format.is_numbered, RecordReader(format)
+        self.marks_drafts, reader = not format.is_numbered, RecordReader(format)
         self._rows: dict[str, dict[int, int]] = {sheet.part: {} for sheet in self._sheets}  # by the unit's place
         for sheet in self._sheets:
             for number, cells in sheet.rows:
@@ -46,28 +43,35 @@ class Xlsx(Table):
     def _edits(self, tree: Tree, sheet: Sheet, fillings: Mapping[int, Filling]) -> Iterator[Edit]:
         names, wanted = list(sheet.names), self.format.column("target")
         column = place_of(names, plain(wanted))
-        texts = {number: {column: filling.text} for number, filling in fillings.items()}
-        for number, filling in fillings.items():
-            if filling.notes and self.holds_notes:
-                texts[number][place_of(names, NOTE_COLUMN)] = "; ".join(filling.notes)
-        added = range(len(sheet.names), len(names))
-        texts[sheet.header_row] = {place: wanted if place == column else names[place] for place in added}
+        notes = place_of(names, NOTE_COLUMN) if self.marks_drafts else None
+        header = {place: wanted if place == column else names[place] for place in range(len(sheet.names), len(names))}
         number = 0
         for row in tree.root.descendants("row"):
             number = int(float(row.get("r") or number + 1))
-            if texts.get(number):
-                yield from _row_edits(tree, row, number, texts[number], f"{self.path}:{sheet.title}!{number}")
+            if number == sheet.header_row and header:
+                yield from _row_edits(tree, row, number, header)
+            elif filling := fillings.get(number):
+                if (cell := _cells(row).get(column)) and cell.child("f"):
+                    filling.notes, filling.is_written = ["its target is a formula, which stays: clear that cell"], False
+                    continue
+                note = {} if notes is None else {notes: note_of(filling)}
+                yield from _row_edits(tree, row, number, {column: filling.text} | note)
         # Readers trust the stated size.
         if (size := tree.root.child("dimension")) and (end := re.search(r"([A-Z]+)(\d+)$", size.get("ref"))):
             last = get_column_letter(max(len(names), column_index_from_string(end[1])))
             yield tree.setting(size, {"ref": f"A1:{last}{max(number, int(end[2]))}"})
 
 
-def _row_edits(tree: Tree, row: Element, number: int, texts: Mapping[int, str], where: str) -> Iterator[Edit]:
+def _cells(row: Element) -> dict[int, Element]:
     cells, place = {}, -1
     for cell in row.children("c"):
         place = column_index_from_string(cell.get("r").rstrip("0123456789")) - 1 if cell.get("r") else place + 1
         cells[place] = cell
+    return cells
+
+
+def _row_edits(tree: Tree, row: Element, number: int, texts: Mapping[int, str]) -> Iterator[Edit]:
+    cells = _cells(row)
     if row.get("spans"):
         yield tree.setting(row, {"spans": None})
     for place, text in sorted(texts.items()):
@@ -80,7 +84,5 @@ def _row_edits(tree: Tree, row: Element, number: int, texts: Mapping[int, str], 
                 (cell.start for other, cell in cells.items() if other > place), max(c.end for c in cells.values())
             )
             yield at, at, new_element(f"{row.prefix}c", content, attributes)
-        elif old.child("f"):
-            log.warning("%s: the cell %s has a formula, so it stays without its new text.", where, attributes["r"])
-        else:
+        elif not old.child("f"):
             yield tree.filling(old, content, attributes)
