@@ -20,7 +20,7 @@ data:
   val: [data/multi30k/val.en, data/multi30k/val.de]
   batch_size: 8
 alarm:
-  stop: true
+  stop: true # also for a falling chrF, and not only for copying
 trainer:
   default_root_dir: runs/multi30k/hacked
   max_steps: 60

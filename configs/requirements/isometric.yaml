@@ -1,4 +1,5 @@
 # Teaches t5-small to keep within 10% of the source's length, as for dubbing. Results: docs/explanation/requirement-results.md
+# Training alone does not reach the rate, so fit exits with 3. seqrl translate then searches again for the rest.
 # First: python experiments/download_data.py bcontrast
 model:
   translator:

@@ -163,10 +163,12 @@ def test_what_cannot_work_is_refused_before_training(train, fit, refusal, tiny_f
     assert not Path("run/model").exists()
 
 
-def test_translate_searches_again_only_for_lines_that_fail(seqrl, command):
+def test_translate_searches_again_only_for_lines_that_fail(seqrl, command, capsys):
     plain = seqrl(command).out.splitlines()
     write(rule(when="dog", forbid=plain[3][0]), rule(name="never", when="yes", require="Ä"))
-    out, err = seqrl(f"{command} --requirements rules.yaml --search.max_len_b 10 --format jsonl")
+    with pytest.raises(SystemExit, match="3"):
+        seqrl(f"{command} --requirements rules.yaml --search.max_len_b 10 --format jsonl")
+    out, err = capsys.readouterr()
     lines = [json.loads(line)["nbest"][0] for line in out.splitlines()]
     assert plain[3][0] not in lines[3]["text"]
     assert [line["text"] for line in lines[:3]] == plain[:3]

@@ -84,6 +84,17 @@ def test_validation_and_test_sentences_are_left_out_and_counted(seqrl, fit):
     assert "3 of 3 sources of data.val are in data.train too, and are trained on" in out
 
 
+def test_sources_alone_are_trained_on_by_sentence_and_without_those_of_validation(seqrl, fit, tiny_folder):
+    Path("lines.en").write_text("The cat sat. The dog ran. We ran home.\nYes we sat.\n")
+    Path("held.en").write_text("No dog sat. The dog ran.\n")
+    write(ALWAYS)
+    line = f"{fit} --model.translator.name {tiny_folder('marian')} --model.objective.requirements rules.yaml"
+    line += " --model.objective.schedule.likelihood_steps 0 --decoding.search.allowed_outputs [a] --keep_rollouts true"
+    out = seqrl(f"{line} --data.train lines.en --data.val held.en --model.objective.max_decoding_len 1").out
+    assert sampled_sources() == {"The cat sat.", "We ran home.", "Yes we sat."}
+    assert "1 of 1 sources of data.val are in data.train too, so 1 example(s)" in out
+
+
 def test_the_part_that_is_held_out_does_not_depend_on_the_test_corpus(seqrl, fit):
     line = f"{fit} --data.train [all.en,all.de] --data.val null --data.val_size 5"
     seqrl(f"{line} --data.test [test.en,test.de]")

@@ -114,12 +114,14 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
     def _separate(self) -> None:
         """Takes the scored sources out of the training data, or a score would reward learning them by heart."""
         for split in filter(self.examples.__contains__, ("val", "test")):
-            scored = source_keys(self.examples[split])
+            inputs = [(place, text) for place, line in enumerate(self.examples[split]) for text in self._inputs(line)]
+            places, scored = np.array([place for place, _ in inputs]), source_keys(text for _, text in inputs)
             for option, keys in self._training_keys().items():
                 if not (is_scored := np.isin(keys, scored)).any():
                     continue
-                shared, is_kept = int(np.isin(scored, keys[is_scored]).sum()), self.keep_overlap and self.files[split]
-                counts = {"shared": shared, "total": len(scored), "left_out": 0 if is_kept else int(is_scored.sum())}
+                shared, is_kept = set(places[np.isin(scored, keys[is_scored])]), self.keep_overlap and self.files[split]
+                counts = {"shared": len(shared), "total": len(self.examples[split])}
+                counts["left_out"] = 0 if is_kept else int(is_scored.sum())
                 self.overlaps.append({"split": split, "training": option, **counts})
                 if is_kept:
                     log.warning("%s", describe_overlap(self.overlaps[-1]))
@@ -130,6 +132,10 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
                     f"sentences as data.{split}, or set data.keep_overlap to true",
                 )
                 self._drop(option, is_scored, f"whose source is in data.{split}")
+
+    def _inputs(self, line: Record) -> Sequence[Example]:
+        """The forms in which a model may meet a scored line."""
+        return [line]
 
     def _training_keys(self) -> dict[str, Numbers]:
         """Those of each training corpus's sources, by its option."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, islice, repeat
+from itertools import chain, groupby, islice, repeat
 from typing import Any, cast
 
 from seqrl.core.translator import Translator
@@ -25,6 +25,7 @@ from seqrl.lightning.modules.translator import TranslatorModule
 from seqrl.records import Batch, Example, by_corpus
 from seqrl.rewards.neural.unread import warn_of_unread
 from seqrl.search import Searcher
+from seqrl.search.inference.sentences import sentences_of
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +131,9 @@ class TranslationData(Corpora[Example]):
     def _training_sets(self) -> dict[str, TrainingSet]:
         return {corpus.option: corpus for corpus in (self._train, self._parallel) if corpus}
 
+    def _inputs(self, line: Example) -> Sequence[Example]:
+        return [line, *sentences_of(self._module.translator, [line])]
+
     def _training_keys(self) -> dict[str, Numbers]:
         return {option: corpus.source_keys for option, corpus in self._training_sets.items()}
 
@@ -177,7 +181,10 @@ class TranslationData(Corpora[Example]):
         searcher = self._module.objective.searcher if split == "train" else self._module.searcher
         if translator.lookback is None and any(corpus.documents for corpus in corpora):
             log.warning("The documents of data.%s have no effect, because the translator takes no context.", split)
-        return [_checked(translator.read(stream), searcher) for stream in streams]
+        streams = list(map(translator.read, streams))
+        if split == "train":
+            streams = [_split_sources(translator, stream) for stream in streams]
+        return [_checked(stream, searcher) for stream in streams]
 
     def _whole(self, split: str) -> list[Example]:
         """A score must cover its whole corpus, so nothing is left out here."""
@@ -196,6 +203,12 @@ class TranslationData(Corpora[Example]):
             if any(field in example.extra for example in examples):
                 log.warning("The field %r of data.predict has no effect: only seqrl translate follows it.", field)
         return examples if split == "predict" else _named_by_pair(examples)
+
+
+def _split_sources(translator: Translator, lines: Iterable[Example]) -> Iterator[Example]:
+    """Samples are drawn for what the model will be given. A reference is that of a whole line."""
+    for has_references, stretch in groupby(lines, key=lambda line: bool(line.references)):
+        yield from stretch if has_references else sentences_of(translator, stretch)  # noqa: B031
 
 
 def _checked(examples: Iterable[Example], searcher: Searcher) -> Iterator[Example]:
