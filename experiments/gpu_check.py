@@ -128,7 +128,7 @@ def run_commands(models: Path, precision: str, tokens: int) -> None:
     llama = f"{train} --model.translator.name ../llama --model.translator.dtype {dtype} --model.translator.lora.rank 8"
     rewards = "--model.objective.rewards '[BLEU, {class_path: CrossEncoder, init_args: {model: judge/model}}]'"
     rules = "--model.objective.requirements rule.yaml --model.objective.schedule.likelihood_steps 1"
-    translate = f"translate --input val.tsv --device cuda --dtype {dtype} --search.max_len_b {tokens}"
+    translate = f"translate --input val.tsv --keep_incomplete --device cuda --dtype {dtype} --search.max_len_b {tokens}"
     commands = [
         f"{fit} --task evaluator --model.encoder.name ../encoder --data.train '{{parallel: train.tsv}}' "
         "--data.val_size 4 --best.monitor val/pair_accuracy --trainer.default_root_dir judge",
