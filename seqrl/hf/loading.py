@@ -64,7 +64,7 @@ def load_config(name: str, trust_remote_code: bool = False) -> PreTrainedConfig:
         require(
             Path(name).is_file() or optional_file(name, "adapter_config.json") is None,
             f"{name!r} holds only a peft adapter. Merge it into its base first: save the result of "
-            "peft.AutoPeftModel.from_pretrained(...).merge_and_unload(), with the tokenizer, into a new folder",
+            "peft.PeftModel.from_pretrained(base, adapter).merge_and_unload() and the tokenizer in a new folder",
         )
         config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
     forget_named_kernel(config)

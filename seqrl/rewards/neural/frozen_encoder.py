@@ -51,13 +51,12 @@ class FrozenModel(KeepsFrequencies):
         self.to(getattr(torch, dtype))
         speed_up_linears(self.model)
 
-    @torch.no_grad()
-    @torch.autocast("cpu", enabled=False)
     def _ignores_padding(self) -> bool:
         """XLNet, for one, scores a row's last position, and FNet mixes all of them."""
         row = dict(self.segments.tokenizer("a", return_attention_mask=False))
         longer = {name: values * 2 for name, values in row.items()}
-        alone, padded = (self.model(**self.segments.pad(rows))[0][0] for rows in ([row], [row, longer]))
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            alone, padded = (self.model(**self.segments.pad(rows))[0][0] for rows in ([row], [row, longer]))
         return torch.allclose(alone, padded[: len(alone)], rtol=0, atol=1e-4 * max(1, float(alone.abs().max())))
 
     def reads_whole(self, inputs: Sequence[Sequence[str]]) -> list[bool]:
