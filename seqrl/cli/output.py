@@ -24,7 +24,7 @@ DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")  # of a fil
 def flaws_of(translation: Translation) -> list[str]:
     """Why it is not whole."""
     flaws = [] if translation.finished else ["the translation was cut at the length limit"]
-    return flaws + ["the translation lacks a character that the model cannot write"] * translation.gap
+    return flaws + ["the translation has a gap"] * translation.gap
 
 
 def as_text(line: Example, translations: Sequence[Translation]) -> str:

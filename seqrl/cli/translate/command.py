@@ -98,7 +98,7 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
             left_out.append(f"{line.origin}: {'; '.join(flaws) or 'the translation is empty'}")
         return text
 
-    def blocks(bar: tqdm) -> Iterator[list[str]]:
+    def blocks() -> Iterator[list[str]]:
         if earlier:
             log.info("Going on after the %s line(s) of a run that was stopped.", f"{len(earlier):,}")
             yield [checked(line, text) for text, line in zip(earlier, lines, strict=False)]
@@ -113,7 +113,7 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
 
     with tqdm(desc="Translating", unit=" sentences", file=sys.stderr, leave=False, disable=typed) as bar:
         try:
-            output.write(blocks(bar), target, partial)
+            output.write(blocks(), target, partial)
         finally:  # the lines that were written have these faults, even if a later one stopped the work
             pipeline.report()
     if pipeline.lags:

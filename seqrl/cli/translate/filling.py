@@ -18,6 +18,7 @@ from seqrl.data.catalogues.opening import open_catalogues
 from seqrl.data.catalogues.unit import Catalogue, Filling, Unit
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.languages import Pair
+from seqrl.data.readers.lines import opened
 from seqrl.data.translate_input import with_search_fields
 from seqrl.records import Example
 from seqrl.search import Translation
@@ -25,7 +26,6 @@ from seqrl.search import Translation
 log = logging.getLogger(__name__)
 
 SAVE_EVERY = 300  # seconds, for a process that is killed outright
-SHOWN_NOTES = 3
 
 
 class Job:
@@ -62,18 +62,19 @@ class Job:
         fillings = {
             place: _filling(self.translations[key]) for place, key in waiting.items() if key in self.translations
         }
-        if not fillings and self._output() is not None:
+        if not fillings and file.is_bilingual and self._output() is not None:
             return
         data = file.filled(fillings, self._options.keep_incomplete)
         results = {waiting[place]: (file.units[place].example, filling) for place, filling in fillings.items()}
         if self._path is not None and self.is_kept and not file.marks_drafts:
             _list_drafts(self._path, results.values())
-        output.write_bytes([data], self._path)
+        if self._path is None or self._output() is None or data != _content(self._path):
+            output.write_bytes([data], self._path)
         self.saved |= results
 
     def _additions(self) -> bytes | None:
         earlier = self._output()
-        return earlier and self._source.added_to(earlier)
+        return None if earlier is None else self._source.added_to(earlier)
 
     def _output(self) -> Catalogue | None:
         """None also for a mere copy of the input."""
@@ -82,7 +83,7 @@ class Job:
             return None
         version = path.stat().st_mtime_ns, path.stat().st_size, path.stat().st_ino
         if self._earlier is None or self._earlier[0] != version:
-            if not source.is_bilingual and path.read_bytes() == source.path.read_bytes():
+            if not source.is_bilingual and _content(path) == _content(source.path):
                 return None
             self._earlier = version, source.opening(path)
             declared.check_language(source.language, self._earlier[1].language, f"{source.path} is for")
@@ -154,15 +155,19 @@ class Filler:
         results = sorted((one for job in self._jobs for one in job.saved.values()), key=lambda one: one[0].id)
         lines = [(filling, f"{example.origin}: {'; '.join(filling.notes)}") for example, filling in results]
         if noted := [line for filling, line in lines if filling.notes and filling.is_written]:
-            shown = ". ".join(noted[:SHOWN_NOTES])
             where = "the output, or in the hidden .seqrl file beside it"
-            log.warning("%s unit(s) have a note from seqrl in %s. %s.", f"{len(noted):,}", where, shown)
+            log.warning("%s unit(s) have a note in %s. The first is %s.", f"{len(noted):,}", where, noted[0])
         return [line for filling, line in lines if not filling.is_written]
 
     def _save_begun(self) -> None:
         for job in self._jobs:
             if job.is_kept and job.translations.keys() - job.saved.keys():
                 job.save()
+
+
+def _content(path: Path) -> bytes:
+    with opened(path) as file:
+        return file.read()
 
 
 def _identity(unit: Unit) -> Hashable:

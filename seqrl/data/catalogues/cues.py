@@ -9,6 +9,7 @@ from seqrl.data.catalogues.text_file import LINE, TextFile
 from seqrl.errors import InputError, require
 
 TAG = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
+LINE_BREAK = re.compile(r"(?<!\s)\s*[\r\n]\s*")  # tried once for each run of spaces
 _TIME = r"(?:(\d{1,6}):)?([0-5]?\d):([0-5]?\d)[,.](\d{1,3})"
 _TIMES = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
 _VTT_BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
@@ -85,7 +86,7 @@ def _turns(text: str, lines: list[re.Match[str]], times: tuple[int, int], number
     turns = []
     for first, after in pairwise([*firsts, len(lines)]):
         start, end = _without_styles(text, lines[first].start(), lines[after - 1].end(1))
-        words = re.sub(r"\s*[\r\n]\s*", " ", _STYLE_GOES_ON.sub("\n", text[start:end]))
+        words = LINE_BREAK.sub(" ", _STYLE_GOES_ON.sub("\n", text[start:end]))
         if any(map(str.isalpha, TAG.sub("", words))):
             lead = text[lines[first].start() : start]
             turns.append(Turn(words, (start, end), after - first, lead, len(firsts) == 1, times, number))

@@ -87,8 +87,11 @@ class NestedJson(Catalogue):
         if self._output is None and not is_left:
             texts = {place: json.dumps(filling.text, ensure_ascii=escapes) for place, filling in fillings.items()}
             return file.encode(spliced(file.text, [(*self._places[place][1], text) for place, text in texts.items()]))
+        content = self._merged(fillings)
+        if self._output is not None and content == self._output._content:
+            return file.encode(file.text)
         indent = re.search(r"[\r\n]([ \t]+)\S", file.text) or re.search(r"[\r\n]([ \t]+)\S", self._file.text)
-        write = partial(json.dumps, self._merged(fillings), indent=indent[1] if indent else None)
+        write = partial(json.dumps, content, indent=indent[1] if indent else None)
         text = write(ensure_ascii=escapes or not file.can_hold(write(ensure_ascii=False)))
         return file.encode(text.replace("\n", file.newline) + file.text[len(file.text.rstrip()) :])
 

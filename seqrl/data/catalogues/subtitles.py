@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Self
 
-from seqrl.data.catalogues.cues import TAG, Cue, Turn, cues_of, has_speaker
+from seqrl.data.catalogues.cues import LINE_BREAK, TAG, Cue, Turn, cues_of, has_speaker
 from seqrl.data.catalogues.text_file import TextFile, spliced
 from seqrl.data.catalogues.unit import Catalogue, Filling, Unit, conflict
 from seqrl.data.readers.file_format import suffix_of
@@ -81,7 +81,7 @@ class Subtitles(Catalogue):
                 before = output._cues[key].span[0]
             elif text:
                 edits.append((before, before, text.replace(self._file.newline, newline) + newline * 2))
-        return output._file.encode(spliced(earlier, reversed(edits)))
+        return output._file.encode(spliced(earlier, reversed(edits)) if edits else output._file.text)
 
     def _translated(self, cue: Cue, texts: Mapping[tuple[int, int], str]) -> str | None:
         if not all(turn.span in texts for turn in cue.turns):
@@ -92,7 +92,7 @@ class Subtitles(Catalogue):
 
     def _shares(self, place: int, filling: Filling) -> Iterator[tuple[tuple[int, int], str]]:
         """The span of each of a unit's turns, with its lines of the translation."""
-        turns, text = self._sentences[place], re.sub(r"\s*[\r\n]\s*", " ", filling.text)
+        turns, text = self._sentences[place], LINE_BREAK.sub(" ", filling.text)
         if sorted(TAG.findall(text)) != sorted(TAG.findall(self.units[place].example.source)):
             text = TAG.sub("", text).strip() or self.units[place].example.source
             filling.notes.append("the translation lacked the styles of single words, so they are left out")

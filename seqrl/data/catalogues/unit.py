@@ -132,5 +132,5 @@ def _mend(filling: Filling, source: str) -> None:
         filling.notes.append("control characters are left out")
     if not filling.text.strip():
         filling.text, filling.is_whole = source, False
-        filling.notes.append("the translation was empty, so this is the source")
+        filling.notes.append("the translation was empty")
     filling.text = source[: len(source) - len(source.lstrip())] + filling.text.strip() + source[len(source.rstrip()) :]

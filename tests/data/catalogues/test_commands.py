@@ -1,11 +1,13 @@
 import json
+import signal
 from pathlib import Path
 
 import polib
 import pytest
 
+from seqrl.requirements.repair import Repair
 from tests.cli import conftest as cli
-from tests.data.catalogues.samples import cue, save, tmx, xliff
+from tests.data.catalogues.samples import cue, opened, save, tmx, xliff
 
 _workplace, command, fit, refusal, seqrl = cli._workplace, cli.command, cli.fit, cli.refusal, cli.seqrl
 
@@ -113,6 +115,15 @@ def test_a_files_own_limit_holds_without_being_asked(seqrl, translate):
     assert "misses the requirement maxwidth" in Path("b.xlf").read_text()
     with pytest.raises(SystemExit, match="maxwidth at 0"):
         seqrl(f"check --requirements {require('max_length: 500')} --source b.xlf")
+
+
+def test_a_stop_during_the_further_search_keeps_the_units_that_passed(seqrl, translate, monkeypatch):
+    unit = '<trans-unit id="{0}" maxwidth="{0}"><source>a dog</source></trans-unit>'.format
+    save("a.xlf", xliff(unit(1) + unit(2).replace(' maxwidth="2"', "")))
+    monkeypatch.setattr(Repair, "__call__", lambda *_: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        seqrl(f"{translate} --input a.xlf --output b.xlf --search.min_len 8")
+    assert [unit.state for unit in opened("b.xlf").units] == ["open", "unreviewed"]
 
 
 def test_check_judges_each_cue(seqrl):

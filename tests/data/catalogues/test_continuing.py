@@ -184,6 +184,9 @@ def test_json_keeps_further_keys_and_renews_only_a_draft_whose_source_has_change
     seqrl(line)
     wanted = {"a": "FIRST", "b": "zwei", "b_few": "zwo", "icon": "sun", "c": ["X Y"], "d": {"one": "vier"}}
     assert Path("de.json").read_text() == json.dumps(wanted)
+    edit("en.json", "{", '{"dir": "ltr", ')
+    seqrl(line)
+    assert Path("de.json").read_text() == json.dumps({"dir": "ltr"} | wanted)
 
 
 UNIT = '<trans-unit id="0"><source>Stop.</source><target>Halt.</target></trans-unit>'

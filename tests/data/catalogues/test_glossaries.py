@@ -39,6 +39,7 @@ def test_a_sheet_may_be_headed_by_languages():
     [
         ("size,Größe,EN,DE\n", {}, "needs the header source, target"),
         ("English,French,German\nsize,taille,Größe\n", {}, "which of english, french, german"),
+        ("German,English\nGröße,size\n", {}, "which of german, english"),
         ("source,target\nsize,Größe\n", {"encoding": "cp1252"}, "is UTF-8, but encoding is cp1252"),
     ],
 )

@@ -58,12 +58,13 @@ def _columns(path: Path, head: list[list[str]], format: FileFormat, languages: P
 
 
 def _two_languages(path: Path, named: dict[str, str], languages: Pair) -> Columns:
-    """Of a header with two languages, the source is the first, unless `languages` say otherwise."""
+    """Without `languages`, only a header that starts with English shows the direction."""
     hints = [code and language_of(code) for code in languages]
     others = [code for code in named if code not in hints]
+    is_matched = set(filter(None, hints)) <= set(named) and hints.count(None) in (0, len(others))
     require(
-        set(filter(None, hints)) <= set(named) and hints.count(None) in (0, len(others)),
-        f"{path}: which of {', '.join(named.values())} are wanted? Head those two columns source and target.",
+        is_matched and (any(hints) or others[0] == "en"),
+        f"{path}: which of {', '.join(named.values())} are the source and the target? Set columns, or head them so.",
     )
     source, target = (named[hint or others.pop(0)] for hint in hints)
     log.info("%s: reading %s as the source and %s as the target.", path, source, target)
