@@ -22,7 +22,7 @@ def lines(path):
 
 
 def test_seeds_are_grouped_and_what_was_trained_on_is_marked(seqrl, fit):
-    fit += " --data.test [all.en,all.de] --model.objective.rewards+=ChrFPlusPlus"
+    fit += " --data.test [all.en,all.de] --data.keep_overlap true --model.objective.rewards+=ChrFPlusPlus"
     seqrl(f"{fit} --model.objective.control likelihood --trainer.default_root_dir control")
     for seed in (1, 2):
         seqrl(f"{fit} --seed_everything {seed} --trainer.default_root_dir seed{seed}")
@@ -49,7 +49,7 @@ def test_seeds_are_grouped_and_what_was_trained_on_is_marked(seqrl, fit):
 def test_other_outputs_are_kept_under_a_name_until_the_model_changes(seqrl, refusal, fit):
     seqrl(fit)
     test = "test --config run/config.yaml --data.test [test.en,test.de] --decoding.search.beam_size 2 --keep_as"
-    assert "--ckpt_path best" in refusal(f"{test} beam")
+    assert "the run's own model" in refusal(f"{test} beam --model.translator.name run/model")
     assert "keep_as takes" in refusal(f"{test} ../beam --ckpt_path best")
     chrf = re.search(r"test chrF +([\d.]+)", seqrl(f"{test} beam --ckpt_path best").out)[1]
     assert re.search(rf"\nrun +1 +\S+ +{chrf} ", seqrl("compare run --split beam").out)

@@ -54,13 +54,13 @@ def test_validation_counts_each_sentence_once_on_any_number_of_processes(seqrl, 
     assert len(set(outputs)) > 2
     references = [text[: 4 + place] + " x" for place, text in enumerate(outputs)]
     Path("odd.de").write_text("".join(f"{text}\n" for text in references))
-    common += " --data.val [odd.en,odd.de]"
+    common += " --data.val [odd.en,odd.de] --data.keep_overlap true"
     seqrl(f"{common} --trainer.default_root_dir run1")
     for ranks in (2, 3):  # the third has no batch
         line = f"{common} --trainer.accelerator cpu --trainer.devices {ranks} --trainer.default_root_dir run{ranks}"
-        succeed([line, f"{line.replace('fit', 'predict', 1)} --data.predict odd.en"], ranks)
+        succeed([line, f"{line.replace('fit', 'predict', 1)} --data.predict odd.en --output {ranks}.out"], ranks)
         assert read_metrics(Path(f"run{ranks}"))[0] == read_metrics(Path("run1"))[0]
-        assert Path(f"run{ranks}/predictions.txt").read_text().splitlines() == outputs
+        assert Path(f"{ranks}.out").read_text().splitlines() == outputs
     assert logged("val/bleu", "run1")[0] == (0, sacrebleu.corpus_bleu(outputs, [references]).score)
     assert logged("val/chrf", "run1")[0] == (0, sacrebleu.corpus_chrf(outputs, [references]).score)
     assert 0 < logged("val/bleu", "run1")[0][1] < 100
@@ -98,7 +98,8 @@ def test_encoders_train_on_two_processes_as_on_one(seqrl, save_encoder):
     Path("scores.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     common = (
         f"--model.encoder.name {save_encoder(hf.BertForMaskedLM)} --model.encoder.dropout 0 --trainer.max_steps 1 "
-        "--model.optimizer SGD --model.optimizer.lr 0.1 --report false --data.eval_batch_size 3"
+        "--model.optimizer SGD --model.optimizer.lr 0.1 --report false --data.eval_batch_size 3 "
+        "--data.keep_overlap true"
     )
     fit = f"fit --task evaluator {common} --data.train.scores scores.jsonl --data.val.scores scores.jsonl"
     pretrain = f"fit --task pretraining {common} --data.train scores.jsonl --data.val scores.jsonl --data.batch_size 4"

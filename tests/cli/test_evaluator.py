@@ -57,7 +57,7 @@ def test_pretrain_then_fit_then_score(seqrl, encoder, fit_evaluator):
     assert perplexities[16] < 0.7 * perplexities[0]
     assert accuracies[16] > accuracies[0]
 
-    data = "--data.train.scores scores.tsv --data.val.scores scores.tsv"
+    data = "--data.train.scores scores.tsv --data.val.scores scores.tsv --data.keep_overlap true"
     seqrl(f"{fit_evaluator} {data} --model.encoder.name pre --trainer.max_epochs 8")
     printed = seqrl("score --evaluator run --source src --hypotheses hyp")
     scores, human = [float(line) for line in printed.out.splitlines()], [score for *_, score in SCORED]
@@ -118,9 +118,19 @@ def test_sources_alone_train_a_translator_and_the_guards_are_logged(seqrl, sourc
         assert len(logged(f"train/{column}")) == 2
 
 
+def test_an_evaluator_does_not_learn_the_sources_that_it_is_validated_on(seqrl, fit_evaluator):
+    header, *rows = Path("scores.tsv").read_text().splitlines(keepends=True)
+    source = rows[0].partition("\t")[0]
+    shared = [row for row in rows if row.startswith(f"{source}\t")]
+    Path("val.tsv").write_text("".join([header, *shared, f"{source}\tx\t0.123\n"]))
+    line = f"{fit_evaluator} --data.train.scores scores.tsv --data.val.scores val.tsv --trainer.max_steps 1"
+    assert f"Leaving out {len(shared)} of {len(rows)} examples of data.train whose source" in seqrl(line).err
+
+
 def test_a_parallel_corpus_beside_the_sources_feeds_the_cross_entropy(seqrl, source_only):
     Path("one.tsv").write_text("source\ttarget\nyes\tja\n")
-    seqrl(f"{source_only} --data.parallel one.tsv --data.val one.tsv --model.translator.dropout 0")
+    line = f"{source_only} --data.parallel one.tsv --data.val one.tsv --data.keep_overlap true"
+    seqrl(f"{line} --model.translator.dropout 0")
     assert logged("train/ce_loss")[0][1] == pytest.approx(logged("val/ce_loss")[0][1], rel=1e-5)
 
 
@@ -151,7 +161,7 @@ def test_bad_input_is_named(refusal, fit_evaluator, source_only, tiny_folder, en
 
 @pytest.mark.filterwarnings("ignore:.*cut")
 def test_a_fitted_evaluator_is_tested_with_its_own_heads_and_length(seqrl, fit_evaluator):
-    data = "--data.train.scores scores.tsv --data.test.scores scores.tsv"
+    data = "--data.train.scores scores.tsv --data.test.scores scores.tsv --data.keep_overlap true"
     seqrl(f"{fit_evaluator} {data} --data.train.parallel [src,hyp] --model.encoder.max_length 7 --trainer.max_steps 4")
     scores = [float(line) for line in seqrl("score --evaluator run --source src --hypotheses hyp").out.splitlines()]
     printed = seqrl(f"test --task evaluator --model.encoder.name run {data} {QUIET}")

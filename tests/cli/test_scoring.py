@@ -30,7 +30,7 @@ def test_validate_scores_the_weights_that_it_is_asked_for(seqrl, tiny_folder):
 
 @pytest.mark.usefixtures("_run")
 def test_only_a_run_s_own_outputs_land_in_its_folder(seqrl, refusal, tiny_folder):
-    predict = "predict --config run/config.yaml --data.predict all.en"
+    predict = "predict --config run/config.yaml --data.predict all.en --keep_incomplete true"
     assert "name another file with --output" in refusal(f"{predict} --model.translator.name {tiny_folder()}")
     seqrl(f"{predict} --model.translator.name {tiny_folder()} --output untrained.txt")
     seqrl(f"{predict} --model.translator.name run/model --output trained.txt")
@@ -40,10 +40,22 @@ def test_only_a_run_s_own_outputs_land_in_its_folder(seqrl, refusal, tiny_folder
     assert "began with another model" in refusal(f"{predict} --config other.yaml")
 
 
+def test_predict_replaces_nobody_s_file_and_passes_off_no_cut_line(seqrl, refusal, tiny_folder):
+    predict = f"predict --model.translator.name {tiny_folder()} --data.predict test.en --decoding.search.max_len_b 4"
+    references = lines("val.de")
+    assert "exists already" in refusal(f"{predict} --output val.de")
+    assert lines("val.de") == references
+    assert "use seqrl translate" in refusal(f"{predict} --output de.csv")
+    seqrl(f"{predict} --output val.de --overwrite true --decoding.search.allowed_outputs [a]")
+    assert lines("val.de") == ["a"] * 4
+    assert "4 line(s) are left blank" in refusal(f"{predict} --output cut.de --decoding.search.word_reward 99")
+    assert lines("cut.de") == [""] * 4
+
+
 @pytest.mark.usefixtures("_run")
 def test_predict_test_and_plain_transformers_agree(seqrl):
     options = "--config run/config.yaml --ckpt_path best --data.test [test.en,test.de]"
-    assert seqrl(f"predict {options}").out == "4 translations are in run/predictions.txt\n"
+    assert seqrl(f"predict {options} --keep_incomplete true").out == "4 translations are in run/predictions.txt\n"
     translations = lines("run/predictions.txt")
     tokenizer = hf.AutoTokenizer.from_pretrained("run/model")
     inputs = tokenizer(lines("test.en"), padding=True, return_tensors="pt")
@@ -58,8 +70,10 @@ def test_predict_test_and_plain_transformers_agree(seqrl):
 def test_a_model_needs_no_run_and_blank_lines_keep_their_place(seqrl, tiny_folder):
     model = f"--model.translator.name {tiny_folder('marian')} --decoding.search.max_len_b 8"
     Path("new.en").write_text("cat sat\n\ndog ran\n")
-    seqrl(f"predict {model} --data.predict new.en --output out/greedy.de")
-    seqrl(f"predict {model} --data.predict new.en --output out/long.de --decoding.search.min_len 8")
+    seqrl(f"predict {model} --data.predict new.en --output out/greedy.de --keep_incomplete true")
+    seqrl(
+        f"predict {model} --data.predict new.en --output out/long.de --decoding.search.min_len 8 --keep_incomplete true"
+    )
     assert [bool(line) for line in lines("out/greedy.de")] == [True, False, True]
     assert len(lines("out/long.de")[2]) > len(lines("out/greedy.de")[2])
     assert "test BLEU" in seqrl(f"test {model} --data.test [test.en,test.de]").out

@@ -96,14 +96,14 @@ def test_bad_input_is_refused_before_any_run(refusal, launched):
     assert not Path("out").exists()
 
 
-def test_a_slower_variant_gets_a_new_control_and_requirements_a_table(seqrl, launched):
+def test_a_slower_variant_gets_a_new_control_and_requirements_a_table(may_miss, launched):
     rules = "--vary model.objective.requirements rules.yaml"
     Path("rules.yaml").write_text("[{rate: 1, guard: {class_path: Length, init_args: {max_length: 5, name: short}}}]")
-    seqrl(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 2")
+    may_miss(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 2")
     state = json.loads(Path("out/sweep.json").read_text())
     state["controls"]["fine-tuning,requirements=rules.yaml"][0]["seconds"] = 0
     Path("out/sweep.json").write_text(json.dumps(state))
-    out = seqrl(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 3").out
+    out = may_miss(f"{SWEEP} {rules} --seeds 1 --vary model.objective.rl_k 3").out
     assert re.search(r"system +short\n.*\nout/fine-tuning-2\S+ +[\d.]+%", out)
 
 
@@ -130,7 +130,7 @@ def test_controls_with_their_own_settings_stand_beside_every_variant(seqrl, laun
 
 def test_each_corpus_gets_a_table_with_the_starting_model(seqrl, launched):
     corpora = [{"name": name, "files": [f"{name}.en", f"{name}.de"]} for name in ("val", "train")]
-    Path("two.yaml").write_text(yaml.safe_dump({"data": {"test": corpora}}))
+    Path("two.yaml").write_text(yaml.safe_dump({"data": {"test": corpora, "keep_overlap": True}}))
     seqrl(f"{SWEEP} --seeds 1 --vary config two.yaml --split test --control false --rewards+=TER")
     for name in ("val", "train"):
         rows = csv.DictReader(Path(f"out/comparison.{name}.csv").read_text().splitlines())

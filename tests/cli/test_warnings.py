@@ -31,7 +31,7 @@ def warnings_of(printed, word):
     "line",
     [
         "translate --model MODEL --input odd.en --buffer_size 1 --search.max_len_b 3 --keep_incomplete true",
-        "predict --data.predict odd.en --output out.de",
+        "predict --data.predict odd.en --output out.de --keep_incomplete true",
         "validate --data.val [odd.en,test.de]",
         "test --data.test [test.en,odd.en]",
     ],
@@ -174,4 +174,7 @@ def test_training_warns_of_options_without_effect(seqrl, tiny_folder, caplog):
     ]
     Path("in.jsonl").write_text('{"source": "a dog", "prefix": "ein"}\n')
     predict = f"predict --model.translator.name {tiny_folder()} --decoding.search.max_len_b 3 --output out.de"
-    assert "'prefix' of data.predict has no effect" in seqrl(f"{predict} --data.predict in.jsonl").err
+    assert (
+        "'prefix' of data.predict has no effect"
+        in seqrl(f"{predict} --data.predict in.jsonl --keep_incomplete true").err
+    )

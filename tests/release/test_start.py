@@ -63,7 +63,7 @@ def test_a_recipe_trains_its_architecture_with_both_losses(seqrl, tiny_folder, n
     )
 
 
-def test_the_recipe_for_a_7b_model_trains_a_tiny_one(seqrl, tiny_folder):
+def test_the_recipe_for_a_7b_model_trains_a_tiny_one(may_miss, tiny_folder):
     Path("glossary.tsv").write_text("source\ttarget\ncat\tkatze\n")
     model = f"--model.translator.name {tiny_folder('llama')} --model.translator.max_length 200"
     model += " --model.translator.config.max_position_embeddings 200 --data.val [train.en,train.de]"
@@ -71,21 +71,21 @@ def test_the_recipe_for_a_7b_model_trains_a_tiny_one(seqrl, tiny_folder):
     Path("train.en").write_text("the cat sat on the mat today\n")
     Path("train.de").write_text("die katze sass\n")
     options = "--trainer.max_steps 4 --trainer.accumulate_grad_batches 1 --model.objective.max_decoding_len 4"
-    seqrl(f"fit --config {ROOT}/configs/recipes/mistral_7b.yaml {model} {QUICKLY} {options}")
+    may_miss(f"fit --config {ROOT}/configs/recipes/mistral_7b.yaml {model} {QUICKLY} {options}")
     assert {"train/rl_loss", "train/ce_loss"} <= {key for row in read_metrics(Path("runs/mistral_7b")) for key in row}
 
 
 @pytest.mark.parametrize("name", ["informal", "isometric", "glossary", "french"])
-def test_a_recipe_with_requirements_trains(seqrl, tiny_folder, name):
+def test_a_recipe_with_requirements_trains(may_miss, tiny_folder, name):
     for folder in map(Path, ("data/bcontrast", "data/wmt25-terms")):
         folder.mkdir(parents=True)
         for split in ("train", "val"):
             (folder / f"{split}.en").write_text("okay you and the man!\nopen your file\n")
             (folder / f"{split}.de").write_text("du und der mann\ndeine datei\n")
     Path("data/wmt25-terms/glossary.tsv").write_text("source\ttarget\nfile\tdatei\n")
-    options = f"--model.translator.name {tiny_folder()} {QUICKLY}"
+    options = f"--model.translator.name {tiny_folder()} {QUICKLY} --data.keep_overlap true"
     options += f" --model.objective.kl_model {tiny_folder()}" * (name == "informal")
-    seqrl(
+    may_miss(
         f"fit --config {ROOT}/configs/requirements/{name}.yaml {options} --model.objective.schedule.likelihood_steps 0"
     )
     assert any(

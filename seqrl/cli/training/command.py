@@ -97,7 +97,7 @@ class TrainingCLI(StrictCLI, ABC):
         parser.add_class_arguments(BestModel, "best")
         parser.add_class_arguments(LastCheckpoint, "last")
         parser.add_argument("--report", type=bool, default=True, help=f"Let fit end by writing {REPORT_FILE}.")
-        parser.add_argument("--overwrite", type=bool, default=False, help="Let fit replace an earlier run.")
+        parser.add_argument("--overwrite", type=bool, default=False, help="Let fit replace a run, and predict a file.")
         parser.set_defaults(DEFAULTS)
 
     def before_instantiate_classes(self) -> None:
@@ -267,6 +267,8 @@ class TrainingCLI(StrictCLI, ABC):
                 f"Choose one of them, with --ckpt_path best or --{self.model_option}",
             )
             log.info("Using the best model of the run in %s.", self.root)
+        elif self.checkpoint is None and self.subcommand != "fit" and is_run(self.root):
+            log.info("Using %s, as the flag says. For the run's model, add --ckpt_path best.", start.get("name"))
         self.datamodule.load(str(self.subcommand), self.model)
         if self.writes_run:
             limit = self.options.trainer.limit_val_batches

@@ -8,7 +8,7 @@ from jsonargparse import Namespace
 log = logging.getLogger(__name__)
 
 FOR_FIT = (
-    *("overwrite", "report", "keep_rollouts", "best", "last", "alarm"),
+    *("report", "keep_rollouts", "best", "last", "alarm"),
     *(f"model.{name}" for name in ("optimizer", "scheduler", "warmup", "rank_weight")),
     *(f"trainer.{bound}_{unit}" for bound in ("min", "max") for unit in ("steps", "epochs")),
     *(f"trainer.{name}" for name in ("max_time", "val_check_interval", "check_val_every_n_epoch")),
@@ -26,10 +26,11 @@ FOR_TRAINING = (
     *(f"model.translator.{name}" for name in ("dropout", "freeze", "gradient_checkpointing")),
 )
 FOR_VALIDATION = ("data.train", "data.parallel", "data.val", "data.val_size")  # it may be held out of the first
+FOR_PREDICT = ("data.predict", "keep_incomplete", "overwrite")
 IDLE_FOR_TRANSLATORS = {
-    "fit": ("data.predict",),
-    "validate": (*FOR_TRAINING, "data.test", "data.predict"),
-    "test": (*FOR_TRAINING, *FOR_VALIDATION, "data.predict"),
+    "fit": ("data.predict", "keep_incomplete"),
+    "validate": (*FOR_TRAINING, "data.test", *FOR_PREDICT),
+    "test": (*FOR_TRAINING, *FOR_VALIDATION, *FOR_PREDICT),
     "predict": (*FOR_TRAINING, *FOR_VALIDATION, "model.objective", "decoding.metrics", "decoding.num_examples"),
 }
 LIMITS = {"validate": "val", "test": "test", "predict": "predict"}  # the batches that each command reads

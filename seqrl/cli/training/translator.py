@@ -12,16 +12,18 @@ from typing import Any, cast
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 
-from seqrl.cli.output import check_output, write
+from seqrl.cli.commands.judged import has_units
+from seqrl.cli.output import check_output, flaws_of, write
 from seqrl.cli.training import characters, filling, gains
 from seqrl.cli.training.command import TrainingCLI
 from seqrl.cli.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
 from seqrl.cli.training.inputs import check_not_inputs, files_of
 from seqrl.cli.training.score_table import score_table
 from seqrl.cli.training.verdicts import describe, verdicts
+from seqrl.cli.translate.destination import has_content
 from seqrl.data.readers.option_values import keep_paths_as_text
 from seqrl.data.training.training_set import TrainingSet
-from seqrl.errors import require
+from seqrl.errors import InputError, require
 from seqrl.lightning import (
     DecodingCallback,
     RewardAlarm,
@@ -69,6 +71,8 @@ class TranslatorCLI(TrainingCLI):
         parser.link_arguments("data.eval_batch_size", "decoding.batch_size")
         parser.add_argument("--wait_k", type=int | None, help="Short for --model.translator.wait_k.")
         parser.add_argument("--output", type=str | None, help="Where predict writes; by default in the run's folder.")
+        incomplete = "Let predict write a translation that is cut or has a gap, in place of a blank line."
+        parser.add_argument("--keep_incomplete", type=bool, default=False, help=incomplete)
         parser.add_argument("--keep_rollouts", type=bool, default=False, help="Let fit write every sample to a file.")
         keep_as = "A name under which validate or test keeps its outputs in the run's folder, for compare --split."
         parser.add_argument("--keep_as", type=str | None, help=keep_as)
@@ -88,22 +92,33 @@ class TranslatorCLI(TrainingCLI):
         default = self.root / results.PREDICTIONS_FILE
         path = Path(self.options.output or default)
         check_output(path, [*files_of(self.inputs), *map(str, [*self.configs, self.checkpoint])])
-        if not self.options.output:
+        require(not has_units(str(path)), f"output: predict writes plain lines. To fill in {path}, use seqrl translate")
+        if self.options.output:
+            is_free = self.options.overwrite or not has_content(path)
+            require(is_free, f"output: {path} exists already. Name another file, or give --overwrite true")
+        else:
             require(
                 self.resuming or not is_run(self.root),
                 f"these are not the weights of the run in {self.root}, so name another file with --output",
             )
             check_free(self.root, [default.name], "name a file with --output")
+        keeps_all = self.options.keep_incomplete
+        self.model._as_prediction = lambda output: None if flaws_of(output) and not keeps_all else output.text
         batches = self.trainer.predict(
             self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True
         )
         turns = zip(*gather(self.trainer, batches or []), strict=True)  # only one process has each batch's lines
-        lines = [" ".join(text.splitlines()) for turn in turns for text in chain.from_iterable(turn)]
+        texts = [text for turn in turns for text in chain.from_iterable(turn)]
         if self.trainer.is_global_zero:
-            write([lines], path)
+            write([[" ".join((text or "").splitlines()) for text in texts]], path)
             if path.absolute() == default.absolute() and path.is_file():
                 add_to_ledger(self.root, [file_entry(default.name, path)])
-            print(f"{len(lines)} translations are in {path}")
+            print(f"{len(texts) - texts.count(None)} translations are in {path}")
+            if None in texts:
+                raise InputError(
+                    f"{texts.count(None):,} line(s) are left blank, because their translation is cut or has a gap. "
+                    f"The first is line {texts.index(None) + 1}. To write them too, give --keep_incomplete true"
+                )
 
     def before_instantiate_classes(self) -> None:
         super().before_instantiate_classes()
@@ -118,7 +133,7 @@ class TranslatorCLI(TrainingCLI):
         if (name := self.options.keep_as) is not None:
             require(self.subcommand in ("validate", "test"), "keep_as is for validate and test")
             require(bool(re.fullmatch(r"[\w.-]+", name)), f"keep_as takes letters, digits, . _ and -, not {name!r}")
-            require(self.resuming, "keep_as needs the run's own model: add --ckpt_path best")
+            require(self.resuming, "keep_as needs the run's own model: give its config, and no other model")
         characters.keep_characters(self.options, self.stored)
         self._left_out: set[str] = set()
         if self.subcommand == "fit" and self.options.get(f"{filling.OBJECTIVE}.requirements"):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from seqrl.models.tuned.workspace import free_workspaces
 from seqrl.objective import Objective
 from seqrl.records import Batch, Example, Hypotheses, Rollout
 from seqrl.requirements.files import as_files
-from seqrl.search import SearchOptions, tagging, translate
+from seqrl.search import SearchOptions, Translation, tagging, translate
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class TranslatorModule(TrainingModule):
         self.searcher = search.build()
         for searcher in (self.searcher, self.objective.searcher) if "tags" in translator.layout else ():
             tagging.check_strategy(searcher.strategy)
+        self._as_prediction: Callable[[Translation], Any] = attrgetter("text")
         self._rollouts: dict[object, Rollout] = {}  # by batch, while they have updates left to serve
 
     def save(self, folder: Path) -> None:
@@ -173,7 +175,7 @@ class TranslatorModule(TrainingModule):
     def predict_step(self, batch: Batch | list[Example]) -> list[str]:
         examples = batch.examples if isinstance(batch, Batch) else batch
         size = getattr(getattr(self._trainer, "datamodule", None), "eval_batch_size", max(1, len(batch)))
-        return [output.text for output in translate(self.translator, self.searcher, examples, size)]
+        return list(map(self._as_prediction, translate(self.translator, self.searcher, examples, size)))
 
 
 def _constant(optimizer: Optimizer) -> LRScheduler:

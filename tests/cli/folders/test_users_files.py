@@ -95,7 +95,8 @@ def test_a_copied_run_is_its_own(seqrl, fit):
     seqrl(fit)
     shutil.copytree("run", "copy")
     earlier = contents()
-    seqrl("predict --config run/config.yaml --ckpt_path copy/checkpoints/best.ckpt --data.predict test.en")
+    predict = "predict --config run/config.yaml --data.predict test.en --keep_incomplete true"
+    seqrl(f"{predict} --ckpt_path copy/checkpoints/best.ckpt")
     assert len(Path("copy/predictions.txt").read_text().splitlines()) == 4
     seqrl("fit --config copy/config.yaml --ckpt_path last --trainer.max_steps 3")
     assert steps("train/loss", "copy") == [1, 2, 3]
@@ -106,7 +107,7 @@ def test_a_copied_run_is_its_own(seqrl, fit):
 
 @pytest.mark.usefixtures("_released")
 def test_predict_and_report_replace_only_their_own_files(seqrl, refusal):
-    predict = "predict --config run/config.yaml --ckpt_path best --data.predict test.en"
+    predict = "predict --config run/config.yaml --ckpt_path best --data.predict test.en --keep_incomplete true"
     for line, name in ((predict, "run/predictions.txt"), ("report run", "run/report.html")):
         seqrl(line)
         seqrl(line)
@@ -121,6 +122,6 @@ def test_a_failed_write_of_predict_leaves_the_old_file():
     put("out.txt")
     put("many.en", "cat dog\n" * 1200)
     line = "predict --config run/config.yaml --data.predict many.en --output out.txt --data.eval_batch_size 1200"
-    assert launch([line], largest_file=1000) == [1]
+    assert launch([f"{line} --overwrite true --keep_incomplete true"], largest_file=1000) == [1]
     assert Path("out.txt").read_text() == "mine"
-    assert "line(s) are in out.txt.partial" in Path("stderr0").read_text()
+    assert "cannot write to out.txt" in Path("stderr0").read_text()

@@ -75,7 +75,9 @@ def test_a_config_trains_with_both_losses_and_its_run_translates_as_it_validated
     found = translated(seqrl, "--model run" + " --search.tree_constraints true" * (name == "trees"))
     assert [one["text"] for one in found] == [by_reference[target] for _, target in PAIRS]
     assert all(("tags" in one, "lag" in one) == (name == "tags", name == "wait_k") for one in found)
-    seqrl("predict --config run/config.yaml --ckpt_path best --data.predict t.tsv --output p.txt")
+    seqrl(
+        "predict --config run/config.yaml --ckpt_path best --data.predict t.tsv --output p.txt --keep_incomplete true"
+    )
     assert Path("p.txt").read_text().split("\n")[:-1] == [" ".join(one["text"].splitlines()) for one in found]
 
 
