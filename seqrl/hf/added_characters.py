@@ -1,6 +1,7 @@
 """Characters that a tokenizer lacks, and adding them to it and its model."""
 
 import json
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
@@ -20,6 +21,7 @@ ADDED = "seqrl_added_characters"  # the key in tokenizer_config.json
 SHOWN = 30  # characters in a message
 MIXED_TOKENS = 512
 SPREAD = 0.7  # at 1, an untrained token sometimes beats the right one in t5-small and Flan-T5
+SPREAD_TOKENS = 50  # as many as that holds for
 
 
 def lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
@@ -53,7 +55,9 @@ def add_characters(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, c
     require(not failed, f"add_tokens cannot add {shown(failed)} to a {type(tokenizer).__name__}")
     tokenizer.init_kwargs[ADDED] = "".join(added_to(tokenizer) + missing)
     added = range(first, max(tokenizer.get_vocab().values()) + 1)
-    add_rows(model, added, partial(_distinct_row, unk=tokenizer.unk_token_id or 0))
+    # The luckiest of n random rows scores as the root of log n, and must not win more often among thousands.
+    spread = SPREAD * math.sqrt(math.log(SPREAD_TOKENS) / math.log(max(len(added), SPREAD_TOKENS)))
+    add_rows(model, added, partial(_distinct_row, unk=tokenizer.unk_token_id or 0, spread=spread))
     model.register_load_state_dict_pre_hook(tie_as_stored)
 
 
@@ -80,7 +84,7 @@ def add_missing_mask(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase)
         add_rows(model, range(rows, rows + 1), lambda known, _: known[tokenizer.unk_token_id])
 
 
-def _distinct_row(known: Tensor, token: int, unk: int) -> Tensor:
+def _distinct_row(known: Tensor, token: int, unk: int, spread: float) -> Tensor:
     """Halfway from <unk>, which stood in its place, to the unlikely average token, and then in a direction of its own.
 
     Copies of <unk> would stay alike, since an update moves a weight by about the learning rate and T5's are near 20.
@@ -90,7 +94,7 @@ def _distinct_row(known: Tensor, token: int, unk: int) -> Tensor:
     mixed = known[torch.randint(len(known), (2, MIXED_TOKENS), generator=own)]  # [2, MIXED_TOKENS, ...]
     # As long as a token is far from the average
     direction: Tensor = (mixed[0] - mixed[1]).sum(0) / (2 * MIXED_TOKENS) ** 0.5
-    return (known[unk] + mixed.mean((0, 1))) / 2 + SPREAD * direction
+    return (known[unk] + mixed.mean((0, 1))) / 2 + spread * direction
 
 
 def _mend(tokenizer: PreTrainedTokenizerBase) -> None:

@@ -98,6 +98,14 @@ def test_t5_small_copies_added_characters_untrained_and_writes_other_sentences_a
     assert (after[2][:3], after[2][-4:]) == ("<b>", "</b>")
 
 
+def test_thousands_of_untrained_characters_stay_out_of_t5_smalls_sentences():
+    sources = ["Two dogs play with an orange toy in tall grass.", "A woman with a pink purse is sitting on a bench."]
+    options = ({}, {"add_tokens": list(map(chr, range(0x4E00, 0x4E00 + 2200)))})
+    translators = (AutoTranslator("google-t5/t5-small", "translate English to German: ", **one) for one in options)
+    before, after = ([one.text for one in translate(t, SearchOptions().build(), sources)] for t in translators)
+    assert after == before
+
+
 FRENCH = "Supprimer «\xa0x\xa0»\xa0? Chargement… l\u2019œil\u202f! 2\xa0m²"
 
 

@@ -65,6 +65,14 @@ def test_a_reference_gets_stand_ins_only_for_what_it_copies(tokenizer):
     assert with_stand_ins("Łukaszs ¥5000", found) == "Łukaszs ¥5000"
 
 
+def test_text_that_spells_a_special_token_is_kept(tiny):
+    assert tiny("mbart").as_seen(Example("use de_DE here")).source == "use X1 here"
+
+
+def test_a_files_language_finds_the_models_own_code(tiny):
+    assert tiny("nllb", source_lang="en", target_lang="fr_CA").codec.tokenizer.tgt_lang == "fra_Latn"
+
+
 def test_a_language_tag_is_no_span():
     assert [take_out(f"{tag} a %s").text for tag in (">>fra<<", "<2de>")] == [">>fra<< a X1", "<2de> a X1"]
 
