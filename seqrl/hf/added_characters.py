@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
+from tokenizers.pre_tokenizers import WhitespaceSplit
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -126,14 +127,13 @@ def _exempt(backend: Any, characters: Sequence[str]) -> None:
         backend.normalizer = normalizers.Sequence(steps)
     if any(map(str.isspace, characters)) and backend.pre_tokenizer:
         at_spaces = pre_tokenizers.Split(Regex(r" |[^\S\p{Zs}]"), "removed")
-        steps = [
-            at_spaces if isinstance(s, pre_tokenizers.WhitespaceSplit) else s for s in _steps(backend.pre_tokenizer)
-        ]
-        backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [at_spaces if isinstance(step, WhitespaceSplit) else step for step in _steps(backend.pre_tokenizer)]
+        )
 
 
 def _steps(part: Any) -> list[Any]:
-    return list(part) if isinstance(part, normalizers.Sequence | pre_tokenizers.Sequence) else [part]
+    return list(part) if type(part).__name__ == "Sequence" else [part]
 
 
 def _add_pieces(backend: Any, characters: Sequence[str]) -> None:

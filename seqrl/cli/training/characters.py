@@ -47,7 +47,7 @@ def fill_characters(options: Namespace, module: TranslatorModule, data: Translat
     parser.add_subclass_arguments(Translator, "translator")
     del module.translator  # or memory would hold the model twice
     torch.manual_seed(options.seed_everything)  # for the same random weights as the run's config.yaml gives
-    module.translator = parser.instantiate(Namespace(translator=options.model.translator.clone())).translator
+    module.translator = parser.instantiate(options.model.clone()).translator
     expect_catalogues(options, module.translator)
 
 
