@@ -77,6 +77,7 @@ def test_training_sees_stand_ins_and_rewards_see_the_restored_text(german):
     outcome = Objective([reward], search=SamplingOptions(temperature=1.5))(german, batch, 1)
     assert outcome.loss.isfinite()
     assert len(reward.seen) == 4
+    [example] = german.with_languages([example])
     assert all(seen == example and "<b>%s</b>" in text and text.endswith("\n") for seen, text in reward.seen)
 
 
