@@ -13,11 +13,11 @@ from seqrl.cli import output
 from seqrl.cli.commands.judged import has_units, read_judged, references_of
 from seqrl.cli.inputs import named_in
 from seqrl.cli.parsing import new_parser, parse
-from seqrl.cli.translate import models
-from seqrl.cli.translate.declared import with_own_limits
+from seqrl.cli.translate import declared, models
 from seqrl.cli.translate.faults import Faults
 from seqrl.data import FileFormat
 from seqrl.data.catalogues import is_catalogue
+from seqrl.data.catalogues.pairing import Units
 from seqrl.data.corpus import stream_corpus
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.records import Example
@@ -45,7 +45,7 @@ def run(words: list[str]) -> None:
     for name, requirement in requirements.by_name.items():
         if requirement.guard.uses_references and not any(example.references for example in examples):
             log.warning("Without --references, %s asks for all that matches the source, in whatever sense.", name)
-    requirements = with_own_limits(requirements, examples)
+    requirements = declared.with_own_limits(requirements, examples)
     found = findings(requirements, examples, [one.text for one in outputs], [one.finished for one in outputs])
     pairs = zip(examples, outputs, strict=True)
     missing = [
@@ -124,7 +124,10 @@ def _read(options: Namespace, requirements: Requirements) -> tuple[list[Example]
 def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
     searcher, format = options.search.build(), FileFormat().with_options(vars(options))
     units = _corpus(options, format) if is_catalogue(options.source) else None  # before the model loads
+    language = Units(options.source, format, (options.source_lang, options.target_lang)).language if units else None
+    declared.offer_language(options, language)
     translator = models.build(options, options.device, options.dtype, for_catalogues=bool(units))
+    declared.check_language(translator.target_lang, language)
     examples = units or _corpus(options, format.for_audio() if translator.hears else format)
     examples = translator.with_languages(_with_languages(examples, options))
     requirements.check(examples, options.source)

@@ -177,7 +177,9 @@ def _identity(unit: Unit) -> Hashable:
 def _filling(translation: Translation) -> Filling:
     flaws = output.flaws_of(translation)
     misses = [f"misses the requirement {name}" for name in translation.fails or ()]
-    return Filling(translation.text, [*flaws, *misses], is_whole=not flaws)
+    # A text that is forced to fit may have lost its meaning.
+    changes = [] if translation.unmended is None else [f"changed to meet a requirement, from {translation.unmended!r}"]
+    return Filling(translation.text, [*flaws, *misses, *changes], is_whole=not flaws)
 
 
 def _list_drafts(path: Path, results: Iterable[tuple[Example, Filling]]) -> None:

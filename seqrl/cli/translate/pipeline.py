@@ -124,10 +124,7 @@ class Pipeline:
         for places in in_blocks(failing, self.options.batch_size):
             with if_memory_runs_out(MEMORY_ADVICE):
                 repairs = self._enforcer.repair([splits[n] for n in places], [candidates[n] for n in places])
-            results = {
-                place: [*filter(None, [repair]), *(output for output in waiting[place] if output != repair)]
-                for place, repair in zip(places, repairs, strict=True)
-            }
+            results = {place: _mended(waiting[place], repair) for place, repair in zip(places, repairs, strict=True)}
             yield from self._finished(lines, results)
 
     def _split(self, line: Example) -> Split:
@@ -178,6 +175,12 @@ class Pipeline:
                 except InputError as error:
                     advice = "" if self.reader.splits_sentences else ". Try --split_sentences"
                     raise InputError(f"{error}{advice}") from None
+
+
+def _mended(nbest: NBest, repair: Translation | None) -> NBest:
+    if repair is None:
+        return nbest
+    return [replace(repair, unmended=nbest[0].text), *(output for output in nbest if output != repair)]
 
 
 def _searcher(options: Namespace) -> Searcher:

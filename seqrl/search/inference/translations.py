@@ -39,6 +39,7 @@ class Translation:
     lag: float | None = None  # with wait-k: the average lagging, in tokens
     transcript: str | None = None  # from two phases or passes: what the first one wrote
     fails: list[str] | None = None  # from `seqrl translate` with requirements: the names of those that it misses
+    unmended: str | None = None  # from there too: the first translation, if this one has replaced it to meet them
     # With `print_alignment`: the model's input, and (source, output) positions or a row of weights for each token.
     source_tokens: list[str] | None = None
     alignment: list[tuple[int, int]] | list[list[float]] | None = None

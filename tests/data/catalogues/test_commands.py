@@ -6,6 +6,7 @@ import polib
 import pytest
 
 from seqrl.requirements.repair import Repair
+from seqrl.search import Translation
 from tests.cli import conftest as cli
 from tests.data.catalogues.samples import cue, opened, save, tmx, xliff
 
@@ -115,6 +116,15 @@ def test_a_files_own_limit_holds_without_being_asked(seqrl, translate):
     assert "misses the requirement maxwidth" in Path("b.xlf").read_text()
     with pytest.raises(SystemExit, match="maxwidth at 0"):
         seqrl(f"check --requirements {require('max_length: 500')} --source b.xlf")
+
+
+def test_a_translation_that_was_made_to_fit_says_so(seqrl, translate, monkeypatch):
+    save("a.xlf", xliff('<trans-unit id="1" maxwidth="4"><source>a dog</source></trans-unit>'))
+    monkeypatch.setattr(Repair, "__call__", lambda _, __, lines, *___: [Translation("Hund", True) for _ in lines])
+    assert (
+        '>Hund</target><note from="seqrl">changed to meet a requirement, from '
+        in seqrl(f"{translate} --input a.xlf").out
+    )
 
 
 def test_a_stop_during_the_further_search_keeps_the_units_that_passed(seqrl, translate, monkeypatch):

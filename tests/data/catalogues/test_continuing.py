@@ -289,6 +289,8 @@ def test_a_files_language_reaches_the_model_and_another_is_refused(seqrl, refusa
         assert "into fr_CA, but target_lang is de" in refusal(f"{line} --target_lang de")
         assert "into fr_CA, but the model translates into de" in refusal(f"{line} --model german")
     assert "into fr_CA" in refusal(f"{translate} --input {source_file('po')} --output fr.po --target_lang de")
+    save("r.yaml", "- {rate: 1, guard: Placeholders}")
+    assert "into fr_CA, but the model" in refusal("check --requirements r.yaml --source fr.po --model german")
 
 
 def test_plural_forms_are_never_assumed(seqrl, refusal, translate, tiny):
