@@ -77,9 +77,10 @@ def test_any_term_comes_back_as_it_was(tmp_path):
     store([Requirement(1, Terms("terms.tsv"))], tmp_path)
     [requirement] = remembered(".", trust_code=False)
     assert requirement.guard.glossary.terms == Glossary("terms.tsv").terms
-    Path("requirement-terms.terms.jsonl").write_text("[1]")
-    with pytest.raises(InputError, match="damaged"):
-        remembered(".", trust_code=False)
+    for damaged in ("", "[1]", "[[], [], false]", '[[1], ["a"], false]', '[["a"], [" "], false]'):
+        Path("requirement-terms.terms.jsonl").write_text(damaged)
+        with pytest.raises(InputError, match="damaged"):
+            remembered(".", trust_code=False)
 
 
 def test_an_export_of_release_0_2_loses_its_copy_of_the_glossary(seqrl):

@@ -217,8 +217,8 @@ class TranslatorCLI(TrainingCLI):
             today = {one["name"]: one for one in self.folder.before["val"].findings} if self._is_scored("val") else {}
             train = cast(TrainingSet, self.datamodule.examples["train"]).sample()
             self._print(f"\n{outlook(requirements, train, today)}\n")
-            if not self.folder.before:
-                log.warning("Without data.val or data.test, no rate is checked at the end.")
+            if not any(finding["applicable"] for scored in self.folder.before.values() for finding in scored.findings):
+                log.warning("No rate can be checked. Give a data.val with sentences to which the requirements apply.")
 
     def _follows_time(self) -> bool:
         return self.model.phases is not None

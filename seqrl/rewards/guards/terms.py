@@ -224,9 +224,12 @@ class DoNotTranslate(Guard):
 def _saved_terms(path: Path) -> list[Term]:
     try:
         rows = map(json.loads, path.read_bytes().splitlines())
-        return [Term(tuple(map(str, sources)), tuple(map(str, targets)), bool(case)) for sources, targets, case in rows]
+        terms = [Term(tuple(sources), tuple(targets), bool(case)) for sources, targets, case in rows]
+        is_whole = all(forms and all(map(str.strip, forms)) for term in terms for forms in (term.sources, term.targets))
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing or damaged") from error
+    require(is_whole and bool(terms), f"{path} is damaged")
+    return terms
 
 
 def _listed(terms: list[str] | str, owner: str) -> tuple[str, ...]:
