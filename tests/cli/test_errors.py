@@ -18,7 +18,7 @@ BAD_INPUT = {
     "--data.test [test.en,val.de]": "test.en has 4 lines and val.de has 3",
     "--data.train train.en": "the reward 'bleu' needs references, but train.en:1",
     "--data.val val.en": "data.val has no references",
-    "--data.val [val.en,val.zh]": "val.en:1 .* Chinese .* target_lang",
+    "--data.val [val.en,val.zh]": "val.en:1 .* script without spaces.* target_lang",
     "--data.val null --data.val_size 8": "val_size: holding out 8 of 8",
     "--data.val null --best.patience 1": "best.patience needs validation",
     "--data.batch_size x": "data.batch_size: expected int$",

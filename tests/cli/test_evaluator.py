@@ -50,7 +50,7 @@ def kendall(first, second):
 
 
 def test_pretrain_then_fit_then_score(seqrl, encoder, fit_evaluator):
-    Path("pretrain.yaml").write_text("task: pretraining\ndata: {train: [src, hyp], val: [src, hyp]}")
+    Path("pretrain.yaml").write_text("task: pretraining\ndata: {train: [src, hyp], val: [src, hyp], keep_overlap: true}")
     start = f"--model.encoder.name {encoder} --model.encoder.random_weights true"
     seqrl(f"fit --config pretrain.yaml {start} {QUIET} --trainer.default_root_dir pre --trainer.max_epochs 4")
     perplexities, accuracies = (dict(logged(f"val/{name}", "pre")) for name in ("perplexity", "masked_accuracy"))
@@ -163,7 +163,8 @@ def test_bad_input_is_named(refusal, fit_evaluator, source_only, tiny_folder, en
 def test_a_fitted_evaluator_is_tested_with_its_own_heads_and_length(seqrl, fit_evaluator):
     data = "--data.train.scores scores.tsv --data.test.scores scores.tsv --data.keep_overlap true"
     seqrl(f"{fit_evaluator} {data} --data.train.parallel [src,hyp] --model.encoder.max_length 7 --trainer.max_steps 4")
-    scores = [float(line) for line in seqrl("score --evaluator run --source src --hypotheses hyp").out.splitlines()]
+    scored = seqrl("score --evaluator run --source src --hypotheses hyp --allow_cuts true")
+    scores = [float(line) for line in scored.out.splitlines()]
     printed = seqrl(f"test --task evaluator --model.encoder.name run {data} {QUIET}")
     pearson = float(printed.out.partition("test pearson")[2].split()[0])
     assert pearson == pytest.approx(correlation(scores, [score for *_, score in SCORED]), abs=2e-3)

@@ -134,6 +134,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(seqrl, fit):
 
 def test_a_smaller_batch_goes_on_with_the_next_example_and_a_rate_that_ends_at_0(seqrl, fit):
     line = f"{fit} --data.train [all.en,all.de] --trainer.max_steps -1 --trainer.max_epochs 1 --keep_rollouts true"
+    line += " --data.keep_overlap true"
     with pytest.raises(SystemExit):
         seqrl(f"{line} --data.batch_size 12 {signal('SIGTERM', 1)}")
     assert "now has 9 batches, not 3" in seqrl(f"{line} --ckpt_path last").err

@@ -207,6 +207,7 @@ def test_an_option_that_the_file_cannot_use_is_warned_of(write, caplog, name, op
 def test_a_run_warns_only_of_what_none_of_its_files_uses(caplog, monkeypatch, kind, options, expected):
     monkeypatch.setattr(kind, "_read", lambda *_: [])
     monkeypatch.setattr(kind, "_hold_out", lambda *_: [])
+    monkeypatch.setattr(kind, "_separate", lambda *_: None)
     data = kind(**options)
     for _ in range(2):
         data.load("fit", SimpleNamespace(network=SimpleNamespace(with_reference=False)))

@@ -28,4 +28,4 @@ def table(tmp_path):
 def data(table, examples):
     """Two batches for training, and the same examples for validation."""
     path = table([(example.source, example.references[0]) for example in examples])
-    return TranslationData(path, path, batch_size=2)
+    return TranslationData(path, path, batch_size=2, keep_overlap=True)

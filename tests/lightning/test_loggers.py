@@ -14,7 +14,7 @@ SOURCE = "a [dog](x) <b>"
 @pytest.fixture
 def fit(tiny, trainer, table):
     def run(logger):
-        data = TranslationData(path := table([(SOURCE, "ein hund")]), path)
+        data = TranslationData(path := table([(SOURCE, "ein hund")]), path, keep_overlap=True)
         options = {
             "max_steps": 1,
             "log_every_n_steps": 1,

@@ -145,7 +145,7 @@ def _by_type(adapt: Callable[..., Any]) -> Callable[..., Any]:
     return adapt_unquoted
 
 
-def _with_nearest(resolve: Callable[[Any, str], str]) -> Callable[[Any, str], str]:
+def _with_nearest(resolve: Callable[[Any, str], str]) -> Callable[..., str]:
     def resolve_or_suggest(base: Any, name: str) -> str:
         path = resolve(base, name)
         mode = load_value_mode.get() or getattr(parent_parser.get(), "parser_mode", None)
