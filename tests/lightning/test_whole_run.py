@@ -34,7 +34,9 @@ def test_a_python_run_has_a_record_that_the_commands_read(fit, data, examples, c
     main(["compare", str(root), "--split=val"])
     assert "trained on" in capsys.readouterr().out
     main(["report", str(root)])
-    assert "größer" in (root / "report.html").read_text(encoding="utf-8")
+    page = (root / "report.html").read_text(encoding="utf-8")
+    assert "rewarded by bleu" in page
+    assert "größer" not in page  # free text of a config may be private
 
 
 def test_an_earlier_run_is_resumed_or_replaced_only_on_request(fit):
