@@ -50,7 +50,8 @@ def kendall(first, second):
 
 
 def test_pretrain_then_fit_then_score(seqrl, encoder, fit_evaluator):
-    Path("pretrain.yaml").write_text("task: pretraining\ndata: {train: [src, hyp], val: [src, hyp], keep_overlap: true}")
+    corpora = "{train: [src, hyp], val: [src, hyp], keep_overlap: true}"
+    Path("pretrain.yaml").write_text(f"task: pretraining\ndata: {corpora}")
     start = f"--model.encoder.name {encoder} --model.encoder.random_weights true"
     seqrl(f"fit --config pretrain.yaml {start} {QUIET} --trainer.default_root_dir pre --trainer.max_epochs 4")
     perplexities, accuracies = (dict(logged(f"val/{name}", "pre")) for name in ("perplexity", "masked_accuracy"))

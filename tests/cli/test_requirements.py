@@ -150,7 +150,7 @@ def test_conflicts_and_rules_out_of_reach_are_stated(may_miss, train):
         )
     )
     line = f"{train} --trainer.max_steps 4 --data.batch_size 16 --model.objective.max_decoding_len 30"
-    out = may_miss(f"{line} --data.keep_overlap true").out
+    out = may_miss(f"{line} --data.keep_overlap true --model.translator.add_tokens []").out
     assert "It conflicts with" in out
     assert "never is missed, at 0.0%. No sample ever passed it" in out
 
