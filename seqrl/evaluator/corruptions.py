@@ -15,7 +15,7 @@ Words = list[str]
 # The kinds that fitting uses by default. The others stay unseen, to test an evaluator on.
 TRAINING_KINDS = ("dropped", "repeated", "number", "copied", "unrelated", "replaced", "truncated", "shuffled", "empty")
 AUDIT_KINDS = ("empty", "copied", "truncated", "repeated", "shuffled", "unrelated", "number", "fixed")
-KINDS = (*TRAINING_KINDS, "fixed", "appended", "untranslated", "misspelled")
+KINDS = (*TRAINING_KINDS, "fixed", "appended", "untranslated", "misspelled", "spliced")
 
 
 class Corruptions:
@@ -102,6 +102,11 @@ class Corruptions:
 
     def _appended(self, source: str, words: Words, random: Random) -> Words:
         return ["".join(words).strip(), " ", random.choice(self._targets)]
+
+    def _spliced(self, source: str, words: Words, random: Random) -> Words | None:
+        """The second half is that of an unrelated sentence."""
+        others = spaced_words(random.choice(self._targets))
+        return words[: len(words) // 2] + others[len(others) // 2 :] if len(words) >= 4 else None
 
     def _untranslated(self, source: str, words: Words, random: Random) -> Words | None:
         """The second half stays in the source's language."""

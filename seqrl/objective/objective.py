@@ -27,7 +27,8 @@ from seqrl.objective.starting_model import StartingModel, mean_log_likelihood
 from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
-from seqrl.rewards import BLEU, Reward, WeightedSum
+from seqrl.rewards import BLEU, Classifier, Reward, WeightedSum
+from seqrl.rewards.keeping import Keeping
 from seqrl.rewards.weighted_sum import add_scores
 from seqrl.search import Searcher
 from seqrl.search.policy import Policy, policy_of
@@ -71,6 +72,9 @@ class Objective:
         kl_model: A model to stay close to, in place of the starting model. It must have the same vocabulary.
         rollout_dtype: Draw the samples in this precision. Importance weights make up for the difference.
         importance_cap: The most that a sample weighs. It is 2 with `rollout_dtype`, and else there are no weights.
+        keep: A reward that says what an output must preserve, such as BLEU against the source. Below its level it
+            scales the other rewards down, and above that it gives nothing more.
+        keep_level: That level. By default what the references of the training data reach.
     """
 
     def __init__(
@@ -93,6 +97,8 @@ class Objective:
         kl_model: str | None = None,
         rollout_dtype: RolloutDtype | None = None,
         importance_cap: float | None = None,
+        keep: Reward | None = None,
+        keep_level: float | None = None,
     ) -> None:
         require(0 <= lambda_ratio <= 1, f"lambda_ratio must be between 0 and 1, not {lambda_ratio}")
         require(0 <= label_smoothing < 1, f"label_smoothing must be at least 0 and below 1, not {label_smoothing}")
@@ -101,7 +107,11 @@ class Objective:
         controls = get_args(Control)
         require(control is None or control in controls, f"control is one of {', '.join(controls)}, not {control!r}")
         require(lambda_ratio > 0 or control in (None, "likelihood"), f"control {control} needs a lambda_ratio above 0")
-        self.reward = WeightedSum([BLEU()] if rewards is None else rewards)
+        require(keep is None or rewards is not None, "keep scales the other rewards, so give some in rewards")
+        require(keep_level is None or keep is not None, "keep_level needs keep")
+        summed = WeightedSum([BLEU()] if rewards is None else rewards)
+        self.keeping = None if keep is None else Keeping(summed, keep, keep_level)
+        self.reward: Reward = self.keeping or summed
         self.criterion, self.schedule, self.control = criterion, schedule, control
         self.lambda_ratio = 0.0 if control == "likelihood" else lambda_ratio
         self.searcher = searcher_for(criterion, search, rl_k, max_decoding_len, seq_keep_reference)
@@ -131,6 +141,11 @@ class Objective:
     def rewards_in_use(self) -> list[Reward]:
         """BLEU is no default for requirements on sources alone."""
         return [self.reward] if self._has_own_rewards or self._has_references or not self.requirements else []
+
+    @property
+    def own_classifiers(self) -> list[Classifier]:
+        """The rewards whose classifier training has to make."""
+        return [part for part in self.reward.parts() if isinstance(part, Classifier) and part.labels is not None]
 
     @property
     def stays_close(self) -> bool:
@@ -169,8 +184,9 @@ class Objective:
 
     @property
     def second_lr_ratio(self) -> float:
-        """A requirement moves a model far, where a reward only refines it."""
-        return self.schedule.lr_ratio or (1.0 if not self.has_lessons else 0.5 if self.requirements else 0.1)
+        """A requirement moves a model far, and so does a reward that `keep` holds in check. Others only refine it."""
+        after_lessons = 0.5 if self.requirements else 0.3 if self.keeping else 0.1
+        return self.schedule.lr_ratio or (after_lessons if self.has_lessons else 1.0)
 
     def plan_likelihood_steps(self, steps: int) -> None:
         """With an automatic schedule, the loop says before each step how many it expects, or has made."""
@@ -201,6 +217,8 @@ class Objective:
         if self.lambda_ratio > 0:
             for reward in self.rewards_in_use:
                 reward.check(examples)
+            if self.keeping is not None:
+                self.keeping.find_level(parallel or examples)
             if self.seq_keep_reference:
                 require_references(examples, "seq_keep_reference", advice="")
         if has_likelihood and (parallel or self._has_references or not self._teaches):
@@ -263,6 +281,8 @@ class Objective:
         if self._has_references is None:  # a plain loop need not call `check`
             self._has_references = any(example.references for example in batch.examples)
         self._has_parallel |= batch.parallel is not None
+        if self.keeping is not None:
+            self.keeping.find_level((batch.parallel or batch).examples)
         require(not self._now.is_auto, "likelihood_steps auto needs TranslatorModule. In your own loop, give a number")
         self._prepare_start(translator, step)
         ratio = self._now.lambda_ratio(step, self.lambda_ratio)
@@ -302,9 +322,11 @@ class Objective:
             texts = policy.texts(outputs, searcher)
             rewards = self._quality(policy, outputs, texts, searcher)
             left = quality = rewards.total.to(outputs.tokens.device)
+            if self.keeping is not None and (highest := rewards.total.nan_to_num().max()) > 0:
+                left = quality / highest  # so that λ and the prices mean the same for rewards of any scale
             if self.requirements:
                 credits = self.lagrangian.credits(batch.examples, outputs, texts)
-                left = add_scores([quality, -self.lagrangian.priced(1 - credits).sum(-1)])
+                left = add_scores([left, -self.lagrangian.priced(1 - credits).sum(-1)])
                 rewards.parts |= dict(zip(self._credit_names, credits.unbind(-1), strict=True))
         samples, greedy_rewards = (slice(-1), left[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
         texts = [row[samples] for row in texts]

@@ -19,7 +19,8 @@ class Schedule:
         temperature_steps: The steps that this move takes. The default is `ramp_steps`.
         likelihood_share: With auto, the most of the steps, epochs or time that cross-entropy gets. It is 0.7 with
             requirements or rewards of your choice, and otherwise 0.98 of the steps or epochs, or 0.9 of the time.
-        lr_ratio: With auto, the second phase's learning rate over the first's: 0.1, or 0.5 with requirements.
+        lr_ratio: With auto, the second phase's learning rate over the first's: 0.1, or 0.3 with `keep`, or 0.5 with
+            requirements.
     """
 
     likelihood_steps: int | Literal["auto"] = 0

@@ -14,7 +14,9 @@ from seqrl.rewards.lexical.corpus import CorpusScore, corpus_scores
 from seqrl.rewards.lexical.error_rates import CER, WER
 from seqrl.rewards.lexical.matching import ExactMatch, RougeL, TargetLength
 from seqrl.rewards.lexical.overlap import BLEU, TER, ChrF, ChrFPlusPlus, CorpusBLEU
+from seqrl.rewards.lexical.rewriting import SARI
 from seqrl.rewards.lexical.terms import TermAccuracy
+from seqrl.rewards.neural.classifier import Classifier
 from seqrl.rewards.neural.comet import COMET
 from seqrl.rewards.neural.cross_encoder import CrossEncoder
 from seqrl.rewards.neural.embedding import EmbeddingSimilarity
@@ -26,11 +28,13 @@ __all__ = [
     "BLEU",
     "CER",
     "COMET",
+    "SARI",
     "TER",
     "WER",
     "Advice",
     "ChrF",
     "ChrFPlusPlus",
+    "Classifier",
     "Consensus",
     "CopiedSource",
     "CorpusBLEU",

@@ -7,6 +7,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ from seqrl.rewards.tally import Tally
 
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 SCORED_AT_ONCE = 1024  # examples of a corpus
+
+ComparedWith = Literal["source", "reference"]
 
 
 class Named:
@@ -191,6 +194,11 @@ class Scorecard:
         reward._require_references(self.examples)
         has_own_scores = _is_users(reward.score) or _is_users(reward.__call__)
         return Tally.from_mean(self.scores(reward)) if has_own_scores else reward._tally(self)
+
+
+def is_reference(compare_with: ComparedWith) -> bool:
+    require(compare_with in get_args(ComparedWith), f"compare_with must be source or reference, not {compare_with!r}")
+    return compare_with == "reference"
 
 
 def warn_of_weights(metrics: Sequence[Reward]) -> None:

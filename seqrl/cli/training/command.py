@@ -92,7 +92,7 @@ class TrainingCLI(StrictCLI, ABC):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         self.own_parser = parser
-        tasks = "What to train: translator, pretraining or evaluator. The other options follow it."
+        tasks = "What to train: translator, pretraining, evaluator or classifier. The other options follow it."
         parser.add_argument("--task", type=str, default=self.task, help=tasks)
         parser.add_class_arguments(BestModel, "best")
         parser.add_class_arguments(LastCheckpoint, "last")

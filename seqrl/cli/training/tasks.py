@@ -14,12 +14,15 @@ from seqrl.cli.training.translator import TranslatorCLI
 from seqrl.data.readers.yaml_files import read_yaml
 from seqrl.errors import require
 from seqrl.lightning import (
+    ClassifierData,
+    ClassifierModule,
     EvaluatorData,
     EvaluatorModule,
     PretrainingData,
     PretrainingModule,
 )
 from seqrl.lightning.evaluation import Evaluation
+from seqrl.lightning.modules.encoder import ScoringModule
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 class EncoderCLI(TrainingCLI):
     """The tasks whose modules score themselves."""
 
-    model: PretrainingModule | EvaluatorModule
+    model: ScoringModule
     model_option = "model.encoder.name"
 
     def before_instantiate_classes(self) -> None:
@@ -80,7 +83,22 @@ class EvaluatorCLI(EncoderCLI):
         return [name for name in self.model.metric_names if has_pairs or name != "pair_accuracy"]
 
 
-TASKS = {cli.task: cli for cli in (TranslatorCLI, PretrainingCLI, EvaluatorCLI)}
+class ClassifierCLI(EncoderCLI):
+    """Fit a classifier to labelled texts, for the reward Classifier."""
+
+    task, module_class, data_class = "classifier", ClassifierModule, ClassifierData
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        parser.link_arguments("data.labels", "model.labels", self._labels, apply_on="instantiate")
+        parser.set_defaults({"best.monitor": "val/loss"})
+
+    def _labels(self, taught: Any) -> Any:
+        """As for an evaluator's heads."""
+        return taught if self.subcommand == "fit" or self.checkpoint is not None else None
+
+
+TASKS = {cli.task: cli for cli in (TranslatorCLI, PretrainingCLI, EvaluatorCLI, ClassifierCLI)}
 
 
 def run(words: list[str]) -> None:

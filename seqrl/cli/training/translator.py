@@ -14,7 +14,7 @@ from pytorch_lightning.cli import LightningArgumentParser
 
 from seqrl.cli.commands.judged import has_units
 from seqrl.cli.output import check_output, flaws_of, write
-from seqrl.cli.training import characters, filling, gains
+from seqrl.cli.training import characters, filling, gains, rewriting
 from seqrl.cli.training.command import TrainingCLI
 from seqrl.cli.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
 from seqrl.cli.training.inputs import check_not_inputs, files_of
@@ -26,6 +26,7 @@ from seqrl.data.training.training_set import TrainingSet
 from seqrl.errors import InputError, require
 from seqrl.lightning import (
     DecodingCallback,
+    OwnEvaluator,
     RewardAlarm,
     TranslationData,
     TranslatorModule,
@@ -140,6 +141,9 @@ class TranslatorCLI(TrainingCLI):
             self._left_out = filling.left_out(self.own_parser, self._words[1:])
             filling.fill_sampling(self.options, self._left_out)
             filling.fill_schedule(self.options, self._left_out)
+        elif self.subcommand == "fit" and rewriting.is_rewriting(self.options):
+            self._left_out = filling.left_out(self.own_parser, self._words[1:])
+            filling.fill_schedule(self.options, self._left_out)
         elif self.subcommand == "fit" and self.options.get(filling.WARM_UP) == "auto":
             self._left_out = filling.left_out(self.own_parser, self._words[1:]) & {filling.RATE}
 
@@ -152,13 +156,18 @@ class TranslatorCLI(TrainingCLI):
         has_references = partial(data._has_references, translator=translator)
         has_likelihood = bool(self._left_out) and (has_references("train") or bool(data.files["parallel"]))
         if filling.LAMBDA in self._left_out:
-            self.options[filling.LAMBDA] = filling.LAMBDA_WITH_REFERENCES if has_likelihood else 1.0
+            mixed = filling.LAMBDA_WITH_REFERENCES if objective.requirements else self.options[filling.LAMBDA]
+            self.options[filling.LAMBDA] = mixed if has_likelihood else 1.0
             if objective.control != "likelihood":
                 objective.lambda_ratio = self.options[filling.LAMBDA]
+        is_scored = partial(has_references, "val" if data.files["val"] else "train")
+        judges = rewriting.judges(objective, is_scored()) if rewriting.is_rewriting(self.options) else []
+        self.decoding.metrics += [judge for judge in judges if judge.name not in self.decoding.metric_names]
         if filling.MONITOR in self._left_out and (data.files["val"] or data.val_size != 0):
-            best = self.built.best
-            is_scored = has_references("val" if data.files["val"] else "train")
-            self.options[filling.MONITOR] = best.monitor = "val/chrf" if is_scored else "val/closeness"
+            name = judges[0].name if judges else "chrf" if is_scored() else "closeness"
+            self.options[filling.MONITOR] = self.built.best.monitor = f"val/{name}"
+        if self.subcommand == "fit" and rewriting.is_rewriting(self.options):
+            rewriting.fill_steps(self.options, self.built.trainer, self.model, data)
         if filling.RATE in self._left_out and (rate := filling.fill_rate(self.options, translator, has_likelihood)):
             self.model._optimization.learning_rate = rate
             log.info("model.optimizer.lr is %g, by the size of this model's weights.", rate)
@@ -277,7 +286,8 @@ class TranslatorCLI(TrainingCLI):
                 )
 
     def _task_callbacks(self) -> list[Callback]:
-        return [self.decoding, MemoryForecast(), *([self.built.alarm] if self.writes_run else [])]
+        evaluators = map(OwnEvaluator, self.model.objective.own_classifiers)
+        return [self.decoding, *evaluators, MemoryForecast(), *([self.built.alarm] if self.writes_run else [])]
 
     def _latest(self, split: str) -> Evaluation:
         """The callback's last scores, with the module's cross-entropy."""

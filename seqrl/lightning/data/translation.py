@@ -117,11 +117,11 @@ class TranslationData(Corpora[Example]):
         return self._train
 
     def _hold_out(self) -> Sequence[Example]:
-        has_context = self._module.translator.lookback is not None
+        objective, has_context = self._module.objective, self._module.translator.lookback is not None
         require(
             not (has_context and self.val_size), "val_size would split documents, which context needs: give data.val"
         )
-        can_be_scored = self._train[0].references or self._module.objective.requirements
+        can_be_scored = self._train[0].references or objective.requirements or objective.own_classifiers
         if has_context or (self.val_size is None and not can_be_scored):
             return []
         held = self._train.hold_out(list(map(self._size_to_hold_out, self._train.sizes)), seed=0)

@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -22,32 +23,45 @@ from seqrl.rewards.lexical.sacre import (
     signature,
     tokenizer_for,
 )
-from seqrl.rewards.reward import Reward, Scorecard
+from seqrl.rewards.reward import ComparedWith, Reward, Scorecard, is_reference
 from seqrl.rewards.tally import Tally
 
 
 class Overlap(Reward):
-    """A sacreBLEU metric against all of an example's references, divided by 100.
+    """A sacreBLEU metric against all of an example's references or against its source, divided by 100.
 
     As a metric it is sacreBLEU's score of the corpus, divided by 100.
     """
 
     needs_references = True
 
+    def __init__(self, weight: float = 1.0, name: str | None = None, compare_with: ComparedWith = "reference") -> None:
+        super().__init__(weight, name)
+        self.needs_references = is_reference(compare_with)
+        if not self.needs_references:
+            self._measures = f"{self.measures} of the source"
+
     @abstractmethod
     def metric_for(self, example: Example) -> Metric:
         """The metric that scores this example."""
 
     def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> list[float]:
-        pairs = zip(examples, sentence_counts(self.metric_for, examples, hypotheses), strict=True)
+        pairs = zip(examples, sentence_counts(self.metric_for, self._compared(examples), hypotheses), strict=True)
         return [self._scaled(self.metric_for(example), counts) for example, counts in pairs]
 
     def signature(self, examples: Sequence[Example]) -> str:
         """sacreBLEU's signature for these examples; several, joined by commas, if their tokenizers differ."""
         groups: dict[Metric, list[Example]] = {}
-        for example in examples:
+        for example in self._compared(examples):
             groups.setdefault(self.metric_for(example), []).append(example)
         return ", ".join(signature(metric, group) for metric, group in groups.items())
+
+    def _compared(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """With what the outputs are compared with as their references. An example that repeats stays one object."""
+        if self.needs_references:
+            return examples
+        copies = {id(example): replace(example, references=[example.source]) for example in examples}
+        return [copies[id(example)] for example in examples]
 
     def _scaled(self, metric: Metric, counts: list[float]) -> float:
         return score_from(metric, counts) / 100
@@ -56,7 +70,7 @@ class Overlap(Reward):
         return self.metric_for(example)
 
     def _tally(self, card: Scorecard) -> Tally:
-        counts = counts_table(self.metric_for, card.examples, card.hypotheses)
+        counts = counts_table(self.metric_for, self._compared(card.examples), card.hypotheses)
         return Tally.from_counts(counts, partial(self._scaled, self._corpus_metric(card.examples[0])))
 
 
@@ -67,6 +81,7 @@ class BLEU(Overlap):
         smooth_method: sacreBLEU's smoothing: add-k (which adds one), exp, floor or none.
         lowercase: Whether to ignore case.
         tokenize: sacreBLEU's tokenizer, such as 13a, intl, zh, ja-mecab or char. By default the target language's.
+        compare_with: The references or, for rewriting, the source without its prefix.
         weight: What the score is multiplied by in the total.
         name: The name in the logs. By default bleu, or corpus_bleu for CorpusBLEU.
     """
@@ -79,10 +94,11 @@ class BLEU(Overlap):
         smooth_method: str = "add-k",
         lowercase: bool = False,
         tokenize: str | None = None,
+        compare_with: ComparedWith = "reference",
         weight: float = 1.0,
         name: str | None = None,
     ) -> None:
-        super().__init__(weight, name)
+        super().__init__(weight, name, compare_with)
         self.smooth_method = smooth_method
         self.lowercase = lowercase
         self.tokenize = tokenize
@@ -93,7 +109,7 @@ class BLEU(Overlap):
 
     def check(self, examples: Sequence[Example]) -> None:
         super().check(examples)
-        if self.tokenize is None and looks_unsegmented(examples):
+        if self.tokenize is None and looks_unsegmented(self._compared(examples)):
             raise InputError(f"the reward {self.name!r} would score about 0, because {UNSEGMENTED}")
         for language in {example.target_lang for example in examples}:
             self._metric(language)  # its tokenizer may not be installed
@@ -117,7 +133,7 @@ class CorpusBLEU(BLEU):
     name = "corpus_bleu"
 
     def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> list[float]:
-        own = sentence_counts(self.metric_for, examples, hypotheses)
+        own = sentence_counts(self.metric_for, self._compared(examples), hypotheses)
         counts = torch.tensor([[*row, 1] for row in own])  # the last counts outputs
         places: dict[int, int] = {}
         sources = torch.tensor([places.setdefault(id(example), len(places)) for example in examples])
@@ -136,6 +152,7 @@ class ChrF(Overlap):
 
     Args:
         lowercase: Whether to ignore case.
+        compare_with: The references or, for rewriting, the source without its prefix.
         weight: What the score is multiplied by in the total.
         name: The name in the logs. By default chrf, or chrf_plus_plus for ChrFPlusPlus.
     """
@@ -143,8 +160,15 @@ class ChrF(Overlap):
     name = _measures = "chrf"
     _word_order = 0
 
-    def __init__(self, *, lowercase: bool = False, weight: float = 1.0, name: str | None = None) -> None:
-        super().__init__(weight, name)
+    def __init__(
+        self,
+        *,
+        lowercase: bool = False,
+        compare_with: ComparedWith = "reference",
+        weight: float = 1.0,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(weight, name, compare_with)
         self.metric = metrics.CHRF(lowercase=lowercase, word_order=self._word_order)
 
     def metric_for(self, example: Example) -> Metric:
@@ -159,7 +183,7 @@ class ChrFPlusPlus(ChrF):
 
     def check(self, examples: Sequence[Example]) -> None:
         super().check(examples)
-        if is_unsplit(examples):
+        if is_unsplit(self._compared(examples)):
             warnings.warn(
                 f"the reward {self.name!r} takes a whole Chinese or Japanese sentence for one word: use ChrF",
                 stacklevel=1,

@@ -1,0 +1,58 @@
+"""Texts with labels, from which a classifier learns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqrl.data.corpus import stream_corpus
+from seqrl.data.readers.examples import to_text
+from seqrl.data.readers.file_format import FileFormat, plain
+from seqrl.data.readers.tables import is_table, read_table
+from seqrl.errors import require
+from seqrl.records import Example
+
+LABEL_ROLES = ("text", "label")
+ONLY_LABEL = "wanted"  # of all lines of plain text
+SPOILED = "spoiled"  # a further label, of texts that seqrl makes up
+MOST_LABELS = 100
+
+
+@dataclass
+class Labelled(Example):
+    """Its `source` is the text."""
+
+    label: str = ONLY_LABEL
+
+
+def read_labelled(path: str, format: FileFormat = FileFormat()) -> list[Labelled]:
+    """A table with `text` and `label`, or plain text. A row that lacks either is left out: nobody has labelled it yet.
+
+    Labels that differ only in case or in the spaces around them are one label, with its first spelling.
+    """
+    if not is_table(path):
+        lines = stream_corpus(path, [], format)
+        return [Labelled(line.source, origin=line.origin) for line in lines if line.source]
+    texts, spellings = [], dict[str, str]()
+    for line, fields in read_table(path, format.only(*LABEL_ROLES), required=LABEL_ROLES):
+        origin, cells = f"{path}:{line}", {plain(name): value for name, value in fields}
+        for role in LABEL_ROLES:
+            count = sum(plain(name) == role for name, _ in fields)
+            require(count == 1, f"{origin}: {'more than one' if count else 'no'} {format.column(role)!r} column.")
+        text, label = to_text(cells["text"], format.column("text"), origin), label_in(cells["label"])
+        require(plain(label) != SPOILED, f"{origin}: seqrl uses the label {SPOILED!r} itself. Call yours otherwise")
+        if text and label:
+            texts.append(Labelled(text, origin=origin, label=spellings.setdefault(plain(label), label)))
+    require(bool(texts), f"{path} has no row with a text and a label.")
+    require(
+        len(spellings) <= MOST_LABELS,
+        f"{path} has {len(spellings):,} different labels, and the limit is {MOST_LABELS}. Are its columns swapped?",
+    )
+    return texts
+
+
+def label_in(cell: object) -> str:
+    return "" if cell is None else str(cell).strip()
+
+
+def labels_of(texts: Sequence[Labelled]) -> list[str]:
+    """Those of a classifier that learns from the texts, in the order of its outputs."""
+    return [*sorted({text.label for text in texts}), SPOILED]

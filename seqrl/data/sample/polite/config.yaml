@@ -1,0 +1,11 @@
+# Teaches t5-small to make curt support replies polite, from 120 pairs and 2,200 labelled replies.
+# Options: seqrl fit --help, or --model.objective.help, or --model.objective.rewards.help Classifier
+model:
+  translator: { name: google-t5/t5-small }
+  objective:
+    rewards:
+      - { class_path: Classifier, init_args: { labels: labelled.tsv, label: polite } }
+    keep: { class_path: BLEU, init_args: { compare_with: source } }
+data: { train: unpaired.txt, parallel: pairs.tsv, val: val.tsv }
+trainer:
+  default_root_dir: runs/quickstart

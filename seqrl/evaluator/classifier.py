@@ -1,0 +1,108 @@
+"""A classifier that learns labels, and that garbled text has none of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import AutoModelForSequenceClassification
+
+from seqrl.criteria.losses import summed
+from seqrl.data.labels import SPOILED, Labelled
+from seqrl.data.readers.file_format import plain
+from seqrl.data.segments import Segments
+from seqrl.errors import require
+from seqrl.evaluator.corruptions import Corruptions
+from seqrl.evaluator.encoder import Encoder, EncoderOptions
+from seqrl.hf.loading import load_config, model_folder
+from seqrl.nn.devices import steady_attention
+from seqrl.records import Loss
+from seqrl.rewards import Classifier
+
+SPOILING_KINDS = ("shuffled", "truncated", "repeated", "spliced", "replaced", "dropped")
+# Each step of refitting learns from this many labelled texts, spoiled ones, and outputs of the model.
+REFIT_LABELLED, REFIT_SPOILED, REFIT_OUTPUTS = 24, 6, 6
+REFIT_RATE = 3e-5
+
+
+class ClassifierNetwork(Encoder):
+    """It has an output for each of the `labels`, or for those of a fitted model."""
+
+    def __init__(self, options: EncoderOptions, labels: Sequence[str] | None) -> None:
+        labels = labels or list(
+            (load_config(model_folder(options.name), options.trust_remote_code).id2label or {}).values()
+        )
+        self.outputs = {plain(label): place for place, label in enumerate(labels)}
+        names = {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
+        super().__init__(
+            options, AutoModelForSequenceClassification, names | {"problem_type": "single_label_classification"}
+        )
+
+    def forward(self, texts: Sequence[Labelled]) -> tuple[Tensor, Tensor]:
+        """The logits [N, labels], and the right output [N]."""
+        return _classify(self._logits_of, self.segments, self.outputs, texts, self.model.device)
+
+
+def classification_loss(logits: Tensor, targets: Tensor) -> Loss:
+    return summed(F.cross_entropy(logits, targets, reduction="none"))
+
+
+def spoiled(texts: Sequence[Labelled], corruptions: Corruptions, random: Random) -> list[Labelled]:
+    """A garbled version of each text that allows one."""
+    return [Labelled(bad, label=SPOILED) for text in texts for bad in corruptions.draw("", text.source, 1, random)]
+
+
+class Refitter:
+    """Goes on fitting a reward's classifier, with a model's outputs as spoiled texts.
+
+    An output that reads like the labelled texts cannot be told from them, and keeps its rank. A trick can, and loses.
+    """
+
+    def __init__(self, reward: Classifier) -> None:
+        self._reward, self._model = reward, reward.frozen.model.to(reward.frozen.device)
+        self._weights = {name: weight for name, weight in self._model.named_parameters() if "embed" not in name}
+        self._optimizer = torch.optim.AdamW(self._weights.values(), REFIT_RATE, fused=True)
+        self._corruptions = Corruptions([text.source for text in reward.texts], SPOILING_KINDS)
+
+    def step(self, outputs: Sequence[str], seed: int) -> None:
+        """Without dropout, so that every process makes the same step."""
+        random, frozen = Random(seed), self._reward.frozen
+        texts = random.choices(self._reward.texts, k=REFIT_LABELLED)
+        texts += spoiled(texts[:REFIT_SPOILED], self._corruptions, random)
+        texts += [Labelled(output, label=SPOILED) for output in random.choices(outputs, k=REFIT_OUTPUTS)]
+        for weight in self._weights.values():
+            weight.requires_grad_()
+        with torch.enable_grad(), steady_attention():
+            classified = _classify(self._logits_of, frozen.segments, self._reward.outputs, texts, frozen.device)
+            classification_loss(*classified).mean.backward()
+        torch.nn.utils.clip_grad_norm_(self._weights.values(), 1.0)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        weights = {name: weight.data for name, weight in self._weights.items()}
+        return {"weights": weights, "optimizer": self._optimizer.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._model.load_state_dict(state["weights"], strict=False)
+        self._optimizer.load_state_dict(state["optimizer"])
+
+    def _logits_of(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        logits: Tensor = self._model(**inputs).logits
+        return logits
+
+
+def _classify(
+    logits_of: Callable[[Any], Tensor],
+    segments: Segments,
+    outputs: Mapping[str, int],
+    texts: Sequence[Labelled],
+    device: torch.device,
+) -> tuple[Tensor, Tensor]:
+    for text in texts:
+        require(plain(text.label) in outputs, f"{text.origin}: the classifier has no label {text.label!r}")
+    rows = 16 if device.type == "cpu" else 256  # a CPU pays for padding, and a GPU for every call
+    logits = segments.apply(logits_of, [(text.source,) for text in texts], rows, device)
+    return logits.float(), torch.tensor([outputs[plain(text.label)] for text in texts], device=device)

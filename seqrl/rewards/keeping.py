@@ -1,0 +1,58 @@
+"""Rewards that pay only as far as an output preserves something."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from seqrl.errors import require
+from seqrl.records import Example, Rewards
+from seqrl.rewards.reward import SCORED_AT_ONCE, Reward
+
+KEEP = "keep"  # the name in the logs
+LEVEL_QUANTILE = 0.75  # of the references' own scores
+
+
+class Keeping(Reward):
+    """reward · min(1, keep / level). A copy earns nothing from the first factor, and flattery nothing from the second.
+
+    A sum would have one weight at which the model copies, and another at which it flatters.
+    """
+
+    def __init__(self, reward: Reward, keep: Reward, level: float | None) -> None:
+        require(level is None or 0 < level < math.inf, f"keep_level must be above 0, not {level}")
+        require(keep.weight == 1, "keep takes no weight. To preserve more or less, set keep_level")
+        self.reward, self.keep, self.level = reward, keep, level
+        self.needs_references = reward.needs_references or keep.needs_references
+
+    def find_level(self, pairs: Sequence[Example]) -> None:
+        """As much as good references preserve, unless the level is known. Without any, it is 1."""
+        if self.level is not None:
+            return
+        pairs = [pair for pair in pairs if pair.references]
+        pairs = pairs[:: len(pairs) // SCORED_AT_ONCE + 1]
+        scores = self.keep.totals(pairs, [pair.references[:1] for pair in pairs]) if pairs else torch.ones(1)
+        self.level = float(scores.nanquantile(LEVEL_QUANTILE))
+        require(self.level > 0, f"keep must give the references more than 0, and {self.keep.name} gives {self.level:g}")
+
+    def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> Tensor:
+        return self(examples, [[text] for text in hypotheses]).total[:, 0]
+
+    def parts(self) -> Iterator[Reward]:
+        yield from self.reward.parts()
+        yield from self.keep.parts()
+
+    def check(self, examples: Sequence[Example]) -> None:
+        self.reward.check(examples)
+        self.keep.check(examples)
+
+    @torch.inference_mode(False)  # autograd cannot save tensors that were made in inference mode
+    def __call__(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
+        self.find_level(examples)
+        assert self.level is not None
+        earned, kept = self.reward(examples, hypotheses), self.keep(examples, hypotheses)
+        # Scaling a penalty down would pay for preserving less.
+        gains = earned.total - earned.total.nan_to_num().min().clamp(max=0)  # [B, K]
+        total = gains * (kept.total / self.level).clamp(0, 1)
+        return Rewards(total, earned.parts | {KEEP: kept.total}, earned.notes | kept.notes)

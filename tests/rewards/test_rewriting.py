@@ -1,0 +1,109 @@
+"""The rewards and measures of a rewriting job."""
+
+import pytest
+import sacrebleu
+import torch
+import transformers as hf
+
+from seqrl.data import FileFormat
+from seqrl.data.labels import read_labelled
+from seqrl.errors import InputError
+from seqrl.objective import Objective
+from seqrl.records import Example
+from seqrl.rewards import BLEU, SARI, ChrF, Classifier, Reward
+from seqrl.rewards.keeping import Keeping
+from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
+from tests import naive
+
+
+class Table(Reward):
+    def __init__(self, name, **scores):
+        self.name, self.scores = name, scores
+
+    def score(self, examples, hypotheses):
+        return [self.scores[text] for text in hypotheses]
+
+
+def test_a_classifier_reads_the_output_alone_as_a_pipeline_does(save_encoder):
+    folder = save_encoder(hf.BertForSequenceClassification, id2label={0: "NO", 1: "Maybe", 2: "YES"})
+    texts = ["the cat sat", "hund"]
+    expected = [
+        {one["label"]: one["score"] for one in row}
+        for row in hf.pipeline("text-classification", folder, top_k=None)(texts)
+    ]
+    sources = [Example("a dog", extra={"Wanted": "no"}), Example("ran home", extra={"Wanted": " yes"})]
+    fixed, by_row = (
+        Classifier(folder, **options)(sources, [texts] * 2).total
+        for options in ({"label": "maybe"}, {"column": "wanted"})
+    )
+    torch.testing.assert_close(fixed, torch.tensor([[row["Maybe"] for row in expected]] * 2))
+    torch.testing.assert_close(by_row, torch.tensor([[row[label] for row in expected] for label in ("NO", "YES")]))
+
+
+def test_overlap_with_the_source_is_sacrebleus_and_leaves_the_prefix_out():
+    sources, outputs = (
+        ["the food was cold and late .", "we will not go back"],
+        ["the food was hot .", "we will go back"],
+    )
+    examples = [Example(source, ["unrelated"], source_prefix="to positive: ") for source in sources]
+    bleu, chrf = BLEU(compare_with="source"), ChrF(compare_with="source")
+    assert bleu.corpus_score(examples, outputs) == pytest.approx(sacrebleu.corpus_bleu(outputs, [sources]).score / 100)
+    expected = [
+        sacrebleu.sentence_chrf(output, [source]).score / 100 for output, source in zip(outputs, sources, strict=True)
+    ]
+    assert chrf.totals(list(map(Example, sources)), [[text] for text in outputs])[:, 0].tolist() == pytest.approx(
+        expected
+    )
+    assert bleu.measures != BLEU().measures
+
+
+@pytest.mark.parametrize("shift", [0, -5])
+def test_with_keep_neither_copying_nor_flattery_pays(shift):
+    style = Table("style", copy=0.05 + shift, good=0.9 + shift, wordy=0.9 + shift, flattery=1 + shift)
+    reward = Keeping(style, Table("same", copy=1, good=0.6, wordy=0.8, flattery=0.1), level=None)
+    reward.find_level([Example("", ["good"])])
+    [[copy, good, wordy, flattery]] = reward([Example("")], [["copy", "good", "wordy", "flattery"]]).total
+    assert good == wordy
+    assert good > 4 * max(copy, flattery)
+
+
+def test_with_keep_the_gradient_does_not_depend_on_the_rewards_scale(tiny, examples):
+    translator = tiny().eval()
+
+    def gradient(weight):
+        objective = Objective([ChrF(weight=weight)], keep=ChrF(compare_with="source"), max_decoding_len=5)
+        return naive.flat(naive.gradients(objective(translator, translator.collate(examples), seed=0).loss, translator))
+
+    assert naive.relative_error(gradient(100), gradient(1)) < 1e-5
+
+
+def test_sari_on_a_case_counted_by_hand():
+    # Words: adds x of {x, y}, so F1 is 2/3; keeps a, which is wanted once in two, 2/3; deletes b, as both do, and not
+    # the a that one deletes, 4/5. Pairs: adds "a x", which is wanted, 1; keeps none, 0; deletes "a b", as both do, 1.
+    example = Example("a b", ["a x", "y"])
+    assert SARI().corpus_score([example], ["A x"]) == pytest.approx((2 / 3 + 2 / 3 + 4 / 5 + 1 + 0 + 1) / 12)
+
+
+def test_the_judge_prefers_a_rewrite_to_a_copy_and_to_flattery(tmp_path, save_encoder):
+    rows = [
+        f"the {thing} was {word}\t{label}\n"
+        for thing in ("food", "room")
+        for word, label in (("bad", "no"), ("good", "yes"))
+    ]
+    (path := tmp_path / "labels.tsv").write_text("text\tlabel\n" + "".join(rows))
+    judge = WordJudge(Classifier(labels=str(path), label="yes", encoder=save_encoder(hf.BertModel)))
+    example = Example("the room was bad", ["the room was good"])
+    outputs = [["the room was good", "the room was bad", "good good good", ""]]
+    assert judge([example], outputs).total.tolist() == [[1, 0, 1, 0]]
+    rewrite, copy, flattery, _ = RightChrF(judge)([example], outputs).total[0]
+    assert (rewrite, copy) == (1, 0)
+    assert flattery < 0.3
+
+
+def test_labels_are_read_as_people_type_them(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("Review;Stars\ngreat;Good\nfine; good \nunread;\n;bad\nawful;bad\n")
+    texts = read_labelled(str(path), FileFormat(columns={"text": "review", "label": "stars"}))
+    assert [(text.source, text.label) for text in texts] == [("great", "Good"), ("fine", "Good"), ("awful", "bad")]
+    path.write_text("text,label\n" + "".join(f"good,sentence {n}\n" for n in range(101)))
+    with pytest.raises(InputError, match="columns swapped"):
+        read_labelled(str(path))
