@@ -81,6 +81,7 @@ nav:
           - reference/commands/export.md
           - reference/commands/fit-evaluator.md
           - reference/commands/fit-pretraining.md
+          - reference/commands/fit-classifier.md
           - reference/commands/fit-translator.md
           - reference/commands/init.md
           - reference/commands/report.md

@@ -34,11 +34,12 @@ from seqrl.data import read_corpus
 from seqrl.runs.results import read_metrics
 
 ROOT = Path(__file__).parents[1]
-SECONDS = {"models": 60, "checks": 240, "timings": 170}  # for the three stages, which end within eight minutes
+SECONDS = {"models": 50, "checks": 210, "timings": 200}  # for the three stages, which end within eight minutes
 TESTS = {
     "decoding tests": "tests/cuda/test_decoding.py",
     "training tests": "tests/cuda/test_training.py",
-    "gradient tests": "tests/objective/test_objective.py -k cuda",
+    "gradient tests, fp32": "tests/objective/test_objective.py -k 'cuda and not bf16'",
+    "gradient tests, bf16": "tests/objective/test_objective.py -k 'cuda and bf16'",
     "model tests": "tests/models/test_llama.py tests/rewards/test_comet.py tests/cli/test_translate.py -k cuda",
 }
 PRECISIONS = {"fp32": "32", "bf16": "bf16-mixed"}
@@ -86,7 +87,10 @@ def launch_part(part: str, deadline: float, folder: Path, simulated: bool) -> Re
     """Each part has a process of its own, since a CUDA error spoils all that follows it."""
     words = [sys.executable, "-u", __file__, "--part", part, "--folder", folder, *["--simulated"] * simulated]
     start, log = time.monotonic(), folder / f"{part}.log"
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    offline = os.environ | {
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // (1 if part in SECONDS else 4))),
+    }
     with log.open("w") as file:
         try:
             ended = subprocess.run(words, stdout=file, stderr=file, cwd=ROOT, env=offline, timeout=deadline - start)
@@ -104,15 +108,15 @@ def run_part(part: str, folder: Path, simulated: bool) -> None:
     if part == "models":
         stand_ins.save_all(folder, tiny=simulated, device="cpu" if simulated else "cuda")
     elif part in TESTS:
-        sys.exit(pytest.main(["-q", "--tb=short", "-p", "no:cacheprovider", *TESTS[part].split()]))
+        sys.exit(pytest.main(["-q", "--tb=short", "-p", "no:cacheprovider", *shlex.split(TESTS[part])]))
     elif part in PRECISIONS:
         run_commands(folder, part, tokens=3 if simulated else 24)
     else:
-        time_rows(folder, *((2, 3, 1) if simulated else (16, 32, 5)))
+        time_rows(folder, *((2, 3, 1) if simulated else (16, 32, 3)))
 
 
 def run_commands(models: Path, precision: str, tokens: int) -> None:
-    """What a user does: fit an evaluator, train on it and on a rule, resume and translate."""
+    """What a user does: fit an evaluator, train on labels, on a rule and on that evaluator, resume and translate."""
     (folder := models / precision).mkdir()
     os.chdir(folder)
     Path("rule.yaml").write_text(json.dumps(RULE))
@@ -126,13 +130,21 @@ def run_commands(models: Path, precision: str, tokens: int) -> None:
     t5 = f"{train} --model.translator.name ../t5 --model.translator.source_prefix '{stand_ins.PREFIX}'"
     dtype = "bfloat16" if precision == "bf16" else "float32"
     llama = f"{train} --model.translator.name ../llama --model.translator.dtype {dtype} --model.translator.lora.rank 8"
+    labelled = (
+        f"{{labels: {stand_ins.SAMPLE}/polite/labelled.tsv, label: polite, encoder: ../encoder, fitting_steps: 2}}"
+    )
+    rewrites = (
+        f"--model.objective.rewards '[{{class_path: Classifier, init_args: {labelled}}}]' "
+        "--model.objective.keep '{class_path: ChrF, init_args: {compare_with: source}}' "
+        "--model.objective.schedule.likelihood_steps 1"
+    )
     rewards = "--model.objective.rewards '[BLEU, {class_path: CrossEncoder, init_args: {model: judge/model}}]'"
     rules = "--model.objective.requirements rule.yaml --model.objective.schedule.likelihood_steps 1"
     translate = f"translate --input val.tsv --keep_incomplete --device cuda --dtype {dtype} --search.max_len_b {tokens}"
     commands = [
         f"{fit} --task evaluator --model.encoder.name ../encoder --data.train '{{parallel: train.tsv}}' "
         "--data.val_size 4 --best.monitor val/pair_accuracy --trainer.default_root_dir judge",
-        f"{t5} {rewards} --trainer.default_root_dir rewarded",
+        f"{t5} {rewrites} --trainer.default_root_dir rewarded",
         "fit --config rewarded/config.yaml --ckpt_path last --trainer.max_steps 5",
         f"{t5} {rules} --trainer.default_root_dir ruled",
         f"{translate} --model ruled --search.beam_size 3",

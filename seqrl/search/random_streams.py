@@ -20,9 +20,9 @@ def stream_keys(seed: int, examples: Sequence[Example], streams: int) -> Tensor:
     return torch.tensor([int.from_bytes(digest, signed=True) for digest in digests])
 
 
-def uniform(keys: Tensor, step: int) -> Tensor:
+def uniform(keys: Tensor, step: int | Tensor) -> Tensor:
     """Each stream's number in (0, 1) for this step."""
-    state = keys + torch.full_like(keys, step + 1) * _INCREMENT
+    state = keys + (torch.ones_like(keys) + step) * _INCREMENT
     for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
         state = (state ^ _top_bits(state, 64 - shift)) * multiplier
     return (_top_bits(state, 23).float() + 0.5) / 2**23

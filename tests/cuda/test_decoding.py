@@ -136,11 +136,12 @@ def test_the_host_waits_once_in_eight_tokens(tiny, examples, simulator, family, 
 )
 def test_reward_models(save_encoder, examples, counts, reward, model):
     folder, texts = save_encoder(model, num_labels=1), [["die katze", "hund"]] * len(examples)
-    devices = set()
+    devices, on_gpu = set(), reward(folder)  # which tries the model on the CPU
+    counts.clear()
     with torch.nn.modules.module.register_module_forward_hook(
         lambda module, *_: devices.update(one.device.type for one in module.parameters(recurse=False))
     ):
-        found = reward(folder).totals(examples, texts)
+        found = on_gpu.totals(examples, texts)
     assert devices == {"cuda"}
     assert not counts["attention open to cuDNN"]
     torch.testing.assert_close(found, reward(folder, device="cpu").totals(examples, texts))

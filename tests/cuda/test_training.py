@@ -12,7 +12,7 @@ from seqrl.models.tuned import workspace
 from seqrl.objective import Objective
 from seqrl.rewards import ChrF
 from tests import naive
-from tests.cli.conftest import _workplace, command, fit, refusal, seqrl  # noqa: F401
+from tests.cli.conftest import _workplace, command, fit, may_miss, refusal, seqrl  # noqa: F401
 from tests.cli.runs import LINES, checkpoint, steps
 
 # ruff: noqa: F811
@@ -52,11 +52,11 @@ def test_adapters_under_autocast_step_as_they_are_scored_after_each_update(tiny,
 
 
 @pytest.mark.parametrize(("family", "precision"), [("t5", "32"), ("t5", "16-mixed"), ("llama", "bf16-mixed")])
-def test_fit_and_translate(fit, command, seqrl, tiny_folder, counts, family, precision):
+def test_fit_and_translate(fit, command, seqrl, may_miss, tiny_folder, counts, family, precision):
     Path("rule.yaml").write_text(json.dumps(RULE))
     line = f"{fit} --model.translator.name {tiny_folder(family)} --trainer.precision {precision}"
     rules = "rule.yaml" if precision == "32" else "null"
-    printed = seqrl(f"{line} --trainer.accelerator cuda --model.objective.requirements {rules}")
+    printed = may_miss(f"{line} --trainer.accelerator cuda --model.objective.requirements {rules}")
     assert "slower" not in printed.err
     assert steps("train/loss") == [1, 2]
     assert not workspace._OF_MODELS
@@ -88,10 +88,8 @@ def test_running_out_of_memory_leaves_a_checkpoint(fit, seqrl, refusal, monkeypa
     assert checkpoint("last")["global_step"] == 3
 
 
-def test_the_starting_model_can_move_after_it_has_scored_a_test_set(fit, seqrl):
-    Path("rule.yaml").write_text(
-        json.dumps([{"rate": 0.01, "guard": RULE[0]["guard"] | {"init_args": {"forbid": "7"}}}])
-    )
+def test_the_starting_model_can_move_after_it_has_scored_a_test_set(fit, may_miss):
+    Path("rule.yaml").write_text(json.dumps(RULE))
     rules = "--model.objective.requirements rule.yaml --model.objective.schedule.likelihood_steps 1"
-    seqrl(f"{fit} --trainer.accelerator cuda {rules} --data.test test.en")
+    may_miss(f"{fit} --trainer.accelerator cuda {rules} --data.test test.en")
     assert steps("train/rl_loss") == [2]

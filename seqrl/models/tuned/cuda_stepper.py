@@ -8,10 +8,10 @@ from torch import Tensor
 
 from seqrl.core.encoded import Step
 from seqrl.models.tuned.cpu_stepper import TunedStepper
-from seqrl.models.tuned.graphs import replayable
 from seqrl.models.tuned.packing import Packing
 from seqrl.models.tuned.snapshot import Prediction, Snapshot
 from seqrl.models.tuned.workspace import KeptWorkspace
+from seqrl.nn.graphs import replayable
 
 
 class FixedStepper(TunedStepper):

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, ref
 import torch
 from torch import Tensor, nn
 
+from seqrl.nn.graphs import forget_replays
 from seqrl.nn.lora import lora_scales
 
 Step = TypeVar("Step", bound=Callable[[], Any])
@@ -106,3 +107,4 @@ _OF_MODELS: WeakKeyDictionary[nn.Module, list[KeptWorkspace]] = WeakKeyDictionar
 def free_workspaces() -> None:
     """Gives the GPU back what has been kept for later searches."""
     _OF_MODELS.clear()
+    forget_replays()

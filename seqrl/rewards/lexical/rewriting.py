@@ -65,7 +65,9 @@ class WordJudge(Reward):
 
         def loss() -> Tensor:
             optimizer.zero_grad()
-            total = F.cross_entropy(self._logits(*bags), targets, reduction="sum") + DECAY * self._weights.square().sum()
+            total = (
+                F.cross_entropy(self._logits(*bags), targets, reduction="sum") + DECAY * self._weights.square().sum()
+            )
             total.backward()
             return total
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from seqrl.core.encoded import Context, Encoded
 from seqrl.errors import require
+from seqrl.nn.graphs import by_replay
 from seqrl.records import Example
 from seqrl.search.beams import Beams, Choice
 from seqrl.search.block_topk import draw, top
@@ -51,12 +52,9 @@ class Sampling(Strategy):
         return scores
 
     def choose(self, scores: Tensor, beams: Beams) -> Choice:
-        dead_ends = scores.amax(-1) == -torch.inf  # [G, 1]
-        probabilities = torch.softmax(scores, -1, out=scores)[:, 0]
-        tokens = draw(probabilities, uniform(beams.key, beams.step))
-        if self.groups > self.samples:
-            tokens = torch.where(beams.slot[:, None] == self.samples, top(probabilities, 1)[1], tokens)
-        log_probs = probabilities.gather(1, tokens).log().masked_fill(dead_ends, -torch.inf)
+        is_greedy = [beams.slot[:, None] == self.samples] if self.groups > self.samples else []
+        steps = torch.full_like(beams.key, beams.step)
+        tokens, log_probs = by_replay(_drawn, scores[:, 0], beams.key, steps, *is_greedy)
         return Choice(torch.zeros_like(tokens), tokens, log_probs)
 
     def _topk_of(self, example: Example) -> int | None:
@@ -71,3 +69,13 @@ class Sampling(Strategy):
             kept[:, 1:] &= best.masked_fill(~kept, -torch.inf).softmax(-1).cumsum(-1)[:, :-1] < self.topp
         # A banned place in `tokens` may repeat a real one, so the kept ones must win.
         return torch.zeros_like(scores, dtype=torch.bool).scatter_add_(1, tokens, kept)
+
+
+def _drawn(scores: Tensor, keys: Tensor, steps: Tensor, is_greedy: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Tokens and their log-probabilities [G, 1], from scores [G, V], which it overwrites."""
+    dead_ends = scores.amax(-1, keepdim=True) == -torch.inf
+    probabilities = torch.softmax(scores, -1, out=scores)
+    tokens = draw(probabilities, uniform(keys, steps))
+    if is_greedy is not None:
+        tokens = torch.where(is_greedy, top(probabilities, 1)[1], tokens)
+    return tokens, probabilities.gather(1, tokens).log().masked_fill(dead_ends, -torch.inf)

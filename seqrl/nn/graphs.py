@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from seqrl.nn.collector import without_collector
 
 Result = TypeVar("Result")
+RowWise = Callable[..., tuple[Tensor, ...]]
+
+MOST_COPIED = 2**24  # numbers. With more, the kernels take longer than launching them.
+MOST_KEPT = 8  # graphs of row-wise functions, each with a copy of its inputs
 
 
 @dataclass
@@ -52,3 +57,29 @@ def replayable(step: Callable[[], Result], device: torch.device) -> Callable[[],
         return result
 
     return replay
+
+
+def by_replay(function: RowWise, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """`function(*inputs)`, on CUDA as one graph. It reads only its inputs [N, ...], and treats each row on its own."""
+    first, rows = inputs[0], len(inputs[0])
+    if not first.is_cuda or first.numel() > MOST_COPIED:
+        return function(*inputs)
+    rounded = 2 ** (rows - 1).bit_length()
+    layout = tuple(((rounded, *tensor.shape[1:]), tensor.dtype) for tensor in inputs)
+    places, replay = _recorded(function, layout, first.device)
+    for place, tensor in zip(places, inputs, strict=True):
+        place[:rows] = tensor
+    return tuple(result[:rows].clone() for result in replay())
+
+
+def forget_replays() -> None:
+    _recorded.cache_clear()
+
+
+@lru_cache(MOST_KEPT)
+def _recorded(
+    function: RowWise, layout: tuple[tuple[tuple[int, ...], torch.dtype], ...], device: torch.device
+) -> tuple[list[Tensor], Callable[[], tuple[Tensor, ...]]]:
+    with torch.inference_mode(False):  # the next call may not be in that mode
+        places = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype in layout]
+    return places, replayable(partial(function, *places), device)
