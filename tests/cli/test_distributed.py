@@ -68,6 +68,7 @@ def test_validation_counts_each_sentence_once_on_any_number_of_processes(seqrl, 
 
 def test_two_processes_resume_exactly_after_a_signal_to_either(fit):
     line = f"{fit} {BUSY} {TWO} --data.batch_size 4 --trainer.val_check_interval 3 --ckpt_path auto"
+    line += " --data.keep_overlap true"  # for nine full batches
     assert launch([f"{line} --trainer.default_root_dir whole", f"{line} {signal('SIGTERM', 1)}"], 2) == [143, 143]
     assert launch([f"{line} {signal('SIGINT', 3)} --trainer.callbacks.rank 1"], 2) == [130, 130]
     assert checkpoint("last")["global_step"] == 4

@@ -39,6 +39,7 @@ DEFINITIONS = {
     "appended": lambda text: text in (f"{TARGET} {OTHER}", f"{TARGET} {TARGET}"),
     "untranslated": lambda text: text == "die 25 alten Hunde ran home very fast.",
     "misspelled": lambda text: differences(text, TARGET) == 2 and sorted(text) == sorted(TARGET),
+    "spliced": lambda text: text == "die 25 alten Hunde auf der Matte.",
 }
 
 

@@ -73,7 +73,7 @@ def test_each_head_learns_from_its_own_judgements(save_encoder, tmp_path):
 def test_the_saved_folder_is_a_reward_with_the_same_scores(save_encoder, tmp_path, heads, with_reference):
     network = EvaluatorNetwork(EncoderOptions(save_encoder(hf.BertModel), max_length=9), heads, with_reference).eval()
     network.save(tmp_path / "run" / "model")
-    reward = CrossEncoder(str(tmp_path / "run"))
+    reward = CrossEncoder(str(tmp_path / "run"), allow_cuts=True)  # as fitting does
     rewards = reward(JUDGEMENTS, [[one.hypothesis] for one in JUDGEMENTS])
     torch.testing.assert_close(rewards.total[:, 0], network.rewards(JUDGEMENTS)[0])
     assert reward.needs_references == with_reference

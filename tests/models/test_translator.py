@@ -39,6 +39,13 @@ def test_language_and_start_tokens_are_given_and_never_scored(tiny, family):
     assert [token for token in spell(batch.target.tokens[0]) if token != "▁"] == ["b", "</s>"]
 
 
+@pytest.mark.parametrize("name", ["nllb", "mbart50", "m2m100"])
+def test_a_files_language_code_finds_the_models_own(tiny, name):
+    translator = tiny(name, target_lang="de_CH")
+    prompt = translator.collate([Example("a", ["b"])]).prompt[0]
+    assert " ".join(translator.codec.tokenizer.convert_ids_to_tokens(prompt)) == LAYOUTS[name][1]
+
+
 def test_the_saved_folder_decodes_the_same_in_transformers_and_remembers_its_settings(tiny, family, examples, tmp_path):
     translator = tiny(family, source_prefix="say ")
     batch = translator.collate(examples)
@@ -219,7 +226,7 @@ def test_decoding_stops_where_the_positions_end(tiny, family, examples):
 @pytest.mark.parametrize(
     ("name", "options", "named"),
     [
-        ("nllb", {"target_lang": "de"}, "target_lang.*'deu_Latn'"),
+        ("nllb", {"target_lang": "del_Latn"}, "target_lang.*'deu_Latn'"),
         ("mbart50", {"source_lang": None}, "source_lang"),
         ("t5", {"freeze": ["encodr"]}, "freeze.*encodr"),
         ("t5", {"freeze": ["*"]}, "no parameter is left"),
