@@ -15,7 +15,7 @@ PREFIX = "translate English to German: "
 @torch.no_grad()
 def main(source: Path = Path("data/multi30k/val.en"), sentences: int = 200, batch_size: int = 25) -> None:
     """Print the count for each setting."""
-    translator = AutoTranslator("google-t5/t5-small", PREFIX).eval()
+    translator = AutoTranslator("google-t5/t5-small", PREFIX, protect=False, split_sentences=False).eval()
     examples = sorted(read_corpus(source)[:sentences], key=lambda example: len(example.source))
     bad_words = translator.vocabulary.tokenize(["Mann", "einem", "mit einer"])
     allowed = [torch.tensor([token for token in range(1, 32000) if token % 7 != n or token == 1]) for n in range(2)]

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 import yaml
+from commands import seqrl
 from pytorch_lightning import Callback
 
-from seqrl.cli import main as seqrl
 from seqrl.runs.atomic import write_text
 
 TIME_FILE = "cpu-seconds.json"

@@ -41,6 +41,7 @@ SMALL_RUN = [
     "--data.val_size=5",
     "--data.batch_size=2",
     "--decoding.search.max_len_b=6",
+    "--alarm.stop=false",  # a random model repeats itself
     *QUIET,
 ]
 

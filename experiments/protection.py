@@ -44,7 +44,7 @@ def strings(*splits: str) -> list[Example]:
 
 
 def model(protect: bool) -> AutoTranslator:
-    return AutoTranslator("google-t5/t5-small", "translate English to German: ", protect=protect).eval()
+    return AutoTranslator("google-t5/t5-small", target_lang="de", protect=protect, split_sentences=False).eval()
 
 
 def chrf(examples: list[Example], outputs: list[str]) -> float:

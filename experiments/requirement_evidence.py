@@ -17,13 +17,13 @@ from statistics import fmean, stdev
 
 import torch
 import yaml
+from commands import seqrl
 from cpu_budget import TIME_FILE, fit_for
 from requirement_measures import fits, formality, has_wrong_verb_form
 from sacrebleu import corpus_bleu, corpus_chrf
 from tables import write_results
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from seqrl.cli import main as seqrl
 from seqrl.data import read_corpus
 from seqrl.data.readers.lines import read_lines
 from seqrl.models import AutoTranslator
@@ -72,6 +72,7 @@ class Run:
         if is_repaired and not (self.root / REPAIRED).exists():
             flags = [f"--requirements={self.first}/model/requirements.yaml", f"--output={self.root / REPAIRED}"]
             flags += [f"--source_prefix={PREFIX}", "--search.max_len_a=2", "--search.max_len_b=10"]
+            flags += ["--no_split_sentences", "--protect=false", "--keep_incomplete"]  # as in `generate`
             seqrl(["translate", f"--model={model}", f"--input={sources}", *flags, *["--dtype=bfloat16"] * self.bf16])
 
     def _train(self) -> None:

@@ -12,11 +12,11 @@ from statistics import fmean
 
 import polib
 import torch
+from commands import seqrl
 from cpu_budget import TIME_FILE, fine_tune_like, fit_for
 from sacrebleu import corpus_chrf
 from tables import write_results
 
-from seqrl.cli import main as seqrl
 from seqrl.records import Example
 from seqrl.rewards import Terms
 
@@ -47,7 +47,7 @@ def measure(filled: Path, references: list[str]) -> dict:
     return {
         "fit": fmean(10 * own <= 14 * source for source, own in limited if source > 10),
         "used_terms": fmean(guard.uses(term, text) for example, text in pairs for term in guard.wanted(example)),
-        "cut": sum("cut" in entry.tcomment for entry in entries),
+        "cut": sum("cut at the length limit" in entry.tcomment for entry in entries),
         "chrf": corpus_chrf([text for _, text in pairs], [references]).score,
     }
 
@@ -64,21 +64,10 @@ def main() -> None:
             if root is None and rules != "none":
                 continue
             if not (filled := RUNS / f"{title}.po").exists():
-                flags = [
-                    f"--input={RUNS}/test.pot",
-                    f"--output={filled}",
-                    f"--requirements={rules}",
-                    "--target_lang=de",
-                ]
+                model = [f"--model={root}"] if root else UNTUNED
+                files = [f"--input={RUNS}/test.pot", f"--output={filled}", f"--requirements={rules}"]
                 limit = ["--search.max_len_a=2", "--search.max_len_b=10"]
-                seqrl(
-                    [
-                        "translate",
-                        *([f"--model={root}", "--search.unk_penalty=100"] if root else UNTUNED),
-                        *flags,
-                        *limit,
-                    ]
-                )
+                seqrl(["translate", *model, *files, *limit, "--target_lang=de"])
             spent = root and json.loads((root / TIME_FILE).read_text())
             records.append({"row": title, "seconds": spent} | measure(filled, references))
     write_results("software", records)

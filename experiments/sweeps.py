@@ -13,9 +13,9 @@ from statistics import fmean
 
 import torch
 import yaml
+from commands import seqrl
 from tables import write_results
 
-from seqrl.cli import main as seqrl
 from seqrl.data.readers.lines import read_lines
 from seqrl.runs.atomic import write_text
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT
@@ -75,7 +75,7 @@ class Further:
             lines = read_lines(Path(f"data/multi30k/beside-{self.size}.en"))
             write_text(sources, "".join(f"{line}\n" for line in lines[:: len(lines) // LABELLED]))
             model = [f"--model=runs/multi30k/{self.size}_pairs", f"--dtype={dtype}", "--search.beam_size=5"]
-            seqrl(["translate", *model, f"--input={sources}", f"--output={outputs}"])
+            seqrl(["translate", *model, f"--input={sources}", f"--output={outputs}", "--keep_incomplete"])
 
 
 FURTHER = {

@@ -20,7 +20,6 @@ COLUMNS = {
     "matched": ("Matched lines", ".0f"),
     "`protect`": ("`protect`", ""),
     "msgfmt errors": ("`msgfmt` errors", ""),
-    "add_tokens": ("`add_tokens`", ""),
     "forecast": ("Forecast, GB", ".1f"),
     "peak": ("Peak, GB", ".1f"),
     "cut": ("Cut off", ""),

@@ -5,7 +5,6 @@ documents   NTREX English-German, split by document
 tags        Multi30k in lower case, with a tag for each word's first letter
 trees       weather reports from templates, which a model wrote
 typos       Multi30k whose English has lost its case, its punctuation and some letters. `draft` is the true text.
-characters  Multi30k, some of it with a placeholder, a tag or an Ä. `kind` says which.
 """
 
 import argparse
@@ -13,7 +12,6 @@ import csv
 import random
 import re
 import subprocess
-from itertools import product
 from pathlib import Path
 
 from seqrl.data import Corpus, FileFormat, read_corpus
@@ -80,31 +78,7 @@ def typos(data: Path, split: str) -> list[dict]:
     return rows
 
 
-def characters(data: Path, split: str) -> list[dict]:
-    pairs = [(example.source, example.references[0]) for example in multi30k(data, split)]
-    umlauts = [(e.source, e.references[0]) for e in multi30k(data, "train") if "Ä" in e.references[0]]
-    plain, marked = (640, 100) if split == "train" else (200, 30)
-    kinds = {
-        "plain": [pair for pair in pairs if "Ä" not in pair[1]][:plain],
-        "placeholder": replaced(pairs[plain:], {"[Tt]wo": "[Zz]wei", "[Tt]hree": "[Dd]rei"}, "{count}")[:marked],
-        "tag": replaced(pairs[plain:], {"dog": "Hund", "woman": "Frau", "girl": "Mädchen"}, r"<b>\g<0></b>")[:marked],
-        "umlaut": 4 * umlauts[:-14] if split == "train" else umlauts[-14:],  # Multi30k's val has none
-    }
-    return [{"source": source, "target": target, "kind": kind} for kind in kinds for source, target in kinds[kind]]
-
-
-def replaced(pairs: list[tuple[str, str]], words: dict[str, str], replacement: str) -> list[tuple[str, str]]:
-    """The pairs that have one of the words and its translation once, with both replaced."""
-    found = []
-    for pair, patterns in product(pairs, words.items()):
-        texts, counts = zip(
-            *(re.subn(rf"\b{p}\b", replacement, text) for p, text in zip(patterns, pair, strict=True)), strict=True
-        )
-        found += [texts] * (counts == (1, 1) and "Ä" not in pair[1])
-    return found
-
-
-MAKERS = {make.__name__: make for make in (speech, documents, tags, trees, typos, characters)}
+MAKERS = {make.__name__: make for make in (speech, documents, tags, trees, typos)}
 
 
 def make(name: str, data: Path) -> None:

@@ -7,7 +7,6 @@ They need the data of download_data.py, the program espeak-ng, and the run of co
 
 import argparse
 import json
-import re
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -98,7 +97,7 @@ def agreement() -> list[dict]:
     rows = []
     for name, options, examples, expected in (
         (WHISPER, {"source_lang": "en"}, heard, transcripts),
-        (SMOL, {"prompt": prompt}, read, answers),
+        (SMOL, {"prompt": prompt, "protect": False, "split_sentences": False}, read, answers),
     ):
         found = translate(AutoTranslator(name, **options), GREEDY, examples, batch_size=20)
         equal = sum(one.text == text.strip() for one, text in zip(found, expected, strict=True))
@@ -118,7 +117,8 @@ def wait_k() -> list[dict]:
 
 
 def context() -> list[dict]:
-    flags = {"none": ["--model.translator.context_size=0"], "sources": []}
+    # A model with context reads whole lines, so the one without does too.
+    flags = {"none": ["--model.translator.context_size=0", "--model.translator.split_sentences=false"], "sources": []}
     runs = {name: fit("context", *own, run=f"context-{name}", data="documents") for name, own in flags.items()}
     rows = [(name, model, *found) for name, root in runs.items() for model, found in before_and_after(root).items()]
     rows.insert(0, rows.pop(1))  # p is against the trained model without context
@@ -213,26 +213,8 @@ def multilingual() -> list[dict]:
     ]
 
 
-def characters() -> list[dict]:
-    """BLEU is that of the sentences without the characters, and `stray` counts those of them that got one."""
-    wanted = {"placeholder": r"\{count\}", "tag": r"<b>[^<>]+</b>", "umlaut": r"\bÄ[a-z]"}
-    flags, rows = {"without": ["--model.translator.add_tokens=null"], "with": []}, []
-    for added, own in flags.items():
-        root = fit("characters", *own, run=f"characters-{added}", data="characters")
-        for model, (examples, texts) in before_and_after(root).items():
-            kinds = [example.extra["kind"] for example in read_corpus(made("characters"))]
-            outputs = {kind: [t for t, k in zip(texts, kinds, strict=True) if k == kind] for kind in kinds}
-            plain = outputs["plain"]  # they come first
-            row = {"add_tokens": added, "model": model} | scores(examples[: len(plain)], plain)
-            for kind, pattern in wanted.items():
-                row[kind] = f"{sum(bool(re.search(pattern, text)) for text in outputs[kind])} of {len(outputs[kind])}"
-            rows.append(row | {"stray": sum(bool(re.search("[{}<Ä]", text)) for text in plain)})
-    return rows
-
-
 PARTS = {
-    part.__name__: part
-    for part in (agreement, speech, wait_k, context, two_phase, two_pass, tags, trees, multilingual, characters)
+    part.__name__: part for part in (agreement, speech, wait_k, context, two_phase, two_pass, tags, trees, multilingual)
 }
 
 if __name__ == "__main__":

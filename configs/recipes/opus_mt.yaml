@@ -3,7 +3,7 @@
 model:
   translator:
     name: Helsinki-NLP/opus-mt-en-de
-    target_lang: de # for BLEU's tokenizer. A model with several targets also needs source_prefix: ">>deu<< "
+    target_lang: de # a model with several targets takes its tag, such as >>deu<<, from this
   objective:
     schedule: { likelihood_steps: auto }
     lambda_ratio: 0.5

@@ -5,7 +5,6 @@ model:
     name: google-t5/t5-small
     source_prefix: "translate English to German: "
     target_lang: de
-    add_tokens: [Ä, Ö] # which t5-small cannot write
   objective:
     requirements:
       - rate: 0.9
