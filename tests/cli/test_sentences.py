@@ -10,7 +10,9 @@ from seqrl.cli.translate.options import parse
 from seqrl.cli.translate.pipeline import Pipeline
 from seqrl.models import AutoTranslator
 from seqrl.records import Example
-from seqrl.search import SearchOptions, translate, translate_nbest
+from seqrl.search import SearchOptions, Translation, translate, translate_nbest
+from seqrl.search.inference.sentences import Split
+from seqrl.search.inference.translations import joined
 
 T5 = "--model google-t5/t5-small --target_lang de"
 GREETING, IN_GERMAN = "Hi. Can you help me? Thanks.", "Hallo. Können Sie mir helfen? Vielen Dank."
@@ -33,6 +35,18 @@ def test_translate_keeps_every_sentence_and_placeholder(seqrl):
     assert spans.startswith("Entschuldigen Sie. ")
     assert all(spans.count(span) == 1 for span in ("%s", "%d", "<b>", "</b>"))
     assert seqrl(f"translate {T5} --input in.txt --no_split_sentences").out.startswith("Vielen Dank.\n")
+
+
+def test_a_fragment_that_greedy_search_leaves_empty_gets_a_second_try(seqrl):
+    Path("in.txt").write_text("Thanks. waffles, orange juice, etc.\n")
+    assert seqrl(f"translate {T5} --input in.txt").out.startswith("Vielen Dank. Waffeln, Orangensaft")
+    assert seqrl(f"translate {T5} --input in.txt --keep_incomplete").out.strip() == "Vielen Dank."
+
+
+def test_a_line_with_an_empty_sentence_is_not_whole():
+    split = Split(Example("Hi. Bye."), [Example("Hi."), Example("Bye.")], ["Hi.", " ", "Bye."])
+    gaps = [joined(split, [Translation(text, True) for text in ("Hallo.", last)]).gap for last in ("Ciao.", "")]
+    assert gaps == [False, True]
 
 
 def test_python_and_validation_split_too(seqrl):
@@ -106,7 +120,7 @@ def test_a_missed_rate_has_its_status_after_everything_is_written(seqrl, command
     assert len(Path("out.txt").read_text().splitlines()) == 2
     err = capsys.readouterr().err
     assert "Missed: pattern at 0.0%, below 100.0%." in err
-    assert "Not applicable to anything that was translated: pattern_2." in err
+    assert "Not applicable to this input: pattern_2." in err
 
 
 def test_a_rate_below_one_allows_for_failures(seqrl):

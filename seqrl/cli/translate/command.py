@@ -1,11 +1,12 @@
 """`translate`: one line out for each line in, or the same file with its translations filled in."""
 
+import json
 import logging
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from itertools import islice
+from itertools import count, islice, takewhile
 from pathlib import Path
 from statistics import fmean
 
@@ -32,7 +33,7 @@ from seqrl.search import Translation, fixed_weights
 
 log = logging.getLogger(__name__)
 
-BATCHES_AT_ONCE = 4  # of a catalogue's units, which is the most that an interruption can cost
+BATCHES_AT_ONCE = 4  # of a catalogue's units, or of the first lines. An interruption loses those that are under way
 
 
 def run(words: list[str]) -> None:
@@ -53,6 +54,7 @@ def _loaded(options: Namespace, language: str | None, sources: Sequence[Example]
     options.enforced = declared.with_own_limits(options.enforced, sources)
     pipeline = Pipeline(options)
     declared.check_language(pipeline.translator.target_lang, language)
+    pipeline.check_requirements(sources)
     return pipeline
 
 
@@ -63,6 +65,8 @@ def _fill_in(options: Namespace) -> tuple[Pipeline, list[str]]:
     units = filler.start(pipeline.translator.target_lang)
     units = list(pipeline.read(with_documents(iter(units), options.documents, options.encoding)))
     pipeline.check(units)
+    for unit in filler.standing:
+        pipeline.count(unit.example, Translation(unit.target, finished=True))
     if not pipeline.reader.reads_outputs:  # so that small windows have little padding
         units.sort(key=lambda unit: len(unit.source))
     windows = in_blocks(units, min(options.buffer_size, BATCHES_AT_ONCE * options.batch_size))
@@ -98,18 +102,30 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
             left_out.append(f"{line.origin}: {'; '.join(flaws) or 'the translation is empty'}")
         return text
 
+    def taken_over(line: Example, text: str) -> str:
+        first = json.loads(text)["nbest"][0] if options.format == "jsonl" else {"text": text, "finished": True}
+        pipeline.count(line, Translation(first["text"], first["finished"]))
+        return checked(line, text)
+
     def blocks() -> Iterator[list[str]]:
         if earlier:
             log.info("Going on after the %s line(s) of a run that was stopped.", f"{len(earlier):,}")
-            yield [checked(line, text) for text, line in zip(earlier, lines, strict=False)]
-        while window := list(islice(lines, 1 if typed else options.buffer_size)):
+            yield [taken_over(line, text) for text, line in zip(earlier, lines, strict=False)]
+        size = 1 if typed else min(options.buffer_size, BATCHES_AT_ONCE * options.batch_size)
+        while window := list(islice(lines, size)):
             if target is not None and pipeline.reader.hears:
                 output.check_output(target, (line.audio_path for line in window))
-            results = dict(pipeline(window, bar.update))
-            bar.clear()  # standard output may be the same terminal
-            yield [rendered(line, results[place]) for place, line in enumerate(window)]
+            results: dict[int, Sequence[Translation]] = {}
+            try:
+                results.update(pipeline(window, bar.update))
+            finally:  # after a stop, the lines up to the first that is not final
+                bar.clear()  # standard output may be the same terminal
+                if places := list(takewhile(results.__contains__, count())):
+                    yield [rendered(window[place], results[place]) for place in places]
             if typed:
                 pipeline.report()
+            else:
+                size = min(options.buffer_size, 2 * size)  # larger windows have less padding
 
     with tqdm(desc="Translating", unit=" sentences", file=sys.stderr, leave=False, disable=typed) as bar:
         try:

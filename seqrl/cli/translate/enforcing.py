@@ -117,10 +117,9 @@ class Enforcer:
     def conclude(self) -> None:
         """The verdict on all lines."""
         if idle := [name for name in self._requirements.by_name if self._judged and not self._applicable[name]]:
-            # Of a file that is filled in, only the open units have been seen.
-            is_mistake = self._is_given and self._has_lines and not self._applicable
+            is_mistake = self._is_given and not self._applicable
             require(not is_mistake, f"no requirement applies to any line. Check the settings of {', '.join(idle)}")
-            log.info("Not applicable to anything that was translated: %s.", ", ".join(idle))
+            log.info("Not applicable to this input: %s.", ", ".join(idle))
         findings = []
         for name, count in self._applicable.items():
             rate, required = (count - self._missed[name]) / count, self._requirements.by_name[name].rate

@@ -111,6 +111,12 @@ class Filler:
     def sources(self) -> list[Example]:
         return [unit.example for job in self._jobs for unit in job.file().units]
 
+    @property
+    def standing(self) -> list[Unit]:
+        """Those that have their translation already."""
+        units = (unit for job in self._jobs for unit in job.file().units)
+        return [unit for unit in units if unit.target and unit.state in ("unreviewed", "finished")]
+
     def start(self, language: str | None) -> list[Example]:
         """What is to be translated into the model's language, which a template needs for its plural forms."""
         for job in self._jobs:

@@ -1,7 +1,8 @@
 """What happens to a line between reading it and writing its translation."""
 
 import logging
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice, tee
@@ -10,6 +11,7 @@ from typing import Any
 
 from jsonargparse import Namespace
 
+from seqrl.cli.output import flaws_of
 from seqrl.cli.translate import models
 from seqrl.cli.translate.enforcing import Enforcer
 from seqrl.cli.translate.faults import Faults
@@ -27,11 +29,14 @@ from seqrl.search import Searcher, SearchOptions, Translation, TwoPhase, transla
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.inference.translations import NBest, joined
 from seqrl.search.rules.allowed import AllowedTokensFn
+from seqrl.search.strategies.base import Greedy
+from seqrl.search.strategies.beam import Beam
 from seqrl.search.strategies.forms import check_glossary
 
 log = logging.getLogger(__name__)
 
 MANY_LINES = 20  # for which the further searches take a while
+SECOND_TRY_BEAMS = 4
 MEMORY_ADVICE = "lower --batch_size or --search.beam_size"
 
 
@@ -69,6 +74,8 @@ class Pipeline:
         self._may_split = self.translator.splits_sentences and not needs_whole
         can_search_again = reader is self.translator and not reader.reads_outputs
         self._enforcer = Enforcer(options, self.translator, self.searcher, can_search_again)
+        is_greedy = isinstance(self.searcher.strategy, Greedy) and not self.searcher.score_reference
+        self._tries_again = is_greedy and can_search_again and not options.keep_incomplete
 
     def report(self) -> None:
         """On the lines since the last call."""
@@ -96,13 +103,20 @@ class Pipeline:
     def check(self, lines: list[Example]) -> None:
         """A file is written only when all its units are translated, so a late one must not stop the work."""
         for window in in_blocks(lines):
-            window = self.translator.with_languages(window) if self.reader is self.translator else window
-            self._check_lengths([sentence for line in window for sentence in self._split(line).sentences])
+            splits = map(self._split, self._with_languages(window))
+            self._check_lengths([sentence for split in splits for sentence in split.sentences])
+
+    def check_requirements(self, lines: Sequence[Example]) -> None:
+        """On a whole file, since only some of its units may have the column that a guard reads."""
+        self._enforcer.check(self._with_languages(lines))
+
+    def count(self, line: Example, translation: Translation) -> None:
+        """The verdict is about the whole output, also what was there before this run."""
+        self._enforcer.marked(self._with_languages([line])[0], [translation])
 
     def __call__(self, lines: list[Example], advance: Callable[[int], object]) -> Iterator[tuple[int, NBest]]:
         """Each line's place and translations, as soon as they are final. Those that need a further search come last."""
-        if self.reader is self.translator:
-            lines = self.translator.with_languages(lines)
+        lines = self._with_languages(lines)
         if self.reader.reads_outputs and not self.searcher.score_reference:
             lines[0] = replace(lines[0], context=self._history.before(lines[0]))
         self._enforcer.check(lines)
@@ -127,6 +141,9 @@ class Pipeline:
             results = {place: _mended(waiting[place], repair) for place, repair in zip(places, repairs, strict=True)}
             yield from self._finished(lines, results)
 
+    def _with_languages(self, lines: Sequence[Example]) -> list[Example]:
+        return self.translator.with_languages(lines) if self.reader is self.translator else list(lines)
+
     def _split(self, line: Example) -> Split:
         return self._splitter(line) if self._may_split else Split.whole(line)
 
@@ -145,12 +162,23 @@ class Pipeline:
             self.searcher.check(sentences)
         with if_memory_runs_out(MEMORY_ADVICE):
             candidates = self.search(sentences, self.options.batch_size, counting_lines(advance, splits))
-            if self.options.mbr is not None:
+            if self._tries_again:
+                self._try_again(sentences, candidates)
+            elif self.options.mbr is not None:
                 candidates = mbr(self.options.mbr, sentences, candidates)
             elif self.options.rerank is not None:
                 candidates = rerank(self.options.rerank, sentences, candidates)
         lists = iter(candidates)
         return [list(islice(lists, len(split.sentences))) for split in splits]
+
+    def _try_again(self, sentences: list[Example], candidates: list[list[Translation]]) -> None:
+        """Greedy search can end in a run of <unk>, where beams find words. Banning it makes a model invent text."""
+        places = [place for place, nbest in enumerate(candidates) if _says_nothing(sentences[place].source, nbest[0])]
+        searcher = replace(self.searcher, strategy=Beam(SECOND_TRY_BEAMS))
+        batch_size = max(1, self.options.batch_size // SECOND_TRY_BEAMS)
+        lists = translate_nbest(self.translator, searcher, [sentences[place] for place in places], batch_size)
+        for place, nbest in zip(places, lists, strict=True):
+            candidates[place] = candidates[place] if flaws_of(nbest[0]) else nbest
 
     def _joined(self, split: Split, lists: list[NBest]) -> NBest:
         """A line's k-th translation has the k-th of each sentence, or the last of one that has fewer."""
@@ -175,6 +203,12 @@ class Pipeline:
                 except InputError as error:
                     advice = "" if self.reader.splits_sentences else ". Try --split_sentences"
                     raise InputError(f"{error}{advice}") from None
+
+
+def _says_nothing(source: str, translation: Translation) -> bool:
+    """Its only words, if any, are the source's spans."""
+    is_lacking = translation.gap or (bool(source.strip()) and not translation.text.strip())
+    return is_lacking and all(word in source for word in re.findall(r"\w+", translation.text))
 
 
 def _mended(nbest: NBest, repair: Translation | None) -> NBest:

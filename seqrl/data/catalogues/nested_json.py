@@ -77,6 +77,7 @@ class NestedJson(Catalogue):
             text, name = value_at(output._content, keys), unit.example.extra["unit"]
             is_open = text in (None, "") or output.drafts.is_outdated(name, unit.example.source, text)
             unit.state = unit.state if unit.state == "locked" else "open" if is_open else "unreviewed"
+            unit.target = text if isinstance(text, str) else ""
         return self
 
     def _write(self, fillings: Mapping[int, Filling]) -> bytes:

@@ -64,6 +64,9 @@ class Subtitles(Catalogue):
             raise conflict(output, f"its cue on line {moved[0].line} has other times than any in {self.path}")
         for unit, turns in zip(self.units, self._sentences, strict=True):
             unit.state = "open" if any(turn.line in lacking for turn in turns) else "unreviewed"
+            if output.turns.keys() >= set(unit.keys):
+                unit.example.extra[CUE_TEXTS] = texts = [output.turns[key].text for key in unit.keys]
+                unit.target = " ".join(texts)
         return self
 
     def _write(self, fillings: Mapping[int, Filling]) -> bytes:

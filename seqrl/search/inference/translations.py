@@ -33,7 +33,7 @@ class Translation:
     tokens: list[str] = field(default_factory=list)  # with the EOS
     token_scores: list[float] = field(default_factory=list)
     _: KW_ONLY
-    gap: bool = False  # some of its text is missing, because the tokenizer lacks a character
+    gap: bool = False  # some of its text is missing: a character that the tokenizer lacks, or a sentence
     utility: float | None = None  # after reranking: what it was ordered by
     tags: list[str] | None = None  # from a model with tags: one for each token but the EOS
     lag: float | None = None  # with wait-k: the average lagging, in tokens
@@ -72,13 +72,14 @@ def joined(split: Split, sentences: Sequence[Translation]) -> Translation:
         return sentences[0]
     utilities = [sentence.utility for sentence in sentences if sentence.utility is not None and sentence.tokens]
     transcripts = [sentence.transcript or "" for sentence in sentences]
+    pairs = zip(split.sentences, sentences, strict=True)
     return Translation(
         text=join(split.parts, [sentence.text for sentence in sentences]),
         finished=all(sentence.finished for sentence in sentences),
         score=fmean([sentence.score for sentence in sentences if sentence.tokens] or [0.0]),
         tokens=[token for sentence in sentences for token in sentence.tokens],
         token_scores=[score for sentence in sentences for score in sentence.token_scores],
-        gap=any(sentence.gap for sentence in sentences),
+        gap=any(output.gap or (bool(given.source.strip()) and not output.text.strip()) for given, output in pairs),
         utility=fmean(utilities) if utilities else None,
         transcript=join(split.parts, transcripts) if any(transcripts) else None,
     )

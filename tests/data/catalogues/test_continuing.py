@@ -81,14 +81,15 @@ def model(monkeypatch):
 
         def __init__(self, options):
             super().__init__(options)
-            Shouting.asked, Shouting.language = [], self.translator.target_lang
+            Shouting.asked, Shouting.windows, Shouting.language = [], [], self.translator.target_lang
 
         def __call__(self, lines, advance):
+            Shouting.windows.append(len(lines))
             for place, line in enumerate(lines):
                 Shouting.before(line.source)
                 Shouting.asked.append(line.source)
                 fields = {"text": line.source.upper(), "finished": True} | Shouting.flaws.get(line.source, {})
-                yield place, [Translation(**fields)]
+                yield place, self._enforcer.marked(line, [Translation(**fields)])
 
     monkeypatch.setattr(translating, "Pipeline", Shouting)
     return Shouting
@@ -100,6 +101,7 @@ def translate(model, tiny_folder):
 
 
 SHOUTED = [text.upper() for text in TEXTS]
+NO_RAN = "- {rate: 1, guard: {class_path: Pattern, init_args: {forbid: RAN}}}"
 ALL = [*LAYOUTS, "xlsx", "parquet"]
 
 
@@ -154,6 +156,42 @@ def test_lines_go_on_only_for_the_same_job(seqrl, translate, model, change, aske
     seqrl(line + " --search.beam_size 2" * (change == "options"))
     assert (model.asked, gzip.decompress(Path("out.de.gz").read_bytes()).decode().splitlines()) == (asked, SHOUTED)
     assert bool(list(Path().glob("*.partial"))) == bool(change)
+
+
+def test_lines_are_kept_from_the_start_and_those_taken_over_count_for_the_verdict(seqrl, translate, model):
+    save("in.txt", "\n".join(["Go.", "We ran.", *["A dog sat."] * 30]))
+    line = f"{translate} --input in.txt --batch_size 1 --buffer_size 10 --requirements {save('r.yaml', NO_RAN)}"
+    for output in ("out.txt", "out.jsonl"):
+        model.before = lambda source: source == TEXTS[2] and signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(SystemExit, match="143"):
+            seqrl(f"{line} --output {output}")
+        model.before = lambda source: None
+        with pytest.raises(SystemExit, match=r"^3$"):
+            seqrl(f"{line} --output {output}")
+        assert (model.windows, len(Path(output).read_text().splitlines())) == ([4, 8, 10, 8], 32)
+
+
+@pytest.mark.parametrize("suffix", LAYOUTS)
+def test_a_rate_stays_missed_until_the_file_is_mended(seqrl, translate, suffix):
+    line = f"{translate} --input {source_file(suffix)} --output de.{suffix} --requirements {save('r.yaml', NO_RAN)}"
+    for _ in range(2):
+        with pytest.raises(SystemExit, match=r"^3$"):
+            seqrl(line)
+    edit(f"de.{suffix}", "WE RAN.", "Wir liefen.")
+    seqrl(line)
+
+
+def test_rules_that_apply_to_no_unit_are_an_error(refusal, translate):
+    save("r.yaml", "- {rate: 1, guard: {class_path: Pattern, init_args: {when: cat, forbid: x}}}")
+    assert "no requirement applies" in refusal(f"{translate} --input {source_file('po')} --requirements r.yaml")
+
+
+def test_a_limit_that_only_a_late_unit_has_is_found(seqrl, tiny_folder):
+    units = [f'<trans-unit id="{n}"><source>a</source></trans-unit>' for n in range(5)]
+    save("en.xlf", xliff("".join(units) + '<trans-unit id="x" maxwidth="9"><source>a cat</source></trans-unit>'))
+    save("r.yaml", "- {rate: 1, guard: {class_path: Length, init_args: {column: maxwidth}}}")
+    options = "--batch_size 1 --search.allowed_outputs [a] --requirements r.yaml"
+    seqrl(f"translate --model {tiny_folder()} --input en.xlf {options}")
 
 
 def test_work_is_saved_on_the_way_and_an_edit_during_the_run_stands(seqrl, translate, model, monkeypatch):
