@@ -64,6 +64,11 @@ class Segments:
             lengths += [sum(len(ids[text]) for text in texts) for texts in part]
         return lengths
 
+    def fit(self, inputs: Sequence[Sequence[str]]) -> list[bool]:
+        """For each input, whether it needs no cut."""
+        lengths = zip(inputs, self.lengths(inputs), strict=True)
+        return [length <= self._require_room(len(texts)) for texts, length in lengths]
+
     def apply(
         self, function: Callable[[Any], Tensor], inputs: Sequence[Sequence[str]], batch_size: int, device: torch.device
     ) -> Tensor:

@@ -1,5 +1,6 @@
 """From raw text to a translator that learns from sources alone, through the commands."""
 
+import json
 from itertools import product
 from pathlib import Path
 from statistics import correlation, fmean
@@ -160,9 +161,18 @@ def test_bad_input_is_named(refusal, fit_evaluator, source_only, tiny_folder, en
     assert not Path("run").exists()
 
 
+def test_no_judgement_is_learnt_from_a_text_that_is_cut(seqrl, refusal, fit_evaluator):
+    Path("long.tsv").write_text(Path("scores.tsv").read_text() + f"cat\t{'katze ' * 20}\t99\n")
+    line = f"{fit_evaluator} --model.encoder.max_length 20 --trainer.max_steps 1 --data.train.scores long.tsv"
+    assert "1 of 126 examples of data.val are longer" in refusal(f"{line} --data.val.scores long.tsv")
+    assert "the first at long.tsv:127. They are left out" in seqrl(line).err
+    assert json.loads(Path("run/model/config.json").read_text())["seqrl"]["score_range"] == [0, 3]
+
+
 @pytest.mark.filterwarnings("ignore:.*cut")
 def test_a_fitted_evaluator_is_tested_with_its_own_heads_and_length(seqrl, fit_evaluator):
     data = "--data.train.scores scores.tsv --data.test.scores scores.tsv --data.keep_overlap true"
+    data += " --data.allow_cuts true"
     seqrl(f"{fit_evaluator} {data} --data.train.parallel [src,hyp] --model.encoder.max_length 7 --trainer.max_steps 4")
     scored = seqrl("score --evaluator run --source src --hypotheses hyp --allow_cuts true")
     scores = [float(line) for line in scored.out.splitlines()]

@@ -64,6 +64,8 @@ class EvaluatorData(Corpora[Judgement]):
         batch_size: Rows of the files in a training batch.
         eval_batch_size: Rows in any other batch.
         keep_overlap: Train also on the examples whose source is in `val` or `test`. By default they are left out.
+        allow_cuts: Take what fits of an input that is too long. By default `train` goes without it, and it is refused
+            in `val` and `test`.
     """
 
     _module: EvaluatorModule
@@ -84,12 +86,13 @@ class EvaluatorData(Corpora[Judgement]):
         batch_size: int = 16,
         eval_batch_size: int = 128,
         keep_overlap: bool | None = None,
+        allow_cuts: bool | None = None,
     ) -> None:
         format = FileFormat(columns, encoding, separator, quoted)
         splits = {"train": train, "val": val, "test": test}
         super().__init__(splits, format, val_size, batch_size, eval_batch_size, keep_overlap)
         require(errors_per_pair >= 1, f"errors_per_pair must be at least 1, not {errors_per_pair}")
-        self.errors_per_pair = errors_per_pair
+        self.errors_per_pair, self.allow_cuts = errors_per_pair, allow_cuts
         self.errors = Corruptions([], TRAINING_KINDS if errors is None else errors).kinds
         changed = {"errors": errors is not None, "errors_per_pair": errors_per_pair != ERRORS_PER_PAIR}
         for option, is_changed in changed.items():
@@ -117,8 +120,6 @@ class EvaluatorData(Corpora[Judgement]):
     def _read(self, split: str) -> list[Judgement]:
         files, with_reference = self.files[split], self._module.network.with_reference
         judgements = read_scores(files.scores, self.format, with_reference) if files.scores else []
-        if split == "train":
-            self._module.network.scale_to(judgements)
         if files.rankings:
             judgements += read_rankings(files.rankings, self.format, with_reference)
         if files.parallel:
@@ -130,11 +131,30 @@ class EvaluatorData(Corpora[Judgement]):
                 )
                 good, *references = example.references
                 judgements.append(Judgement(example.source, references, origin=example.origin, hypothesis=good))
+        judgements = judgements if self.allow_cuts else self._whole(judgements, split)
+        if split == "train":
+            self._module.network.scale_to(judgements)
         unread = Unread("the encoder", self._module.network.segments.tokenizer)
         texts = ([one.source, one.hypothesis, *one.worse, *one.references[:with_reference]] for one in judgements)
         unread.watch(judgements, list(map(" ".join, texts)))
         unread.warn(f"data.{split}")
         return judgements
+
+    def _whole(self, judgements: list[Judgement], split: str) -> list[Judgement]:
+        """Those that the encoder reads to their end. It would learn another's score for a text that it never saw."""
+        network = self._module.network
+        rows = [(place, text) for place, one in enumerate(judgements) for text in (one.hypothesis, *one.worse)]
+        fits = network.segments.fit([network._input(judgements[place], text) for place, text in rows])
+        if not (too_long := {place for (place, _), is_whole in zip(rows, fits, strict=True) if not is_whole}):
+            return judgements
+        which = (
+            f"{len(too_long):,} of {len(judgements):,} examples of data.{split} are longer than the encoder's "
+            f"{network.segments.max_length} tokens, the first at {judgements[min(too_long)].origin}"
+        )
+        can_leave_out = split == "train" and len(too_long) < len(judgements)
+        require(can_leave_out, f"{which}. Shorten or remove them, or set data.allow_cuts to take what fits")
+        log.warning("%s. They are left out.", which)
+        return [judgement for place, judgement in enumerate(judgements) if place not in too_long]
 
     def _uses(self) -> Iterator[Use]:
         reference = ["target"] * self._module.network.with_reference

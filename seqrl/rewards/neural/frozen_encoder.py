@@ -59,11 +59,6 @@ class FrozenModel(KeepsFrequencies):
             alone, padded = (self.model(**self.segments.pad(rows))[0][0] for rows in ([row], [row, longer]))
         return torch.allclose(alone, padded[: len(alone)], rtol=0, atol=1e-4 * max(1, float(alone.abs().max())))
 
-    def reads_whole(self, inputs: Sequence[Sequence[str]]) -> list[bool]:
-        """For each input, whether it fits without a cut."""
-        lengths = zip(inputs, self.segments.lengths(inputs), strict=True)
-        return [length <= self.segments._require_room(len(texts)) for texts, length in lengths]
-
     def run(self, inputs: Sequence[Sequence[str]], readout: Readout) -> Tensor:
         """`readout` of the model's output for N inputs of one or more texts each: [N, ...], float32, on the CPU."""
 

@@ -88,7 +88,7 @@ class Evaluator(Reward):
             return [True] * len(groups)
         passes = [[texts for pair in group for texts in self._model_inputs(pair)] for group in groups]
         distinct = list(dict.fromkeys(chain(*passes)))
-        too_long = set(distinct) - set(compress(distinct, self.frozen.reads_whole(distinct)))
+        too_long = set(distinct) - set(compress(distinct, self.frozen.segments.fit(distinct)))
         return list(map(too_long.isdisjoint, passes))
 
     def _have_room(self, examples: Sequence[Example]) -> list[bool]:
