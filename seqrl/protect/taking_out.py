@@ -68,6 +68,8 @@ def take_out(
 
 def with_stand_ins(translation: str, found: Protected) -> str:
     """A reference as the model should write it. A span that its source lacks stays as it is."""
+    if found.text == found.source:  # nothing will be put back, so the model has to write all white space too
+        return translation
     copied = [match.span() for match in spelled_out(found.unreadable).finditer(translation)] if found.unreadable else []
     spans = all_spans(translation, found.terms, found.pattern, copied)
     marks = (at for at in marks_in(translation, spans) if translation[at.start : at.stop] == found.accelerator[:-1])

@@ -31,8 +31,8 @@ def parts(template=CHAT, special=()):
     return hf.AutoModelForCausalLM.from_config(config), tokenizer
 
 
-def trained_on(translator):
-    batch = translator.collate([PAIR])
+def trained_on(translator, pair=PAIR):
+    batch = translator.collate([pair])
     return [*batch.source.tokens[0].tolist(), *batch.target.tokens[0].tolist()]
 
 
@@ -50,6 +50,13 @@ def text_of(translator, output):
 def test_a_pair_has_the_tokens_of_the_whole_chat(template, thinking):
     model, tokenizer = parts(template, ["<think>", "</think>"])
     assert trained_on(HFTranslator(model, tokenizer, thinking=thinking)) == chat(tokenizer, "hello", "hallo")
+
+
+@pytest.mark.parametrize("reference", [" hallo", "\nhallo  du"])
+def test_protect_leaves_a_reference_its_white_space(reference):
+    model, tokenizer = parts()
+    tokens = trained_on(HFTranslator(model, tokenizer, protect=True), Example("hello", [reference]))
+    assert tokens == chat(tokenizer, "hello", reference)
 
 
 @pytest.mark.parametrize(
