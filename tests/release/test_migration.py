@@ -9,6 +9,7 @@ import torch
 import yaml
 from jsonargparse import Namespace
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.runs.migrate import migrate
 from seqrl.runs.results import RunRecord, read_config
 from tests.cli.runs import contents
@@ -65,6 +66,37 @@ def test_a_run_s_config_repeats_that_run_and_any_other_config_begins_a_new_one(m
 @pytest.mark.usefixtures("_stored")
 def test_the_best_model_is_scored_as_it_was_trained(seqrl):
     assert "keeps the defaults" in seqrl("validate --config own.yaml").err
+
+
+def po(language, target):
+    header = f'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\nLanguage: {language}\\n"\n\n'
+    return f'{header}msgid "cat"\nmsgstr "{target}"\n'
+
+
+UNIT = '<tu><tuv xml:lang="en"><seg>cat</seg></tuv><tuv xml:lang="de" creationid="{}"><seg>katze</seg></tuv></tu>'
+MEMORY = f'<tmx><header srclang="en"/><body>{UNIT.format("anna")}{UNIT.format("MT!")}</body></tmx>'
+GUARDED = '[{"class_path":"Guarded","init_args":{"reward":"TER"}}]'
+
+
+@pytest.mark.usefixtures("_stored")
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        ({"a.tmx": MEMORY}, "a.tmx"),
+        ({"a.csv": "source,target,seqrl_note\ncat,katze,\ndog,hund,was cut\ndog,x,draft\n"}, "a.csv"),
+        ({"a.csv": "source,target,\ncat,katze,\ndog,hund,more\n"}, "a.csv"),
+        ({"a/ch.po": po("de_CH", "velo"), "a/de.po": po("de_DE", "rad"), "a/fr.po": po("fr", "chat")}, "a"),
+        ({"en.json": '{"a": "cat", "id": "dog"}', "de.json": '{"a": "katze", "id": "hund"}'}, "[en.json,de.json]"),
+        ({"a.tsv": "source\ttarget\ncat\tแมวนั่งอยู่\ndog\tหมาวิ่งไป\n"}, f"a.tsv --decoding.metrics {GUARDED}"),
+    ],
+)
+def test_a_run_reads_what_its_release_read(seqrl, files, options):
+    Path("a").mkdir()
+    for name, text in files.items():
+        Path(name).write_text(text)
+    seqrl(f"test --config own.yaml --keep_as kept --data.test {options}")
+    assert len(Path("run/outputs-kept.jsonl").read_text().splitlines()) == 2
+    assert not IS_OLD_RUN.get()
 
 
 def translator(**given):

@@ -36,6 +36,7 @@ from seqrl.cli.training.resuming import (
     report_changes,
 )
 from seqrl.cli.training.score_table import score_table
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.errors import InputError, MissedRate, if_memory_runs_out, require
 from seqrl.hf.loading import MODEL_FOLDER
 from seqrl.lightning import BestModel, LastCheckpoint
@@ -118,6 +119,7 @@ class TrainingCLI(StrictCLI, ABC):
         self.checkpoint = None if name is None else find_checkpoint(str(name), self.root)
         self.stored = {} if self.checkpoint is None else read_with_identity(self.checkpoint)  # until it is checked
         self._is_old = is_old(self.stored, self.configs)
+        self._until_the_end.callback(IS_OLD_RUN.reset, IS_OLD_RUN.set(self._is_old))
         if self._is_old:
             log.info("This run began under an earlier release, and keeps the defaults of that one.")
             migrate(self.options, self.stored)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.catalogues.json_values import KeyPath, is_setting, merged, value_at
 from seqrl.data.catalogues.text_file import TextFile, spliced
 from seqrl.data.catalogues.unit import Catalogue, Filling, conflict
@@ -43,7 +44,8 @@ class NestedJson(Catalogue):
             if is_message and not any(str(key).startswith(METADATA) for key in keys):
                 name = ".".join(map(str, keys))
                 if source := to_text(json.loads(token[1]), name, f"{self.path}:{line}"):
-                    self._add(source, line, keys, {"unit": name}, "", "locked" if is_setting(keys, source) else "open")
+                    is_locked = is_setting(keys, source) and not IS_OLD_RUN.get()
+                    self._add(source, line, keys, {"unit": name}, "", "locked" if is_locked else "open")
                     self._places.append((keys, token.span(1)))
 
     def _strings(self) -> Iterator[tuple[KeyPath, int, re.Match[str]]]:

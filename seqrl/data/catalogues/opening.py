@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.catalogues.finding import files_of, is_many
 from seqrl.data.catalogues.locales import language_of, parts_of
 from seqrl.data.catalogues.markup.tmx import Tmx
@@ -55,9 +56,13 @@ def _of_one_language(found: dict[Path, Catalogue], name: str, wanted: str | None
     require(not wanted or bool(related), f"{has}, but none into {wanted}.")
     is_named = code in related or ("-" in code and _variety(code) in related)
     chosen = {_variety(code)} if is_named else set(map(_variety, related))
-    require(len(chosen) == 1, f"{has}. Set target_lang to one of these, or choose files with a glob like '*/de.po'.")
+    if IS_OLD_RUN.get():  # it took every variety that the code does not rule out
+        chosen = {_variety(other) for other in codes.values() if other.startswith(code) or code.startswith(other)}
+    is_settled = len(chosen) == 1 or IS_OLD_RUN.get()
+    require(is_settled, f"{has}. Set target_lang to one of these, or choose files with a glob like '*/de.po'.")
     others = {key for key, other in codes.items() if _variety(other) not in chosen}
-    log.info("%s: leaving out %d file(s) whose translations are not into %s.", name, len(others), wanted)
+    if others:
+        log.info("%s: leaving out %d file(s) whose translations are not into %s.", name, len(others), wanted)
     return {key: file for key, file in found.items() if key not in others}
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.readers.file_format import SEPARATORS, Fields, FileFormat, plain, suffix_of
 from seqrl.data.readers.lines import LONGEST_LINE, stream_lines
 from seqrl.errors import InputError, require
@@ -80,7 +81,7 @@ def _rows(
                 f"{path}:{number}: {len(cells)} {SEPARATORS.get(layout.separator[0], layout.separator)}-separated "
                 f"field(s), but the table has {width}. If its cells are wrapped in quotation marks, set quoted."
             )
-        if layout.header_line and "".join(cells[width:]).strip():
+        if layout.header_line and "".join(cells[width:]).strip() and not IS_OLD_RUN.get():
             raise InputError(
                 f"{path}:{number}: there is text after the last named column. If it belongs to the cell before it, "
                 "put that cell in quotation marks. If not, give its column a name."

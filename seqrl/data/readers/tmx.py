@@ -9,6 +9,7 @@ from typing import Any
 
 from lxml import etree
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.readers.file_format import DRAFT, NOTE_COLUMN, Fields, FileFormat
 from seqrl.data.readers.languages import LanguagePicker
 from seqrl.data.readers.lines import opened
@@ -40,7 +41,7 @@ def read_tmx(path: Path, format: FileFormat, pick: LanguagePicker) -> Iterator[t
             continue
         units, origin = units + 1, f"{path}:{element.sourceline}"
         (_, variants), (_, translations) = pick(_variants(element), origin, source_lang)
-        confirmed = [variant for variant in translations if not is_draft(variant.attrib)]
+        confirmed = [variant for variant in translations if not is_draft(variant.attrib) or IS_OLD_RUN.get()]
         sources, targets = list(map(_segments, variants)), list(map(_segments, confirmed or translations))
         require(len(set(sources)) <= 1, f"{origin}: the unit has two texts in the source's language.")
         texts = ["".join(sources[:1]), *targets]

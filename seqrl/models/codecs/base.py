@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.data.catalogues.locales import closest
 from seqrl.errors import InputError, require
@@ -114,8 +115,9 @@ class Codec(ABC):
             return example, None
         terms, pattern = self.settings.protect_terms or (), self.settings.protect_pattern
         takes_numbers = "c-format" in re.split(r"[,\s]+", str(example.extra.get("flags")))  # as gettext marks it
+        tokenizer = None if IS_OLD_RUN.get() else self.tokenizer
         try:
-            found = take_out(example.source, terms, pattern, takes_numbers, self.tokenizer)
+            found = take_out(example.source, terms, pattern, takes_numbers, tokenizer)
         except InputError as error:
             raise InputError(f"{example.describe()}: {error}") from None
         references = [with_stand_ins(reference, found) for reference in example.references]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.errors import require
 from seqrl.records import Example, Rewards
 from seqrl.rewards.guards.cheating import CopiedSource, LengthRatio, Numbers, Repetition
@@ -40,7 +41,7 @@ class Guarded(Reward):
     ) -> None:
         super().__init__(weight, name)
         require(
-            floor is not None or reward.weight <= 0 or reward._highest_score > 0,
+            floor is not None or reward.weight <= 0 or reward._highest_score > 0 or IS_OLD_RUN.get(),
             f"{reward.name!r} is never above 0, so {self.name!r} needs a `floor` below the scores of honest outputs",
         )
         floor = floor or 0.0

@@ -12,6 +12,7 @@ from sacrebleu.metrics import BLEU, TER
 from sacrebleu.metrics.base import Metric
 from torch import Tensor
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import InputError, require
 from seqrl.records import Example
@@ -37,7 +38,8 @@ UNSEGMENTED = (
 def tokenizer_for(language: str | None) -> str:
     """sacreBLEU's tokenizer for a code in any model's style: zh, zh_CN, zh-CN, zho_Hans."""
     code = re.split("[-_]", language or "")[0].lower()
-    return _TOKENIZER_OF_LANGUAGE.get(code, "13a")
+    tokenizer = _TOKENIZER_OF_LANGUAGE.get(code, "13a")
+    return "13a" if tokenizer == "char" and IS_OLD_RUN.get() else tokenizer
 
 
 def is_unsplit(examples: Sequence[Example]) -> bool:
@@ -51,7 +53,7 @@ def looks_unsegmented(examples: Sequence[Example]) -> bool:
     """Whether the examples whose language gets BLEU's default tokenizer are in a script that it cannot split."""
     by_default = [example for example in examples if tokenizer_for(example.target_lang) == "13a"]
     text = _sample_of_references(by_default)
-    return is_unsplit(by_default) or len(_OTHER_UNSPACED.findall(text)) > len(text) / 2
+    return not IS_OLD_RUN.get() and (is_unsplit(by_default) or len(_OTHER_UNSPACED.findall(text)) > len(text) / 2)
 
 
 def _sample_of_references(examples: Sequence[Example]) -> str:

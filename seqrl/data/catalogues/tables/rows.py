@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.catalogues.unit import Catalogue, Filling, State, Unit
 from seqrl.data.readers.examples import to_example
 from seqrl.data.readers.file_format import DRAFT, NOTE_COLUMN, Fields
@@ -22,7 +23,8 @@ class Table(Catalogue):
 
 
 def is_noted(row: Example) -> bool:
-    return bool(row.references and str(row.extra.get(NOTE_COLUMN) or "").strip())
+    note = str(row.extra.get(NOTE_COLUMN) or "").strip()
+    return bool(row.references) and (note == DRAFT if IS_OLD_RUN.get() else bool(note))
 
 
 def note_of(filling: Filling) -> str:

@@ -12,6 +12,7 @@ from openpyxl import load_workbook
 from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.utils.escape import unescape
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.readers.delimited import HEADER_WITHIN, WITHOUT_HEADER
 from seqrl.data.readers.file_format import Fields, FileFormat, plain
 from seqrl.data.readers.lines import opened
@@ -88,7 +89,7 @@ def _contents(data: bytes, path: Path) -> list[tuple[str, str, bool, Rows]]:
 
 def _text(value: object) -> str:
     """A formula's error, such as #N/A, is no text."""
-    return "" if value is None or value in ERROR_CODES else unescape(str(value))
+    return "" if value is None or (value in ERROR_CODES and not IS_OLD_RUN.get()) else unescape(str(value))
 
 
 def _table(title: str, part: str, rows: Rows, format: FileFormat, required: Collection[str]) -> Sheet | None:
