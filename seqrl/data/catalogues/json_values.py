@@ -24,6 +24,7 @@ def is_setting(keys: KeyPath, text: str) -> bool:
     words = [word.lower() for word in _WORDS_OF_KEY.findall(str(keys[-1]))]
     is_token = re.fullmatch(r"[a-z][A-Za-z0-9_:./-]*", text) is not None and text not in (keys[-1], *words)
     is_named = bool(words) and _SETTING.fullmatch(words[-1]) is not None
+    is_named = is_named and not (words[-1] in ("link", "image") and text.isalpha())  # as in "link": "here"
     return (is_token and is_named and not text.startswith(words[-1][:3])) or _CODE.fullmatch(text) is not None
 
 

@@ -141,6 +141,7 @@ def test_a_setting_is_not_translated():
     settings |= {"back_icon": "chevron", "long": "MMM D, YYYY", "next": "/account/new", "event": "user_signed_in"}
     labels = {"color": "Color", "format": "format", "link": "links", "mail": "e-mail", "add": "add", "ampm": "a.m."}
     labels |= {"status": "active", "path": "the path", "mass": "mass", "or": "and/or", "tag": "#general"}
+    labels |= {"helpLink": "here", "image": "photo"}
     assert sources(opened(save("a.json", json.dumps(settings | labels))), "open") == list(labels.values())
 
 
