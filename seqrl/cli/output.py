@@ -13,6 +13,7 @@ from typing import BinaryIO
 from seqrl.cli.inputs import is_input
 from seqrl.cli.streams import discard_output
 from seqrl.cli.whole_file import PartialLines, whole_file, writing
+from seqrl.data.readers.lines import opened
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.runs.results import json_line
@@ -38,8 +39,8 @@ def as_json(line: Example, translations: Sequence[Translation]) -> str:
     return json_line(record | ({"incomplete": flaws} if flaws else {})).rstrip("\n")
 
 
-def check_output(path: Path, inputs: Iterable[str], option: str = "output") -> None:
-    """Refuse a file that cannot be written, or that is one of the inputs, without touching it."""
+def check_output(path: Path, inputs: Iterable[str], option: str = "output", start: str = "") -> None:
+    """Refuse a file that cannot be written, is an input, or has another `start` than the command's own results."""
     writable = False
     with suppress(OSError):  # a closed folder, or a name that is too long
         if path.exists():
@@ -50,6 +51,14 @@ def check_output(path: Path, inputs: Iterable[str], option: str = "output") -> N
     require(writable, f"{option}: cannot write to {path}")
     is_also_read = path.is_file() and is_input(path, inputs)
     require(not is_also_read, f"{option}: {path} is also an input, and would be overwritten")
+    if start and has_content(path):
+        with opened(path) as file:
+            is_own = file.read(len(start)) == start.encode()
+        require(is_own, f"{option}: {path} exists, and may hold somebody's work. Name another file")
+
+
+def has_content(path: Path) -> bool:
+    return not is_stream(path) and path.is_file() and path.stat().st_size > 0
 
 
 def write(blocks: Iterable[list[str]], path: Path | None, partial: PartialLines | None = None) -> None:

@@ -148,6 +148,24 @@ def test_no_input_is_replaced(refusal, tiny_folder, line):
     assert "is also an input" in refusal(line)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{COMPARE} --csv",
+        "check --requirements r.yaml --source val.en --hypotheses val.de --json",
+        "report run --output",
+    ],
+)
+def test_a_result_replaces_only_an_earlier_result(seqrl, refusal, fit, line):
+    Path("r.yaml").write_text("- {rate: 1, guard: {class_path: Length, init_args: {max_length: 99}}}")
+    if line.startswith("report"):
+        seqrl(fit)
+    assert "may hold somebody's work" in refusal(f"{line} {OUT}")
+    assert OUT.read_text() == "old\n"
+    for _ in range(2):
+        seqrl(f"{line} result.gz")
+
+
 def test_an_earlier_output_is_no_input(seqrl, command, tiny_folder):
     copytree(tiny_folder(), "model")
     for name in ("de", "model/out.txt"):

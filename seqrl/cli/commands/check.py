@@ -39,7 +39,7 @@ def run(words: list[str]) -> None:
     requirements, target = _requirements(options), None if options.json in (None, "-") else Path(options.json)
     if target is not None:
         read = [str(path) for one in requirements for path in one.guard._paths().values()]
-        output.check_output(target, [*named_in(options, INPUTS), *read], "json")
+        output.check_output(target, [*named_in(options, INPUTS), *read], "json", start='{\n  "met": ')
     judge = _translated if options.model is not None else _read
     examples, outputs = judge(parser.instantiate(options), requirements)
     for name, requirement in requirements.by_name.items():

@@ -43,7 +43,7 @@ def run(words: list[str]) -> None:
     rewards = parser.instantiate(options).rewards or []
     if options.csv is not None:
         kept = [str(path) for name in options.systems for file in RUN_FILES for path in Path(name).glob(file)]
-        output.check_output(Path(options.csv), [*inputs, *kept], "csv")
+        output.check_output(Path(options.csv), [*inputs, *kept], "csv", start="system,runs,")
     runs = [Run.read(name, options.split, options.encoding) for name in options.systems]
     examples = _corpus(options, references, runs)
     _warn_of_idle_options(parser, options, runs, is_testable(len(group(runs)), len(examples)))

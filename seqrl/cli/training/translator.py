@@ -13,14 +13,13 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 
 from seqrl.cli.commands.judged import has_units
-from seqrl.cli.output import check_output, flaws_of, write
+from seqrl.cli.output import check_output, flaws_of, has_content, write
 from seqrl.cli.training import characters, filling, gains, rewriting
 from seqrl.cli.training.command import TrainingCLI
 from seqrl.cli.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
 from seqrl.cli.training.inputs import check_not_inputs, files_of
 from seqrl.cli.training.score_table import score_table
 from seqrl.cli.training.verdicts import describe, verdicts
-from seqrl.cli.translate.destination import has_content
 from seqrl.data.readers.option_values import keep_paths_as_text
 from seqrl.data.training.training_set import TrainingSet
 from seqrl.errors import InputError, require

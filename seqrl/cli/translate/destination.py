@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jsonargparse import Namespace
 
-from seqrl.cli.output import check_output, is_stream
+from seqrl.cli.output import check_output, has_content
 from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
 from seqrl.data.catalogues.opening import KINDS
 from seqrl.data.catalogues.pairing import translated_name
@@ -59,10 +59,6 @@ def check(options: Namespace, inputs: list[str]) -> None:
             options.overwrite or not has_content(path) or (is_filled and _is_alike(key, path)),
             f"output: {path} exists, and may hold somebody's work. Name another output, or give --overwrite",
         )
-
-
-def has_content(path: Path) -> bool:
-    return not is_stream(path) and path.is_file() and path.stat().st_size > 0
 
 
 def _is_alike(source: str | Path, target: str | Path) -> bool:

@@ -53,8 +53,8 @@ class Enforcer:
         self._repair, self._rows = Repair(self._requirements, searcher), ROWS_FOR_A_SOURCE * options.batch_size
         self._repaired, self._judged = 0, 0
         self._applicable, self._missed = Counter[str](), Counter[str]()  # lines, by requirement
-        self._failing: dict[str, list[int]] = {}  # the numbers of those since the last report
-        self._has_lines = options.format != "same"  # or else notes say which units fail
+        self._failing: dict[str, list[tuple[int, str]]] = {}  # the numbers and origins of those since the last report
+        self._has_lines = options.format != "same"
 
     def check(self, lines: Sequence[Example]) -> None:
         """Only the first lines, which show the input's columns."""
@@ -98,18 +98,19 @@ class Enforcer:
         self._applicable.update(compress(names, self._requirements.applying(line)))
         self._missed.update(failed[0])
         for name in failed[0]:
-            self._failing.setdefault(name, []).append(line.id + 1)
+            self._failing.setdefault(name, []).append((line.id + 1, line.origin))
         return [replace(output, fails=fails) for output, fails in zip(outputs, failed, strict=True)]
 
     def report(self) -> None:
         """On the lines since the last call."""
         if self._repaired:
             log.info("A further search has mended %s output(s).", f"{self._repaired:,}")
-        for name, numbers in self._failing.items():
+        for name, lines in self._failing.items():
+            numbers, origins = zip(*sorted(lines), strict=True)
             if not self._has_lines:
-                log.warning("%s still fails on %s unit(s).", name, f"{len(numbers):,}")
+                log.warning("%s still fails on %s unit(s), such as %s.", name, f"{len(numbers):,}", origins[0])
                 continue
-            listed = ", ".join(map(str, sorted(numbers)[:SHOWN_LINES]))
+            listed = ", ".join(map(str, numbers[:SHOWN_LINES]))
             more = ", and more, which --format jsonl marks" * (len(numbers) > SHOWN_LINES)
             log.warning("%s still fails on %s line(s) of the output: %s%s.", name, f"{len(numbers):,}", listed, more)
         self._repaired, self._failing = 0, {}

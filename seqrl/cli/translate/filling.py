@@ -79,7 +79,7 @@ class Job:
     def _output(self) -> Catalogue | None:
         """None also for a mere copy of the input."""
         path, source = self._path, self._source
-        if path is None or self._options.overwrite or not destination.has_content(path):
+        if path is None or self._options.overwrite or not output.has_content(path):
             return None
         version = path.stat().st_mtime_ns, path.stat().st_size, path.stat().st_ino
         if self._earlier is None or self._earlier[0] != version:
