@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -58,6 +59,7 @@ class OwnEvaluator(Callback):
         self._reward = reward
         self._refitter: Refitter | None = None
         self._fingerprint = ""  # of all that decides the first classifier
+        self._cost: list[float] = [0.0, 0.0]  # of making that, in seconds and in CPU seconds
 
     @property
     def state_key(self) -> str:
@@ -78,14 +80,16 @@ class OwnEvaluator(Callback):
                 self._make(folder, trainer)
             trainer.strategy.barrier()
             reward.load_fitted(str(folder))
+            self._cost = json.loads((folder / RECORD_FILE).read_bytes()).get("seconds_and_cpu_seconds", self._cost)
             trainer.strategy.barrier()
         self._refitter = Refitter(reward) if reward.refit else None
 
-    def on_train_batch_end(self, trainer: Trainer, _: LightningModule, outputs: Any, batch: Any, place: int) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, place: int) -> None:
         outcome = outputs["outcome"]
         if self._refitter is not None and outcome.rewards is not None:  # which only new samples have
             texts = chain.from_iterable(gather(trainer, list(chain(*outcome.rollout.texts))))
-            self._refitter.step(list(texts), hash((self._seed, trainer.global_step, place)))
+            with module.objective.stopwatch.timing("refitting the evaluator"):
+                self._refitter.step(list(texts), hash((self._seed, trainer.global_step, place)))
 
     def state_dict(self) -> dict[str, Any]:
         return {"fingerprint": self._fingerprint, **(self._refitter.state_dict() if self._refitter else {})}
@@ -98,6 +102,7 @@ class OwnEvaluator(Callback):
     def _make(self, folder: Path, outer: Trainer) -> None:
         """Each stage keeps its checkpoint and its result in a hidden folder, from which a stopped run goes on."""
         reward, work = self._reward, folder.with_name(f".{folder.name}-{self._fingerprint}")
+        began, cpu_began = time.perf_counter(), time.process_time()
         start = EncoderOptions(reward.encoder, trust_remote_code=reward.trust_remote_code)
         if reward.pretraining_steps:
             if not (pretrained := work / "pretrained").exists():
@@ -119,6 +124,7 @@ class OwnEvaluator(Callback):
             if held_out := data.examples.get("val"):
                 trainer.validate(module, datamodule=data, verbose=False)
                 record |= _examine(reward, module.latest["val"].metrics["accuracy"], held_out)
+            record["seconds_and_cpu_seconds"] = [time.perf_counter() - began, time.process_time() - cpu_began]
             (new / RECORD_FILE).write_text(json.dumps(record, indent=2), "utf-8")
         remove(work)
         log.info("The evaluator is in %s.", folder)
