@@ -103,8 +103,8 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
         return text
 
     def taken_over(line: Example, text: str) -> str:
-        first = json.loads(text)["nbest"][0] if options.format == "jsonl" else {"text": text, "finished": True}
-        pipeline.count(line, Translation(first["text"], first["finished"]))
+        first = json.loads(text)["nbest"][0] if options.format == "jsonl" else {}
+        pipeline.count(line, Translation(first.get("text", text), first.get("finished", True)))
         return checked(line, text)
 
     def blocks() -> Iterator[list[str]]:

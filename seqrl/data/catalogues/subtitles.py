@@ -65,8 +65,8 @@ class Subtitles(Catalogue):
         for unit, turns in zip(self.units, self._sentences, strict=True):
             unit.state = "open" if any(turn.line in lacking for turn in turns) else "unreviewed"
             if output.turns.keys() >= set(unit.keys):
-                unit.example.extra[CUE_TEXTS] = texts = [output.turns[key].text for key in unit.keys]
-                unit.target = " ".join(texts)
+                texts = [output.turns[key].text for key in unit.keys]
+                unit.target, unit.example.extra = " ".join(texts), {**unit.example.extra, CUE_TEXTS: texts}
         return self
 
     def _write(self, fillings: Mapping[int, Filling]) -> bytes:

@@ -118,6 +118,8 @@ class Codec(ABC):
         tokenizer = None if IS_OLD_RUN.get() else self.tokenizer
         try:
             found = take_out(example.source, terms, pattern, takes_numbers, tokenizer)
+            if example.constraints and not found.has_words:  # a copy of the source would lack them
+                found = take_out(example.source, terms, pattern, takes_numbers)
         except InputError as error:
             raise InputError(f"{example.describe()}: {error}") from None
         references = [with_stand_ins(reference, found) for reference in example.references]

@@ -187,11 +187,10 @@ def test_rules_that_apply_to_no_unit_are_an_error(refusal, translate):
 
 
 def test_a_limit_that_only_a_late_unit_has_is_found(seqrl, tiny_folder):
-    units = [f'<trans-unit id="{n}"><source>a</source></trans-unit>' for n in range(5)]
-    save("en.xlf", xliff("".join(units) + '<trans-unit id="x" maxwidth="9"><source>a cat</source></trans-unit>'))
-    save("r.yaml", "- {rate: 1, guard: {class_path: Length, init_args: {column: maxwidth}}}")
+    save("en.jsonl", '{"source": "a"}\n' * 5 + '{"source": "a cat", "limit": 9}\n')
+    save("r.yaml", "- {rate: 1, guard: {class_path: Length, init_args: {column: limit}}}")
     options = "--batch_size 1 --search.allowed_outputs [a] --requirements r.yaml"
-    seqrl(f"translate --model {tiny_folder()} --input en.xlf {options}")
+    seqrl(f"translate --model {tiny_folder()} --input en.jsonl --output de.jsonl {options}")
 
 
 def test_work_is_saved_on_the_way_and_an_edit_during_the_run_stands(seqrl, translate, model, monkeypatch):
