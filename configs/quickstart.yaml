@@ -1,23 +1,23 @@
-# Teaches t5-small the house style of a bike-sharing app, and one new rule that every reference breaks.
-# Options: seqrl fit --help, or --model.objective.help, or --model.translator.help AutoTranslator
+# Teaches t5-small to make curt support replies polite, from 120 pairs and 2,200 labelled replies.
+# Options: seqrl fit --help, or --model.objective.help, or --model.objective.rewards.help Classifier
 model:
-  translator:
-    name: google-t5/t5-small
-    source_prefix: "translate English to German: "
-    target_lang: de
+  translator: { name: google-t5/t5-small }
   objective:
-    requirements:
-      - rate: 0.9 # of the sentences to which the guard applies
-        guard: # the references write "2,50 Euro", and the app now wants "2,50 €"
-          class_path: Pattern
-          init_args: { name: euro_sign, when: '\beuros?\b', forbid: '\bEuro\b', require: € }
-    schedule:
-      likelihood_steps: auto # cross-entropy first, and then the rewards too: BLEU, unless you name others
-      likelihood_share: 0.99 # this rule needs few samples. Lower it for a reward of your own
+    rewards:
+      - class_path: Classifier
+        init_args:
+          labels: seqrl/data/sample/polite/labelled.tsv
+          label: polite
+          pretraining_steps: 30 # masked pretraining on those replies. It is optional
+          fitting_steps: 100 # fewer than the default, like max_steps, to end within five minutes on a CPU
+    keep: { class_path: BLEU, init_args: { compare_with: source } }
 data:
-  train: seqrl/data/sample/train.tsv
-  val: seqrl/data/sample/val.tsv
+  train: seqrl/data/sample/polite/unpaired.txt
+  parallel: seqrl/data/sample/polite/pairs.tsv
+  val: seqrl/data/sample/polite/val.tsv
+  test: seqrl/data/sample/polite/test.tsv
+decoding:
+  search: { max_len_b: 40 } # the untuned model goes on and on
 trainer:
-  default_root_dir: runs/quickstart
-  max_steps: 150
-  val_check_interval: 150
+  default_root_dir: runs/polite
+  max_steps: 110

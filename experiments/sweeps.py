@@ -23,7 +23,12 @@ from seqrl.runs.results import RunRecord
 
 SWEEPS = Path("runs/sweeps")
 WITH_AUTO = {
-    "quickstart": ["--config=configs/quickstart.yaml", "--vary", "data.test", "seqrl/data/sample/test.tsv"],
+    "quickstart": [
+        "--config=configs/requirements/house_style.yaml",
+        "--vary",
+        "data.test",
+        "seqrl/data/sample/test.tsv",
+    ],
     **{name: [f"--config=configs/comparisons/{name}.yaml"] for name in ("sample", "wmt25", "multi30k")},
 }
 TITLES = {

@@ -31,9 +31,19 @@ def test_a_first_word_that_is_no_command_is_named(seqrl, capsys, line):
     assert line.split()[0] in capsys.readouterr().err.splitlines()[-1]
 
 
-def test_init_writes_the_quick_start_which_then_trains(seqrl, shrink):
+def test_init_writes_the_quick_start(seqrl):
+    seqrl("init polite --job rewrite")
+    config = Path("polite/config.yaml").read_text()
+    assert config == (ROOT / "configs/quickstart.yaml").read_text().replace("seqrl/data/sample/polite/", "")
+    labelled = Path("polite/labelled.tsv").read_text()
+    for name in ("val.tsv", "test.tsv"):  # nothing that is scored has been learned
+        rows = [row.split("\t")[:2] for row in Path("polite", name).read_text().splitlines()[1:]]
+        assert not [text for row in rows for text in row if f"\n{text}\t" in labelled]
+
+
+def test_init_writes_a_translation_job_which_then_trains(seqrl, shrink):
     config = Path("config.yaml").read_text()
-    assert config == (ROOT / "configs/quickstart.yaml").read_text().replace("seqrl/data/sample/", "")
+    assert config == (ROOT / "configs/requirements/house_style.yaml").read_text().replace("seqrl/data/sample/", "")
     Path("config.yaml").write_text(shrink(config))
     assert "runs/quickstart/model" in seqrl(f"fit --config config.yaml {QUICKLY}").out
 

@@ -9,6 +9,7 @@ from jsonargparse import Namespace
 
 from seqrl.cli.training.filling import OBJECTIVE
 from seqrl.lightning import TranslationData, TranslatorModule
+from seqrl.lightning.evaluation import Evaluation
 from seqrl.objective import Objective
 from seqrl.rewards import SARI, Reward
 from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 4, 40, 1000  # of cross-entropy on the pairs
 REWARDED_STEPS = 200
 VALIDATIONS = 8
+SHOWN = 5  # outputs
 
 
 def is_rewriting(options: Namespace) -> bool:
@@ -35,22 +37,33 @@ def judges(objective: Objective, has_references: bool) -> list[Reward]:
 
 
 def fill_steps(options: Namespace, trainer: Namespace, module: TranslatorModule, data: TranslationData) -> None:
-    """Unless the run has a limit. `trainer` holds the options from which the trainer is about to be made."""
-    if trainer.max_steps != -1 or trainer.max_epochs is not None or trainer.max_time is not None:
-        return
-    objective, translator = module.objective, module.translator
-    languages = translator.source_lang, translator.target_lang
-    rows = (
-        row for corpus in data.files["parallel"] or data.files["train"] for row in corpus.stream(data.format, languages)
+    """`trainer` holds the options from which the trainer is about to be made."""
+    schedule = module.objective.schedule
+    first = _steps_for_pairs(module, data) if schedule.is_auto else int(schedule.first_steps)
+    if trainer.max_steps == -1 and trainer.max_epochs is None and trainer.max_time is None:
+        trainer.max_steps = options.trainer.max_steps = first + REWARDED_STEPS
+        log.info("Training for %d steps. For another number, set trainer.max_steps.", trainer.max_steps)
+    has_steps = trainer.max_steps > 0
+    if first and schedule.is_auto and schedule.likelihood_share is None:
+        share = first / max(trainer.max_steps if has_steps else 0, first + min(first, REWARDED_STEPS))
+        options[f"{OBJECTIVE}.schedule.likelihood_share"] = share
+        module.objective.schedule = replace(schedule, likelihood_share=share)
+    if has_steps and trainer.val_check_interval is None and (data.files["val"] or data.val_size != 0):
+        interval = max(FEWEST_STEPS, math.ceil(trainer.max_steps / VALIDATIONS))
+        trainer.val_check_interval = options.trainer.val_check_interval = interval
+
+
+def shown_outputs(evaluation: Evaluation) -> str:
+    """A score says little of a rewrite. These are the first ones, and not the best."""
+    rows = evaluation.outputs[:SHOWN]
+    return "".join(
+        [f"The first outputs on {evaluation.split}:\n", *(f"  {e.source!r}\n    {text!r}\n" for e, text in rows)]
     )
+
+
+def _steps_for_pairs(module: TranslatorModule, data: TranslationData) -> int:
+    languages = module.translator.source_lang, module.translator.target_lang
+    corpora = data.files["parallel"] or data.files["train"]
+    rows = (row for corpus in corpora for row in corpus.stream(data.format, languages))
     pairs = sum(bool(row.references) for row in islice(rows, MOST_STEPS * data.batch_size))
-    first = pairs and min(max(math.ceil(EPOCHS * pairs / data.batch_size), FEWEST_STEPS), MOST_STEPS)
-    if not objective.schedule.is_auto:
-        first = int(objective.schedule.first_steps)
-    elif first and objective.schedule.likelihood_share is None:
-        share = options[f"{OBJECTIVE}.schedule.likelihood_share"] = first / (first + REWARDED_STEPS)
-        objective.schedule = replace(objective.schedule, likelihood_share=share)
-    trainer.max_steps = options.trainer.max_steps = first + REWARDED_STEPS
-    if trainer.val_check_interval is None and (data.files["val"] or data.val_size != 0):
-        trainer.val_check_interval = options.trainer.val_check_interval = math.ceil(trainer.max_steps / VALIDATIONS)
-    log.info("Training for %d steps. For another number, set trainer.max_steps.", trainer.max_steps)
+    return pairs and min(max(math.ceil(EPOCHS * pairs / data.batch_size), FEWEST_STEPS), MOST_STEPS)

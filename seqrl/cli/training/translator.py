@@ -260,6 +260,8 @@ class TranslatorCLI(TrainingCLI):
         )
 
     def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> list[str]:
+        if rewriting.is_rewriting(self.options):
+            print(rewriting.shown_outputs(after.get("test") or after["val"]))
         if found := verdicts(self.model.objective.lagrangian, self.folder.before, after):
             print("".join(f"{describe(verdict)}\n\n" for verdict in found), end="")
             replace(results.RunRecord.read(root), requirements=found).write(root)

@@ -4,8 +4,20 @@ model:
   translator: { name: google-t5/t5-small }
   objective:
     rewards:
-      - { class_path: Classifier, init_args: { labels: labelled.tsv, label: polite } }
+      - class_path: Classifier
+        init_args:
+          labels: labelled.tsv
+          label: polite
+          pretraining_steps: 30 # masked pretraining on those replies. It is optional
+          fitting_steps: 100 # fewer than the default, like max_steps, to end within five minutes on a CPU
     keep: { class_path: BLEU, init_args: { compare_with: source } }
-data: { train: unpaired.txt, parallel: pairs.tsv, val: val.tsv }
+data:
+  train: unpaired.txt
+  parallel: pairs.tsv
+  val: val.tsv
+  test: test.tsv
+decoding:
+  search: { max_len_b: 40 } # the untuned model goes on and on
 trainer:
-  default_root_dir: runs/quickstart
+  default_root_dir: runs/polite
+  max_steps: 110
