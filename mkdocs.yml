@@ -11,6 +11,7 @@ nav:
   - index.md
   - guide.md
   - How-to:
+      - how-to/rewrite.md
       - how-to/formality.md
       - how-to/length.md
       - how-to/terms.md
@@ -28,6 +29,7 @@ nav:
       - explanation/requirements.md
       - explanation/criteria.md
       - explanation/when-it-helps.md
+      - explanation/rewriting-results.md
       - explanation/requirement-results.md
       - explanation/software-results.md
       - explanation/language-model-results.md
@@ -67,6 +69,7 @@ nav:
       - Rewards:
           - reference/rewards.md
           - reference/neural-rewards.md
+          - reference/classifier.md
           - reference/evaluator.md
           - reference/pretraining.md
       - Your own code:

@@ -4,7 +4,7 @@ TRAINING = "seqrl.cli.training.tasks:run"
 
 # The function that runs each command, given all the words of the command line, and its summary.
 COMMANDS = {
-    "init": ("seqrl.cli.commands.init:run", "Write the quick start's config and sample data into a folder."),
+    "init": ("seqrl.cli.commands.init:run", "Write a config and sample data into a folder."),
     "fit": (TRAINING, "Train a translator or an evaluator."),
     "validate": (TRAINING, "Score a model on the validation data."),
     "test": (TRAINING, "Score a model on the test data."),

@@ -7,7 +7,7 @@ from tests.cli.conftest import _workplace, fit, launched, may_miss, refusal, seq
 
 
 @pytest.fixture
-def shrink(seqrl, tiny_folder, save_encoder):  # noqa: F811
+def shrink(seqrl, tiny_folder, save_encoder, monkeypatch):  # noqa: F811
     """Makes the folder one of `seqrl init`, and gives a function that puts tiny models in place of a text's own."""
     seqrl("init .")
     for name, rows in (("train.tsv", 17), ("val.tsv", 4)):
@@ -15,6 +15,8 @@ def shrink(seqrl, tiny_folder, save_encoder):  # noqa: F811
     with Path("train.tsv").open("a") as file:  # for the config's requirement
         file.write("It costs 2 euros.\tEs kostet 2 Euro.\n")
     encoder = save_encoder(hf.BertForMaskedLM, max_position_embeddings=128)
+    monkeypatch.setattr("seqrl.rewards.neural.classifier.ENGLISH_ENCODER", encoder)
+    monkeypatch.setattr("seqrl.lightning.callbacks.own_evaluator.FEWEST_STEPS", 1)
     models = {
         "google-t5/t5-small": tiny_folder("t5"),
         "distilbert/distilbert-base-uncased": encoder,

@@ -82,7 +82,10 @@ def run(line, shrunk):
         is_verdict = str(stop.code).startswith(("Missed", "The audit failed"))  # as it is for a random model
         if not ((command in ("check", "audit") and is_verdict) or stop.code == 3):
             raise
-    if command == "init":
+    if command == "init" and "rewrite" in words:
+        for path in Path(words[1]).glob("*.t[sx][vt]"):
+            path.write_text("".join(path.read_text().splitlines(keepends=True)[: 41 if path.stem == "labelled" else 9]))
+    elif command == "init":
         shorten(Path(words[1]), shrunk)
 
 
