@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from seqrl.data.corpus import stream_corpus
 from seqrl.data.readers.examples import to_text
 from seqrl.data.readers.file_format import FileFormat, plain
 from seqrl.data.readers.tables import is_table, read_table
+from seqrl.data.segments import Segments
 from seqrl.errors import require
 from seqrl.records import Example
 
@@ -47,6 +49,11 @@ def read_labelled(path: str, format: FileFormat = FileFormat()) -> list[Labelled
         f"{path} has {len(spellings):,} different labels, and the limit is {MOST_LABELS}. Are its columns swapped?",
     )
     return texts
+
+
+def readable(texts: Sequence[Labelled], segments: Segments) -> list[Labelled]:
+    """Those that an encoder reads to their end, since a label may be due to any part of a text."""
+    return list(compress(texts, segments.fit([(text.source,) for text in texts])))
 
 
 def label_in(cell: object) -> str:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers import AutoModelForSequenceClassification
 
 from seqrl.criteria.losses import summed
-from seqrl.data.labels import SPOILED, Labelled
+from seqrl.data.labels import SPOILED, Labelled, readable
 from seqrl.data.readers.file_format import plain
 from seqrl.data.segments import Segments
 from seqrl.errors import require
@@ -64,12 +64,13 @@ class Refitter:
         self._reward, self._model = reward, reward.frozen.model.to(reward.frozen.device)
         self._weights = {name: weight for name, weight in self._model.named_parameters() if "embed" not in name}
         self._optimizer = torch.optim.AdamW(self._weights.values(), REFIT_RATE, fused=True)
-        self._corruptions = Corruptions([text.source for text in reward.texts], SPOILING_KINDS)
+        self._texts = readable(reward.texts, reward.frozen.segments)
+        self._corruptions = Corruptions([text.source for text in self._texts], SPOILING_KINDS)
 
     def step(self, outputs: Sequence[str], seed: int) -> None:
         """Without dropout, so that every process makes the same step."""
         random, frozen = Random(seed), self._reward.frozen
-        texts = random.choices(self._reward.texts, k=REFIT_LABELLED)
+        texts = random.choices(self._texts, k=REFIT_LABELLED)
         texts += spoiled(texts[:REFIT_SPOILED], self._corruptions, random)
         texts += [Labelled(output, label=SPOILED) for output in random.choices(outputs, k=REFIT_OUTPUTS)]
         for weight in self._weights.values():

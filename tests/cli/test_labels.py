@@ -111,11 +111,14 @@ def test_a_wrong_label_is_refused_before_any_work(job, refusal, options, message
 
 
 def test_a_classifier_is_fitted_alone_and_reports_its_accuracy(encoder, seqrl):
-    seqrl(
+    with Path("labels.tsv").open("a") as file:
+        file.write(f"{'the ' * 30}cat\tcat\n")
+    printed = seqrl(
         f"fit --task classifier --model.encoder.name {encoder} --data.train labels.tsv --data.val_size 8 "
         "--model.optimizer.lr 0.01 --model.encoder.dropout 0 --data.spoiled_share 0.25 --trainer.max_steps 40 "
         "--trainer.val_check_interval 40 --trainer.default_root_dir run --trainer.enable_progress_bar false"
     )
+    assert "1 of 49 texts of labels.tsv are longer than the encoder's 24 tokens" in printed.err
     assert logged("val/accuracy")[-1][1] == 1
     [[dog, cat]] = Classifier("run", label="dog")([Example("")], [["the dog ran home", "the cat ran home"]]).total
     assert dog > 0.5 > cat

@@ -1,5 +1,6 @@
 """The labelled texts that a classifier is fitted to."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from random import Random
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from seqrl.data import FileFormat
-from seqrl.data.labels import LABEL_ROLES, SPOILED, Labelled, labels_of, read_labelled
+from seqrl.data.labels import LABEL_ROLES, SPOILED, Labelled, labels_of, read_labelled, readable
 from seqrl.data.readers.file_format import Columns
 from seqrl.data.readers.unused_options import Use
 from seqrl.data.training.batching import Batching
@@ -20,6 +21,8 @@ from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.modules.classifier import ClassifierModule
 from seqrl.rewards.neural.unread import Unread
+
+log = logging.getLogger(__name__)
 
 
 class ClassifierData(Corpora[Labelled]):
@@ -73,8 +76,13 @@ class ClassifierData(Corpora[Labelled]):
         return batch  # it is text
 
     def _read(self, split: str) -> list[Labelled]:
-        texts = read_labelled(self.files[split], self.format)
-        unread = Unread("the encoder", self._module.network.segments.tokenizer)
+        rows, segments = read_labelled(self.files[split], self.format), self._module.network.segments
+        if len(texts := readable(rows, segments)) < len(rows):
+            which = f"{len(rows) - len(texts):,} of {len(rows):,} texts of {self.files[split]}"
+            which += f" are longer than the encoder's {segments.max_length} tokens"
+            require(split == "train" and bool(texts), f"{which}. Shorten or remove them")
+            log.warning("%s. They are left out.", which)
+        unread = Unread("the encoder", segments.tokenizer)
         unread.watch(texts, [text.source for text in texts])
         unread.warn(f"data.{split}")
         return texts
