@@ -1,5 +1,6 @@
 """Texts with labels, from which a classifier learns."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -28,7 +29,7 @@ class Labelled(Example):
 def read_labelled(path: str, format: FileFormat = FileFormat()) -> list[Labelled]:
     """A table with `text` and `label`, or plain text. A row that lacks either is left out: nobody has labelled it yet.
 
-    Labels that differ only in case or in the spaces around them are one label, with its first spelling.
+    Labels that differ only in case, a final period or the spaces around them are one label, with its first spelling.
     """
     if not is_table(path):
         lines = stream_corpus(path, [], format)
@@ -57,7 +58,7 @@ def readable(texts: Sequence[Labelled], segments: Segments) -> list[Labelled]:
 
 
 def label_in(cell: object) -> str:
-    return "" if cell is None else str(cell).strip()
+    return "" if cell is None else unicodedata.normalize("NFKC", str(cell)).strip().removesuffix(".")
 
 
 def labels_of(texts: Sequence[Labelled]) -> list[str]:

@@ -101,7 +101,7 @@ def test_the_judge_prefers_a_rewrite_to_a_copy_and_to_flattery(tmp_path, save_en
 
 
 def test_labels_are_read_as_people_type_them(tmp_path):
-    (path := tmp_path / "labels.csv").write_text("Review;Stars\ngreat;Good\nfine; good \nunread;\n;bad\nawful;bad\n")
+    (path := tmp_path / "labels.csv").write_text("Review;Stars\ngreat;Good\nfine; good. \nunread;\n;bad\nawful;bad\n")
     texts = read_labelled(str(path), FileFormat(columns={"text": "review", "label": "stars"}))
     assert [(text.source, text.label) for text in texts] == [("great", "Good"), ("fine", "Good"), ("awful", "bad")]
     path.write_text("text,label\n" + "".join(f"good,sentence {n}\n" for n in range(101)))

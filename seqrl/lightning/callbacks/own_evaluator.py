@@ -184,7 +184,9 @@ def _examine(reward: Classifier, accuracy: float, held_out: Sequence[Labelled]) 
     """How often the classifier is right, and how often it likes a garbled text as much as the text itself."""
     if len({text.label for text in reward.texts}) > 1:
         log.info("It is right on %.1f%% of %d texts that it has not seen.", 100 * accuracy, len(held_out))
-    wanted: Iterable[Labelled] = (text for text in held_out if plain(reward.label or text.label) == plain(text.label))
+    wanted: Iterable[Labelled] = (
+        text for text in held_out if reward.label is None or reward.label_for(text) == plain(text.label)
+    )
     examples = [replace(text, references=[text.source], extra={reward.column: text.label}) for text in wanted]
     findings = audit(reward, examples, SPOILING_KINDS) if examples else []
     fooled = {finding.kind: finding.failure_rate for finding in findings if finding.cases}

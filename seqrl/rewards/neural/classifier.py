@@ -90,7 +90,9 @@ class Classifier(Evaluator):
         config = loaded[0].config
         self.frozen = FrozenModel(*loaded, max_length=max_length, batch_size=batch_size, device=device, dtype=dtype)
         self._use_sigmoid = config.num_labels == 1 or config.problem_type == "multi_label_classification"
-        self.outputs = {plain(text): int(place) for place, text in (config.id2label or {}).items()}  # by label
+        self.outputs = {
+            plain(label_in(text)): int(place) for place, text in (config.id2label or {}).items()
+        }  # by label
         self._choices = [text for text in self.outputs if text != SPOILED]
         self.label = self._choices[0] if label is None and len(self._choices) == 1 else label
         if self.label is not None:
@@ -99,7 +101,7 @@ class Classifier(Evaluator):
     def label_for(self, example: Example) -> str:
         """The label that an output should have, in lower case."""
         if self.label is not None:
-            return plain(str(self.label))
+            return plain(label_in(self.label))
         cells = {plain(name): value for name, value in example.extra.items()}
         label = label_in(cells.get(plain(self.column)))
         require(
@@ -139,8 +141,11 @@ class Classifier(Evaluator):
         return [pair[:1]]
 
     def _known(self, label: str, owner: str) -> str:
-        require(plain(str(label)) in self._choices, f"{owner} must be one of {', '.join(self._choices)}, not {label!r}")
-        return plain(str(label))
+        require(
+            (known := plain(label_in(label))) in self._choices,
+            f"{owner} must be one of {', '.join(self._choices)}, not {label!r}",
+        )
+        return known
 
 
 def _encoder_for(texts: Sequence[Labelled]) -> str:
