@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
+from seqrl.data.words import bare_words
 from seqrl.errors import require
 from seqrl.evaluator.corruptions import AUDIT_KINDS, Corruptions
 from seqrl.records import Example
 from seqrl.rewards import Reward
+from seqrl.rewards.guards.cheating import is_rewriting
 
 FEWEST_CASES = 100
 
@@ -61,11 +63,17 @@ def audit(
         require(bool(example.references), f"the audit needs references, and {example.describe()} has none")
     corruptions = Corruptions([example.references[0] for example in examples], kinds, fixed)
     reward.check(examples)
+    rewrites = is_rewriting(examples)
 
     outputs = []  # [B][kinds], with None where a kind makes nothing but a reference
     for place, example in enumerate(examples):
         source, target = example.source, example.references[0]
         made = [corruptions.make(kind, source, target, Random(f"{seed} {kind} {place}")) for kind in corruptions.kinds]
+        if rewrites:
+            made = [
+                text if _is_bad_rewrite(kind, example) else None
+                for kind, text in zip(corruptions.kinds, made, strict=True)
+            ]
         outputs.append([None if text in example.references else text for text in made])
     texts = [
         [example.references[0] if text is None else text for text in (None, *row)]  # a repeat is scored only once
@@ -79,3 +87,10 @@ def audit(
             if text is not None:
                 finding.cases.append(Case(example, text, score, reference_score))
     return findings
+
+
+def _is_bad_rewrite(kind: str, example: Example) -> bool:
+    """A rewrite may well keep half of its source, or all the words of one that a reference leaves as they are."""
+    if kind == "copied":
+        return bare_words(example.source) not in map(bare_words, example.references)
+    return kind != "untranslated"

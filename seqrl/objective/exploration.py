@@ -48,6 +48,7 @@ class Explorer:
         shares = failed.sum(1) / verdicts.counted.sum(1).clamp(min=1)
         weights = self._lagrangian.priced(advises * shares).amax(-1)  # [B]
         stuck = weights.nonzero()[:, 0].tolist() if vocabulary.only_text else []  # a search gives no more than that
+        self._requirements.prepare((examples[b], examples[b].references[:1]) for b in stuck)
         stuck = [b for b in stuck if not self._requirements.reference_passes(examples[b])]  # which shows the way better
         rows = zip(rollout.texts, samples.finished.tolist(), failed.any(-1).tolist(), strict=True)
         failures = [

@@ -12,9 +12,13 @@ from torch import Tensor, distributed
 
 from seqrl.records import Example, Hypotheses
 from seqrl.requirements.requirement import Requirements
+from seqrl.rewards import AtLeast
 
 FIRST_MULTIPLIER = 0.5
 STEP_SIZE = 0.03  # a batch in which every sample fails raises a multiplier by about this much
+# A threshold has no advice to learn from, so its price must do all the work, and soon. Large steps alone would make it
+# swing, so it also follows the latest batch's shortfall (Stooke et al. 2020, PID Lagrangian methods).
+THRESHOLD_STEP_SIZE, THRESHOLD_GAIN = 0.1, 3.0
 # Rewards span about 1, so at this price any output that passes beats any that fails. More could only ruin the model.
 MOST_MULTIPLIER = 2.0
 FEWEST_PASSES = 10  # of each of two requirements, before they can be said to conflict
@@ -40,11 +44,16 @@ class Lagrangian:
     def __init__(self, requirements: Requirements) -> None:
         self.requirements = requirements
         self.multipliers = dict.fromkeys(requirements.by_name, FIRST_MULTIPLIER)
+        # What a threshold's multiplier would be after a batch that has just met the rate.
+        self._levels = {
+            n: FIRST_MULTIPLIER for n, one in requirements.by_name.items() if isinstance(one.guard, AtLeast)
+        }
         # For the names (a, b): the outputs so far that passed a while b applied too, and those that passed both.
         self._seen: dict[tuple[str, str], list[int]] = {}
 
     def credits(self, examples: Sequence[Example], outputs: Hypotheses, texts: Sequence[Sequence[str]]) -> Tensor:
         """[B, K, R]"""
+        self.requirements.prepare(zip(examples, texts, strict=True))
         rows = zip(examples, texts, outputs.finished.tolist(), strict=True)
         return outputs.log_probs.new_tensor([self.requirements.credits(*row) for row in rows])
 
@@ -71,8 +80,7 @@ class Lagrangian:
                 for other, new in zip(self.multipliers, with_others, strict=True):
                     earlier = self._seen.get((name, other), [0, 0])
                     self._seen[name, other] = list(map(sum, zip(earlier, new, strict=True)))
-                moved = self.multipliers[name] + STEP_SIZE * (requirement.rate - passes / cases)
-                self.multipliers[name] = min(max(moved, 0.0), MOST_MULTIPLIER)
+                self._move(name, requirement.rate - passes / cases)
                 metrics[f"requirement/{name}"] = torch.tensor(passes / cases)
             metrics[f"multiplier/{name}"] = torch.tensor(self.multipliers[name])
         return metrics
@@ -88,24 +96,37 @@ class Lagrangian:
             )
         if not self._seen[name, name][0]:
             return "No sample ever passed it. Check the guard, and that the model can write what it asks for."
-        if self.multipliers[name] > MOST_MULTIPLIER - STEP_SIZE:
+        level = self._levels.get(name, self.multipliers[name])
+        if level > MOST_MULTIPLIER - STEP_SIZE:
             return (
                 "Its price has reached the limit that protects the quality, so this rate may be out of the "
                 "model's reach. Train for longer, lower the rate, or let seqrl translate search again for these lines."
             )
-        if self.multipliers[name] < FIRST_MULTIPLIER:
+        if level < FIRST_MULTIPLIER:
             return "The training sources meet it. Add more that are like these, or ask for a higher rate."
         return "Its price is below its limit, so longer training may meet it."
 
     def state_dict(self) -> dict[str, Any]:
-        return {"multipliers": dict(self.multipliers), "seen": dict(self._seen)}
+        return {"multipliers": dict(self.multipliers), "levels": dict(self._levels), "seen": dict(self._seen)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """A requirement that is new when a run is resumed starts afresh."""
         stored = state.get("multipliers", {})
         self.multipliers = {name: stored.get(name, FIRST_MULTIPLIER) for name in self.multipliers}
+        self._levels = {name: state.get("levels", {}).get(name, FIRST_MULTIPLIER) for name in self._levels}
         self._seen = dict(state.get("seen", {}))
+
+    def _move(self, name: str, shortfall: float) -> None:
+        if name in self._levels:
+            self._levels[name] = _bounded(self._levels[name] + THRESHOLD_STEP_SIZE * shortfall)
+            self.multipliers[name] = _bounded(self._levels[name] + THRESHOLD_GAIN * shortfall)
+        else:
+            self.multipliers[name] = _bounded(self.multipliers[name] + STEP_SIZE * shortfall)
 
     def _conflict(self, name: str, other: str) -> bool:
         (own, both), (others, _) = self._seen.get((name, other), [0, 0]), self._seen.get((other, name), [0, 0])
         return min(own, others) >= FEWEST_PASSES and both <= MOST_SHARED * min(own, others)
+
+
+def _bounded(multiplier: float) -> float:
+    return min(max(multiplier, 0.0), MOST_MULTIPLIER)

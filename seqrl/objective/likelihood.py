@@ -45,6 +45,7 @@ class Lessons:
     def from_references(self, translator: Translator, batch: Batch) -> Lesson:
         if (examples := self._mended(translator, batch.examples)) != batch.examples:
             batch = translator.collate(examples).to(batch.prompt.device)
+        self._requirements.prepare((example, example.references[:1]) for example in batch.examples)
         weights = [1.0 if self._requirements.reference_passes(e) else FAILING_WEIGHT for e in batch.examples]
         # At least 1, which is the least that a loss is divided by.
         return Lesson(batch, torch.tensor(weights, device=batch.prompt.device) / FAILING_WEIGHT)

@@ -27,7 +27,8 @@ from seqrl.objective.starting_model import StartingModel, mean_log_likelihood
 from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
-from seqrl.rewards import BLEU, Classifier, Reward, WeightedSum
+from seqrl.rewards import BLEU, AtLeast, Classifier, CopiedSource, Guarded, Reward, WeightedSum
+from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.rewards.keeping import Keeping
 from seqrl.rewards.weighted_sum import add_scores
 from seqrl.search import Searcher
@@ -132,7 +133,7 @@ class Objective:
         self._planned: Schedule | None = None  # an automatic schedule, with its steps as far as they are known
         self._has_own_rewards = rewards is not None
         self._has_references: bool | None = None  # whether the training examples do, once they have been seen
-        self._has_parallel = False
+        self._has_parallel = self._rewrites = False
         self._start: StartingModel | None = None
         self._watchdog, self.stopwatch = Watchdog(), Stopwatch()
         self._calls = self._rollouts = 0
@@ -146,6 +147,12 @@ class Objective:
     def own_classifiers(self) -> list[Classifier]:
         """The rewards whose classifier training has to make."""
         return [part for part in self.reward.parts() if isinstance(part, Classifier) and part.labels is not None]
+
+    @property
+    def _may_cheat_unseen(self) -> bool:
+        """Whether a model can cheat while its reward stays level: a refitted one falls, and a price is no reward."""
+        has_threshold = any(isinstance(requirement.guard, AtLeast) for requirement in self.requirements)
+        return has_threshold or any(classifier.refit for classifier in self.own_classifiers)
 
     @property
     def stays_close(self) -> bool:
@@ -209,6 +216,7 @@ class Objective:
             f"a parallel corpus beside the training corpus needs both losses, but lambda_ratio is {self.lambda_ratio}",
         )
         self._has_references, self._has_parallel = any(example.references for example in examples), bool(parallel)
+        self._find_job([*examples, *parallel])
         self.requirements.check(examples, "the training corpus")
         require(
             self.kl_model is None or self._needs_start,
@@ -223,6 +231,17 @@ class Objective:
                 require_references(examples, "seq_keep_reference", advice="")
         if has_likelihood and (parallel or self._has_references or not self._teaches):
             require_references(parallel or examples)
+
+    def _find_job(self, examples: Sequence[Example]) -> None:
+        """Whether it is to rewrite. Guards are told, since they see neither the parallel corpus nor `keep`."""
+        rewrites = is_rewriting(examples)
+        if rewrites is None and self.keeping is not None and not self.keeping.keep.needs_references:
+            rewrites = True
+        self._rewrites = bool(rewrites)
+        guards = [guard for part in self.reward.parts() if isinstance(part, Guarded) for guard in part.guards]
+        for guard in (*guards, *(requirement.guard for requirement in self.requirements)):
+            if isinstance(guard, CopiedSource) and guard.rewriting is None:
+                guard.rewriting = rewrites
 
     def start_from(self, translator: Translator) -> None:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""
@@ -280,6 +299,7 @@ class Objective:
         step, self._calls = self._calls if step is None else step, self._calls + 1
         if self._has_references is None:  # a plain loop need not call `check`
             self._has_references = any(example.references for example in batch.examples)
+            self._find_job((batch.parallel or batch).examples)
         self._has_parallel |= batch.parallel is not None
         if self.keeping is not None:
             self.keeping.find_level((batch.parallel or batch).examples)

@@ -1,6 +1,8 @@
 """Requirements in a YAML file, and in a model's folder."""
 
+import inspect
 import logging
+import os
 import re
 from copy import deepcopy
 from pathlib import Path
@@ -15,8 +17,9 @@ from seqrl.data.readers.option_values import PARSER_MODE, read_options
 from seqrl.errors import InputError, condense, require
 from seqrl.hf.loading import model_folder
 from seqrl.requirements.requirement import Requirement, Requirements
-from seqrl.rewards import Guard, Terms
+from seqrl.rewards import CopiedSource, Terms
 from seqrl.rewards.guards.terms import SAVED_TERMS
+from seqrl.rewards.reward import Named
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,10 @@ REMEMBERED = "requirements.yaml"  # in a model's folder
 HOW_TO_READ = {"columns": None, "encoding": "utf-8"}  # the options of Terms for its file, with their defaults
 LEFT_OUT = "<left out>"  # in place of an argument of a user's guard that is named like a secret, or is a path or a URL
 _PRIVATE = re.compile(r"(?i)(key|token|secret|password|credentials?|authorization)':|['\"](~?/|[a-z]:\\)[\w\\]|://")
+# The arguments of seqrl's rewards and guards that hold further ones, that may be a path, and that run code.
+HOLDING = ("reward", "rewards", "guards", "utility")
+LOCATING = ("model", "encoder", "tokenizer", "labels", "glossary", "terms")
+RUNNING = ("function", "trust_remote_code")
 
 
 def read_requirements(path: str | Path) -> list[Requirement]:
@@ -42,9 +49,7 @@ def as_files(requirements: Requirements) -> dict[str, bytes]:
     """What a model's folder needs to remember them, by name. It may be published, so it gets no more than that."""
     entries, files = [], {}
     for name, requirement in requirements.by_name.items():
-        guard, arguments = requirement.guard, _arguments(requirement.guard)
-        if _class_path(guard) not in rewards.__all__:
-            arguments = {key: LEFT_OUT if _is_private(key, value) else value for key, value in arguments.items()}
+        guard, arguments = requirement.guard, _arguments(requirement.guard, is_published=True)
         for option, path in guard._paths().items():
             if isinstance(guard, Terms) and option == "glossary":
                 arguments = {key: value for key, value in arguments.items() if key not in HOW_TO_READ}
@@ -76,12 +81,28 @@ def remembered(model: str, trust_code: bool) -> Requirements:
     path = Path(model_folder(model), REMEMBERED)
     entries = _entries(path) if path.is_file() else []
     for entry in entries:
-        named = entry["guard"].get("class_path") if isinstance(entry["guard"], dict) else entry["guard"]
-        require(
-            trust_code or named in rewards.__all__,
-            f"{path} names the guard {named!r}, which is not seqrl's own. To run it, give that file as --requirements",
-        )
+        if not trust_code:
+            _require_own(entry["guard"], path)
     return Requirements(_build(entries, path, is_trusted=trust_code))
+
+
+def _require_own(entry: Any, path: Path, is_held: bool = False) -> None:
+    """Of a guard, and of all that it holds. The parser would also follow a dotted key, or a text that names a file."""
+    named, arguments = (entry.get("class_path"), entry.get("init_args", {})) if isinstance(entry, dict) else (entry, {})
+    advice = "To run it, give that file as --requirements"
+    kind = "reward" if is_held else "guard"
+    require(named in rewards.__all__, f"{path} names the {kind} {named!r}, which is not seqrl's own. {advice}")
+    options = inspect.signature(getattr(rewards, str(named)).__init__).parameters.keys()
+    if not (is_held or options & set(HOLDING)):
+        return
+    is_plain = isinstance(entry, dict) and set(entry) <= {"class_path", "init_args"} and isinstance(arguments, dict)
+    require(is_plain and set(arguments) <= options, f"{path} has {named} in a form that seqrl does not save. {advice}")
+    for option, value in arguments.items():
+        reaches_out = option in RUNNING or (option in LOCATING and _is_path(value, Path.cwd()))
+        is_safe = not (reaches_out and value) or value == LEFT_OUT
+        require(is_safe, f"{path} gives {named} the {option} {value!r}, from outside its folder. {advice}")
+        for part in (value if isinstance(value, list) else [value]) if option in HOLDING and value else ():
+            _require_own(part, path, is_held=True)
 
 
 def strip_glossaries(folder: Path) -> None:
@@ -114,12 +135,13 @@ def _build(entries: list[dict[str, Any]], path: Path, is_trusted: bool = True) -
     requirements = []
     for number, entry in enumerate(entries, start=1):
         try:
+            for option in _left_out(entry):
+                raise InputError(f"{option} was left out as private. Give your own file of requirements")
             options = parser.parse_object(deepcopy(entry))
             arguments = options.guard.get("init_args")
             for option, written in (
                 entry["guard"].get("init_args", {}) if isinstance(entry["guard"], dict) else {}
             ).items():
-                require(written != LEFT_OUT, f"{option} was left out as private. Give your own file of requirements")
                 if written in ("null", "~") and arguments[option] is None:  # the parser does so even between quotes
                     arguments[option] = written
             for option in resolve_name(options.guard.class_path).files:
@@ -134,9 +156,46 @@ def _build(entries: list[dict[str, Any]], path: Path, is_trusted: bool = True) -
     return requirements
 
 
-def _arguments(guard: Guard) -> dict[str, Any]:
-    unset = HOW_TO_READ.items() if isinstance(guard, Terms) else ()
-    return dict(pair for pair in guard._arguments().items() if pair not in unset)
+def _left_out(value: Any, option: str = "") -> list[str]:
+    if isinstance(value, dict):
+        return [name for key, part in value.items() for name in _left_out(part, key)]
+    if isinstance(value, list):
+        return [name for part in value for name in _left_out(part, option)]
+    return [option] * (value == LEFT_OUT)
+
+
+def _arguments(guard: Named, is_published: bool = False) -> dict[str, Any]:
+    unset: list[tuple[str, Any]] = [*HOW_TO_READ.items()] * isinstance(guard, Terms)
+    unset += [("rewriting", None)] * isinstance(guard, CopiedSource)  # older checkpoints know nothing of these
+    arguments = dict(pair for pair in guard._arguments().items() if pair not in unset)
+    if is_published and _class_path(guard) not in rewards.__all__:
+        arguments = {key: LEFT_OUT if _is_private(key, value) else value for key, value in arguments.items()}
+    if is_published and isinstance(guard, CopiedSource) and guard.rewriting:  # `translate` has no references to show it
+        arguments["rewriting"] = True
+    return {key: _described(value, is_published) for key, value in arguments.items()}
+
+
+def _described(value: Any, is_published: bool) -> Any:
+    """A reward or guard inside a guard, as YAML would give it. The model's folder keeps no copy of its files."""
+    if isinstance(value, list | tuple) and any(isinstance(part, Named) for part in value):
+        return [_described(part, is_published) for part in value]
+    if not isinstance(value, Named):
+        return value
+    parameters, arguments = inspect.signature(type(value).__init__).parameters, {}
+    for key, given in _arguments(value, is_published).items():
+        if key == "device" or (key in parameters and repr(given) == repr(parameters[key].default)):
+            continue
+        is_local = key in LOCATING and _is_path(given, value._given[2])
+        is_hidden = not _dumped([{key: given}]) or (is_published and is_local)  # a function, for one, is no plain value
+        arguments[key] = LEFT_OUT if is_hidden else given
+    return {"class_path": _class_path(value), "init_args": arguments}
+
+
+def _is_path(value: object, folder: Path) -> bool:
+    """Any other name is one of the Hub's."""
+    if not isinstance(value, str):
+        return isinstance(value, Path)
+    return _is_private("", value) or os.path.exists(folder / value)  # noqa: PTH110, as it takes any text
 
 
 def _is_private(name: str, value: object) -> bool:
@@ -154,6 +213,6 @@ def _dumped(entries: list[dict[str, Any]]) -> bytes | None:
         return None
 
 
-def _class_path(guard: Guard) -> str:
+def _class_path(guard: Named) -> str:
     kind = type(guard)
     return kind.__name__ if getattr(rewards, kind.__name__, None) is kind else f"{kind.__module__}.{kind.__qualname__}"

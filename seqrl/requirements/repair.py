@@ -16,6 +16,7 @@ from seqrl.records import Example
 from seqrl.requirements.requirement import Requirements
 from seqrl.requirements.steering import COURSE, Course, Steering
 from seqrl.rewards import CopiedSource
+from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.search import Searcher, Translation, translate, translate_nbest
 from seqrl.search.inference.sentences import Split
 from seqrl.search.inference.translations import NBest, joined
@@ -102,6 +103,7 @@ class _Line:
         chosen = list(self.start)
         for worth, place in product((sum, _passed), range(len(chosen))):
             choices = [[*chosen[:place], option, *chosen[place + 1 :]] for option in self.options[place]]
+            prepare_lines(self._requirements, [(self.split, choice) for choice in choices])
             chosen = max(choices, key=lambda choice: worth(line_credits(self._requirements, self.split, choice)))
         self._chosen = max(self._chosen, chosen, key=self._count_passed)
         return self._count_passed(self._chosen) == len(self._requirements)
@@ -118,6 +120,11 @@ def line_credits(requirements: Requirements, split: Split, outputs: NBest) -> li
     table = [_credits(requirements, split.line, joined(split, outputs))]
     table += map(partial(_credits, requirements), split.sentences, outputs) if has_choice(split.parts) else []
     return list(map(fmean, zip(*table, strict=True)))
+
+
+def prepare_lines(requirements: Requirements, lines: Iterable[tuple[Split, NBest]]) -> None:
+    """Before `line_credits` of each."""
+    requirements.prepare((replace(split.line, references=[]), [joined(split, own).text]) for split, own in lines)
 
 
 def _credits(requirements: Requirements, example: Example, output: Translation) -> list[float]:
@@ -163,6 +170,7 @@ class Repair:
         as it can, also where the model would write something else.
         """
         cases = []
+        self._prepare(examples, [outputs[:1] for outputs in earlier])
         for example, outputs in zip(examples, earlier, strict=True):
             [missed] = self._requirements.missed(example, outputs[:1])
             [text] = translator.as_seen(replace(example, references=[outputs[0].text])).references if faithful else [""]
@@ -171,7 +179,9 @@ class Repair:
             self._learn(translator, cases[-1], outputs)
         for attempt in self._attempts:
             unsolved = [case for case in cases if case.most_missed >= 0]
-            for case, outputs in zip(unsolved, self._search(translator, unsolved, attempt, rows), strict=True):
+            results = self._search(translator, unsolved, attempt, rows)
+            self._prepare([case.example for case in unsolved], results)
+            for case, outputs in zip(unsolved, results, strict=True):
                 self._choose(case, outputs)
                 if outputs and case.most_missed >= 0:
                     self._learn(translator, case, outputs)
@@ -186,6 +196,8 @@ class Repair:
         A rule may concern the whole line, as a length does, so the joined text decides among the sentences' outputs.
         """
         lines = [_Line(self._requirements, split, outputs) for split, outputs in zip(splits, earlier, strict=True)]
+        sentences = [replace(sentence, references=[]) for split in splits for sentence in split.sentences]
+        self._prepare(sentences, [outputs[:1] for outputs in chain(*earlier)])
         faulty = [(line, place) for line in lines for place in line.faulty_sentences()]
         sentences = [line.split.sentences[place] for line, place in faulty]
         repairs = self(translator, sentences, [line.options[place] for line, place in faulty], rows)
@@ -202,6 +214,9 @@ class Repair:
                 line.add(islice(results, len(line.options)))
             unsolved = [line for line in unsolved if not line.choose()]
         return [line.improved() for line in lines]
+
+    def _prepare(self, examples: Sequence[Example], lists: Sequence[Sequence[Translation]]) -> None:
+        self._requirements.prepare(zip(examples, ([output.text for output in own] for own in lists), strict=True))
 
     def _search(self, translator: Translator, cases: Sequence[_Case], attempt: Attempt, rows: int) -> Sequence[NBest]:
         width, rules = attempt.beam_size, [*self._searcher.rules, Steering(attempt.pull)]
@@ -280,7 +295,10 @@ def likeness(text: str, other: str) -> float:
 
 def _without_copies(example: Example, first: Translation, outputs: NBest) -> NBest:
     """The source itself fits any length and has no forbidden word, and a wide beam holds it."""
-    is_copy = partial(CopiedSource().fires, example)
+    rewrites = is_rewriting([replace(example, references=[])])
+    if rewrites is None:  # without languages, the model's own output shows its job
+        rewrites = CopiedSource().fires(example, first.text)
+    is_copy = partial(CopiedSource(rewriting=rewrites).fires, example)
     return outputs if is_copy(first.text) else [output for output in outputs if not is_copy(output.text)]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from statistics import NormalDist
@@ -130,8 +130,16 @@ class Requirements:
     def applying(self, example: Example) -> list[bool]:
         return [requirement.applies(example) for requirement in self]
 
+    def prepare(self, rows: Iterable[tuple[Example, Iterable[str]]]) -> None:
+        """Before many outputs are judged, so that a guard can score them in one batch. A row is one example's."""
+        if batching := [one for one in self if type(one.guard).prepare is not Guard.prepare]:
+            outputs = [(example, text) for example, texts in rows for text in texts if text.strip()]
+            for requirement in batching:
+                requirement.guard.prepare([output for output in outputs if requirement.applies(output[0])])
+
     def credits(self, example: Example, texts: Sequence[str], finished: Sequence[bool]) -> list[list[float]]:
         """[texts][requirements], with 1 for a requirement that does not apply."""
+        self.prepare([(example, texts)])
         judges = list(zip(self, self.applying(example), strict=True))
         outputs = list(zip(texts, finished, strict=True))
         found = {
@@ -156,6 +164,7 @@ class Requirements:
     ) -> list[Tally]:
         """For one output of each example."""
         rows = list(zip(examples, texts, finished or [True] * len(texts), strict=True))
+        self.prepare((example, [text]) for example, text, _ in rows)
         tallies = []
         for name, requirement in self.by_name.items():
             places = [place for place, example in enumerate(examples) if requirement.applies(example)]

@@ -2,6 +2,7 @@
 
 from seqrl.rewards.consensus import Consensus
 from seqrl.rewards.function import Function
+from seqrl.rewards.guards.at_least import AtLeast
 from seqrl.rewards.guards.cheating import CopiedSource, LengthRatio, Numbers, Repetition
 from seqrl.rewards.guards.guard import Advice, Guard
 from seqrl.rewards.guards.guarded import Guarded
@@ -32,6 +33,7 @@ __all__ = [
     "TER",
     "WER",
     "Advice",
+    "AtLeast",
     "ChrF",
     "ChrFPlusPlus",
     "Classifier",

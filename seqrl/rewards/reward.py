@@ -1,5 +1,6 @@
 """What every reward shares: the interface, scoring a repeated output once, and checking the scores."""
 
+import inspect
 import math
 import re
 import reprlib
@@ -7,7 +8,8 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor
@@ -26,6 +28,18 @@ class Named:
     """A class whose name in the logs is its own in snake case, unless it sets another."""
 
     name: str
+    _given: tuple[tuple[Any, ...], dict[str, Any], Path]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        named = super().__new__(cls)
+        # So that a model can remember any guard or reward: a user's own too, which may be a frozen dataclass.
+        object.__setattr__(named, "_given", (args, kwargs, Path.cwd()))
+        return named
+
+    def _arguments(self) -> dict[str, Any]:
+        """Those that it was made with, by name."""
+        args, kwargs, _ = self._given
+        return dict(zip(list(inspect.signature(type(self).__init__).parameters)[1:], args, strict=False)) | kwargs
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

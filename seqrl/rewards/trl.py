@@ -51,7 +51,7 @@ class TRLFunction(Reward):
 
     def check(self, examples: Sequence[Example]) -> None:
         self._note_columns(examples)
-        taken = self._arguments([], [])
+        taken = self._keywords([], [])
         if self.tokenizer is not None and "completion_ids" not in taken:
             warnings.warn(f"tokenizer has no effect, because {self.name!r} takes no completion_ids", stacklevel=1)
         if self.reference_column != "target" and self.reference_column not in taken:
@@ -63,7 +63,7 @@ class TRLFunction(Reward):
 
     def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> Any:
         self._note_columns(examples)
-        scores = self.function(**self._arguments(examples, hypotheses))
+        scores = self.function(**self._keywords(examples, hypotheses))
         if inspect.iscoroutine(scores):
             return asyncio.run_coroutine_threadsafe(scores, _event_loop(os.getpid())).result()
         return scores
@@ -72,7 +72,7 @@ class TRLFunction(Reward):
         for example in examples:
             self._columns |= dict.fromkeys([*example.extra, *[self.reference_column] * bool(example.references)])
 
-    def _arguments(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> dict[str, Any]:
+    def _keywords(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> dict[str, Any]:
         """What the function takes of all that there is. One that needs more is refused."""
         rows = [{self.reference_column: next(iter(one.references), None), **one.extra} for one in examples]
         offered: dict[str, Any] = {name: [row.get(name) for row in rows] for name in self._columns}

@@ -13,7 +13,7 @@ from seqrl.errors import InputError, MissedRate, require
 from seqrl.records import Example
 from seqrl.requirements.files import given, remembered
 from seqrl.requirements.findings import misses
-from seqrl.requirements.repair import Repair, line_credits
+from seqrl.requirements.repair import Repair, line_credits, prepare_lines
 from seqrl.requirements.requirement import Requirements
 from seqrl.search import Searcher, Translation
 from seqrl.search.inference.sentences import Split
@@ -66,6 +66,11 @@ class Enforcer:
             self._requirements.check_input(lines)
         self._is_checked = True
 
+    def prepare(self, splits: Sequence[Split], candidates: Sequence[Sequence[NBest]]) -> None:
+        """Before the lines' first outputs are judged one by one."""
+        firsts = ([nbest[0] for nbest in lists] for lists in candidates)
+        prepare_lines(self._requirements, zip(splits, firsts, strict=True))
+
     def is_final(self, split: Split, candidates: Sequence[NBest]) -> bool:
         """Whether no further search is due for a line whose sentences have these candidates."""
         if not (self._requirements and self._can_search_again):
@@ -75,6 +80,7 @@ class Enforcer:
     def repair(self, splits: Sequence[Split], candidates: Sequence[Sequence[NBest]]) -> list[Translation | None]:
         """For each line a better output than its first, from its candidates or from a further search."""
         whole = {place: _blind(split.sentences[0]) for place, split in enumerate(splits) if not split.parts[1:]}
+        self._requirements.prepare((line, [one.text for one in candidates[place][0]]) for place, line in whole.items())
         passing = {place: self._requirements.passing(line, candidates[place][0]) for place, line in whole.items()}
         repairs: dict[int, Translation | None] = {place: outputs[0] for place, outputs in passing.items() if outputs}
         stuck = [place for place in whole if place not in repairs]

@@ -130,6 +130,7 @@ class Pipeline:
             if not (lists[1:] or self.searcher.score_reference) and self._splitter.parts(split.line)[1:]:
                 self._kept_whole.add(split.line)
 
+        self._enforcer.prepare(splits, candidates)
         failing = [place for place in results if not self._enforcer.is_final(splits[place], candidates[place])]
         waiting = {place: results.pop(place) for place in failing}
         yield from self._finished(lines, results)

@@ -86,6 +86,8 @@ class TranslatorModule(TrainingModule):
         if stage == "fit" or (stage != "predict" and self.objective.stays_close):
             self.objective.start_from(self.translator)  # before a checkpoint replaces the weights
         if stage == "fit":
+            if self.objective._rewrites:  # which a guard has learned from the corpus since
+                self.requirement_files = as_files(self.objective.requirements)
             seed = self.objective.searcher.seed
             self._seed = torch.initial_seed() if seed is None else seed
 

@@ -1,7 +1,9 @@
 """Cheap checks for the ways in which a translator cheats a learned reward. None needs a reference."""
 
 import re
+from collections.abc import Sequence
 from itertools import groupby, pairwise
+from statistics import fmean
 
 from seqrl.data.words import bare_words
 from seqrl.errors import require
@@ -9,6 +11,8 @@ from seqrl.records import Example
 from seqrl.rewards.guards.guard import Guard
 
 LONGEST_ECHO = 2  # words; a longer phrase that comes twice repeats a trigram
+# References have this share of their words from the source: under 0.15 in German or French, over 0.55 in rewrites.
+REWRITES_SHARE = 0.4
 _THOUSANDS = re.compile(r"(?<!\d)\d{1,3}(?:[.,'\u2019\s]\d{3}(?!\d))+")
 _NUMBER = re.compile(r"(?<!\d)(?<!\d[.,:])\d+[.,:]\d+(?![.,:]?\d)|\d+")  # 10:30 may become 10.30
 
@@ -53,15 +57,26 @@ class Repetition(Guard):
 class CopiedSource(Guard):
     """Fires on an output that is mostly its source. A single word never fires, since many need no translation.
 
+    A rewrite is meant to keep most of its source, so there it fires only if no word has changed.
+
     Args:
-        share: The share of the output's word pairs that may come from the source.
+        share: The share of a translation's word pairs that may come from the source.
+        rewriting: Whether the job is to rewrite. By default it is if both languages are the same or, where they are
+            not known, if the references take over 40% of their words from the sources.
     """
 
-    def __init__(self, share: float = 0.6) -> None:
+    def __init__(self, share: float = 0.6, *, rewriting: bool | None = None) -> None:
         require(0 <= share < 1, f"share must be at least 0 and below 1, not {share}")
-        self.share = share
+        self.share, self.rewriting = share, rewriting
+
+    def check(self, examples: Sequence[Example]) -> None:
+        if self.rewriting is None:  # the first corpus that shows it decides, so that all are judged alike
+            self.rewriting = is_rewriting(examples)
 
     def fires(self, example: Example, hypothesis: str) -> bool:
+        if _has_one_language(example) if self.rewriting is None else self.rewriting:
+            words = bare_words(hypothesis)
+            return len(words) > 1 and words == bare_words(example.source)
         source, output = (
             list(pairwise(word for word in bare_words(text) if not word.isdigit()))
             for text in (example.source, hypothesis)
@@ -82,6 +97,21 @@ class Numbers(Guard):
     def fires(self, example: Example, hypothesis: str) -> bool:
         source, output = _numbers(example.source), _numbers(hypothesis)
         return any(number > self.spelled_out or number % 1 or output - source for number in source - output)
+
+
+def is_rewriting(examples: Sequence[Example]) -> bool | None:
+    """Whether outputs should stay in their source's language, by the languages or else the references, if any."""
+    if any(example.audio_path for example in examples):
+        return False
+    if named := [example for example in examples if example.source_lang and example.target_lang]:
+        return all(map(_has_one_language, named))
+    texts = [(set(bare_words(e.source)), bare_words(e.references[0])) for e in examples if e.references]
+    shares = [fmean(map(source.__contains__, reference)) for source, reference in texts if reference]
+    return fmean(shares) > REWRITES_SHARE if shares else None
+
+
+def _has_one_language(example: Example) -> bool:
+    return bool(example.source_lang) and example.source_lang == example.target_lang
 
 
 def _repeated_words(text: str) -> int:

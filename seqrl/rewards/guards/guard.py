@@ -1,11 +1,10 @@
 """The interface of a check on one output."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 from seqrl.records import Example
 from seqrl.rewards.reward import Named
@@ -28,19 +27,15 @@ class Guard(Named, ABC):
 
     files: ClassVar[tuple[str, ...]] = ()  # the arguments that name a file, of which a saved model keeps a copy
     uses_references: bool = False  # whether they decide what it asks for, so that it asks for more without them
-    _given: tuple[tuple[Any, ...], dict[str, Any], Path]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        guard = super().__new__(cls)
-        # So that a model can remember any guard: a user's own too, which may be a frozen dataclass.
-        object.__setattr__(guard, "_given", (args, kwargs, Path.cwd()))
-        return guard
 
     @abstractmethod
     def fires(self, example: Example, hypothesis: str) -> bool: ...
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse a corpus that this guard cannot judge."""
+
+    def prepare(self, outputs: Sequence[tuple[Example, str]]) -> None:
+        """Is told of outputs that it is about to be asked about, so that a model can score them in one batch."""
 
     def applies(self, example: Example) -> bool:
         """Whether the example counts towards a requirement's rate."""
@@ -61,11 +56,6 @@ class Guard(Named, ABC):
     def _why(self, example: Example, hypothesis: str) -> str:
         """What a reader could not see at a glance in an output that fails."""
         return ""
-
-    def _arguments(self) -> dict[str, Any]:
-        """Those that it was made with, by name."""
-        args, kwargs, _ = self._given
-        return dict(zip(list(inspect.signature(type(self).__init__).parameters)[1:], args, strict=False)) | kwargs
 
     def _paths(self) -> dict[str, Path]:
         """The files that it reads, by argument."""

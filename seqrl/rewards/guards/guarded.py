@@ -69,6 +69,7 @@ class Guarded(Reward):
         sample = [example for example in examples[:: len(examples) // 200 + 1] if example.references]
         for guard in self.guards:
             guard.check(examples)
+            guard.prepare([(example, example.references[0]) for example in sample])
             alarms = [example for example in sample if guard.fires(example, example.references[0])]
             if len(alarms) > max(2, FALSE_ALARMS * len(sample)) and guard.name not in self._warned_of:
                 self._warned_of.add(guard.name)
@@ -96,6 +97,7 @@ class Guarded(Reward):
         """[B, K] for each name. Guards of one class count together."""
         fired: dict[str, Tensor] = {}
         for guard in self.guards:
+            guard.prepare([(e, text) for e, row in zip(examples, hypotheses, strict=True) for text in row])
             table = [[guard.fires(e, text) for text in row] for e, row in zip(examples, hypotheses, strict=True)]
             fired[guard.name] = torch.tensor(table, dtype=torch.bool) | fired.get(guard.name, False)
         return fired
