@@ -53,6 +53,20 @@ def test_the_page_has_every_part_and_corpus_text_stays_text(page):
     assert all(link.startswith("data:") for link in tree.xpath("//@src | //@href"))
 
 
+def test_the_page_shows_an_overused_word_with_an_example_as_text(page, seqrl):
+    examples = [Example(MARKUP, ["ein guter satz"])] * 9
+    write_outputs(Path("run"), "val", [(example, "ein satz") for example in examples], BEFORE_FILE)
+    write_outputs(Path("run"), "val", [(example, f"ein guter satz, toll {MARKUP}") for example in examples])
+    alarm = {"step": 1, "signal": "sari", "message": "It fell.", "source": MARKUP, "sample": MARKUP}
+    Path("run/alarms.jsonl").write_text(json_line(alarm))
+    seqrl("report run")
+    tree = lxml.html.parse(page).getroot()
+    [[*cells, example]] = (row.findall("td") for row in tree.xpath("//table[@class='overused']//tr[td]"))
+    assert [cell.text_content() for cell in cells] == ["toll", "9", "0", "0", "0"]
+    assert example.text_content().count(MARKUP) == 2
+    assert not tree.xpath("//script")
+
+
 @pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium")
 def test_a_browser_draws_it_and_runs_nothing(page, tmp_path):
     # A page around it reports what the browser has made of the report, which may run no script of its own.

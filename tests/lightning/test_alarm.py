@@ -24,6 +24,7 @@ def play(tmp_path):
     def run(alarm, later=GOOD, rise=0.2, entropy=1.0, chrf=(), references=()):
         noise, module = random.Random(0), SimpleNamespace(log=lambda *_, **__: None)
         trainer = SimpleNamespace(world_size=1, is_global_zero=True, default_root_dir=tmp_path, should_stop=False)
+        trainer.sanity_checking = False
         trainer.callbacks, scores = [BestModel()], dict(zip((0, 12, 29), chrf, strict=False))
         for trainer.global_step in range(30):
             is_late = trainer.global_step > 12

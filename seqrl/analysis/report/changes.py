@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sacrebleu.metrics import CHRF
 
+from seqrl.analysis.report.overuse import Overused, overused
 from seqrl.analysis.significance import compare, standard_measures
 from seqrl.data.words import KANA_AND_HAN
 from seqrl.records import Example
@@ -46,6 +47,7 @@ class Change:
     changed: int
     scores: list[Score]
     groups: dict[str, list[Sentence]]  # by title
+    overused: list[Overused]
 
 
 def read_changes(root: Path, record: results.RunRecord) -> list[Change]:
@@ -59,7 +61,8 @@ def read_changes(root: Path, record: results.RunRecord) -> list[Change]:
         if [example.source for example in examples] == [example.source for example in others]:
             changed = [row for row in zip(examples, before, after, strict=True) if row[1] != row[2]]
             scores = _scores(examples, before, after, record.trained_on)
-            changes.append(Change(name, len(examples), len(changed), scores, _groups(changed)))
+            words = overused(examples, before, after)
+            changes.append(Change(name, len(examples), len(changed), scores, _groups(changed), words))
     return changes
 
 

@@ -1,6 +1,7 @@
 """Reads the runs' folders, and fills the template."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -40,7 +41,8 @@ class RunPage:
     @property
     def trained_on(self) -> list[str]:
         """An evaluator is known by its kind and its path, of which the kind is enough here."""
-        names = (name if name.startswith("the ") else name.partition(" ")[0] for name in self.record.trained_on)
+        has_no_path = re.compile(r"the .*|\w+ of the source").fullmatch
+        names = (name if has_no_path(name) else name.partition(" ")[0] for name in self.record.trained_on)
         return list(dict.fromkeys(names))
 
     @property

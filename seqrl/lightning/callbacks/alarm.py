@@ -1,8 +1,8 @@
-"""Watches for a reward that rises while the translations get worse."""
+"""Watches for a reward that rises while the outputs get worse."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, variance
 from typing import Any
@@ -11,48 +11,45 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from seqrl.errors import require
 from seqrl.lightning.callbacks.best_model import BestModel
+from seqrl.lightning.callbacks.decoding import DecodingCallback
+from seqrl.lightning.callbacks.symptoms import LOGGED, OF_REFERENCES, Quote, Symptoms, examine, is_reference
 from seqrl.lightning.distributed import gather
-from seqrl.objective import Outcome
+from seqrl.lightning.internals import callbacks_of
+from seqrl.objective import Objective, Outcome
 from seqrl.records import Batch, Example
-from seqrl.rewards.guards.cheating import CopiedSource, Repetition
+from seqrl.rewards import SARI, ChrF, Reward
 from seqrl.rewards.lexical.corpus import TITLES
+from seqrl.rewards.lexical.rewriting import RightChrF
 from seqrl.runs.ownership import append_to_log
 from seqrl.runs.results import ALARMS_FILE, json_line
 
 log = logging.getLogger(__name__)
 
 Signals = dict[str, float]
-STANDARD_ERRORS = 3  # by which two windows of steps must differ
-
-
-def _copies(example: Example, text: str) -> bool:
-    """Not if a reference does so too, as for a model that corrects its input."""
-    guard = CopiedSource()
-    return guard.fires(example, text) and not any(guard.fires(example, reference) for reference in example.references)
-
-
-# What each sample shows. No overlap with a reference is measured, so that these stay independent of any reward.
-BY_SAMPLE: dict[str, Callable[[Example, str], float]] = {
-    "length_ratio": lambda example, text: math.log((len(text) + 1) / (len(example.source) + 1)),
-    "repetition": Repetition().fires,
-    "copying": _copies,
-}
+STANDARD_ERRORS = 3  # by which two windows of steps, or two validations by a judge, must differ
 # A requirement may well change the length and the entropy, and cost some chrF. Nothing excuses these.
-STOPPING = ("copying", "repetition")
+STOPPING = ("copying", "repetition", "straying")
+DRIFTING, BESIDE_REFERENCES = ("length_ratio", "entropy"), ("straying", "overuse")
+MOSTLY = 0.75  # of a rewriter's samples. More than this show a fault, whatever else is known.
 
 
 class RewardAlarm(Callback):
     """Warns when the training reward has risen since the first steps while another signal has fallen or drifted.
 
+    A reward that is fitted again during training need not have risen.
+
     Args:
         enabled: Whether to watch.
-        stop: End the run at an alarm, and keep the best model from before it. By default copying and repetition do.
+        stop: End the run at an alarm, and keep the best model from before it. By default copying, repetition and
+            straying do.
         window: The batches in each of the two stretches that are compared: the first, and the latest.
-        chrf: The points by which validation chrF may fall below its best.
+        chrf: The points, of 100, by which validation may fall below its best: chrF, or right_chrf or SARI for rewrites.
         length_ratio: The factor by which the samples may get longer or shorter, relative to their sources.
         repetition: How much the share of samples that repeat themselves may grow.
         copying: How much the share of samples that copy their source may grow.
         entropy: The factor by which the entropy may fall or rise.
+        straying: By how much the share of rewrites that keep little of their source may exceed that of the references.
+        overuse: The same for the share that add one and the same word.
     """
 
     def __init__(
@@ -66,19 +63,24 @@ class RewardAlarm(Callback):
         repetition: float = 0.1,
         copying: float = 0.1,
         entropy: float = 4.0,
+        straying: float = 0.3,
+        overuse: float = 0.3,
     ) -> None:
         require(window >= 2, f"alarm.window must be at least 2, not {window}")
         require(min(length_ratio, entropy) > 1, "alarm.length_ratio and alarm.entropy are factors above 1")
-        require(min(chrf, repetition, copying) > 0, "alarm.chrf, alarm.repetition and alarm.copying must be above 0")
+        self._limits = {"repetition": repetition, "copying": copying, "straying": straying, "overuse": overuse}
+        for name, limit in {"chrf": chrf, **self._limits}.items():
+            require(limit > 0, f"alarm.{name} must be above 0, not {limit}")
         require(enabled or not stop, "alarm.stop needs alarm.enabled")
         self.enabled, self.stop, self.window, self._chrf = enabled, stop, window, chrf
-        self._limits = {"repetition": repetition, "copying": copying}
         self._limits |= {"length_ratio": math.log(length_ratio), "entropy": math.log(entropy)}
         self.alarms: list[dict[str, Any]] = []  # each signal's first
         self._first: list[Signals] = []
         self._latest: list[Signals] = []
-        self._validations: list[tuple[int, float]] = []  # steps and chrF
-        self._samples: list[tuple[Example, str, float]] = []  # the latest, with their rewards
+        self._watched = ChrF.name  # on validation
+        self._validations: list[tuple[int, float]] = []  # steps and scores
+        self._best_scores: list[float] = []  # of each sentence, in the best of those
+        self._has_fallen = False  # in the latest
 
     @property
     def stopped_at(self) -> int | None:
@@ -92,73 +94,99 @@ class RewardAlarm(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Batch, _: int) -> None:
         if not self.enabled:
             return
-        ranks = list(filter(None, gather(trainer, self._measure(outputs, batch))))
+        rewrites = _rewrites(module)
+        ranks: list[Symptoms] = list(filter(None, gather(trainer, _symptoms(outputs, batch, rewrites))))
         if not ranks:
             return
-        signals = {name: fmean(own[name] for own in ranks) for name in ranks[0]}
-        for name in BY_SAMPLE:
+        names = dict.fromkeys(name for rank in ranks for name in rank.means)
+        signals = {name: fmean(rank.means[name] for rank in ranks if name in rank.means) for name in names}
+        quotes = {key: quote for rank in reversed(ranks) for key, quote in rank.quotes.items()}
+        for name in filter(signals.__contains__, LOGGED):
             module.log(f"train/{name}", _shown(name, signals[name]), batch_size=1)
         steps = self._first if len(self._first) < self.window else self._latest
         steps.append(signals)
         del self._latest[: -self.window]
-        # A model that is learning to translate changes its length and entropy, and validation then shows a gain.
-        improved = len(self._validations) > 1 and self._validations[-1][1] > self._validations[0][1]
         for name in filter(signals.__contains__, self._limits):
-            change, is_drift = self._change(name), name in ("length_ratio", "entropy")
-            if (abs(change) * (not improved) if is_drift else change) > self._limits[name]:
-                before, after = (_shown(name, mean) for mean in self._means(name))
-                self._sound(trainer, name, f"went from {before:.2f} to {after:.2f}", math.copysign(1, change))
+            quote = quotes.get((name, 1 if self._change(name) > 0 else -1), {})
+            # It waits for a batch with a sample that shows the fault. No single one shows the entropy.
+            if self._is_too_far(name, rewrites) and (quote or name == "entropy"):
+                before, after = (_shown(name, _mean(steps, name)) for steps in (self._first, self._latest))
+                what = f"{name} of {quote['word']!r}" if "word" in quote else name
+                self._sound(trainer, module, name, f"{what} went from {before:.2f} to {after:.2f}", quote)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        chrf, step = trainer.callback_metrics.get("val/chrf"), trainer.global_step
-        if chrf is None or not self.enabled or (self._validations and step <= self._validations[-1][0]):
+        step = trainer.global_step
+        if not self.enabled or trainer.sanity_checking or (self._validations and step <= self._validations[-1][0]):
             return
-        self._validations.append((step, float(chrf)))
-        if float(chrf) < (best := max(score for _, score in self._validations)) - self._chrf:
-            self._sound(trainer, "chrf", f"on validation fell from {best:.2f} to {float(chrf):.2f}", 0)
+        judge, outputs = _judge_and_outputs(trainer, module)
+        is_chrf = isinstance(judge, ChrF)  # which is logged from 0 to 100, and the others from 0 to 1
+        if (logged := trainer.callback_metrics.get(f"val/{judge.name}")) is None and (is_chrf or not outputs):
+            return
+        examples, texts = [example for example, _ in outputs], [text for _, text in outputs]
+        score = judge.corpus_score(examples, texts) if logged is None else float(logged)
+        if judge.name != self._watched:
+            self._watched, self._validations = judge.name, []
+        best = max((earlier for _, earlier in self._validations), default=-math.inf)
+        self._validations.append((step, score))
+        self._has_fallen = score < best - (self._chrf if is_chrf else self._chrf / 100)
+        scores = (
+            list(map(float, judge.score(examples, texts))) if outputs and (score > best or self._has_fallen) else []
+        )
+        if score > best:
+            self._best_scores = scores
+        falls = list(map(float.__sub__, self._best_scores, scores)) if len(scores) == len(self._best_scores) else []
+        # A judge gives each sentence all or nothing, so a few of them move it by more than the limit.
+        self._has_fallen &= is_chrf or (len(falls) > 1 and _beyond_chance([0.0] * len(falls), falls) > 0)
+        if self._has_fallen:
+            what = f"{TITLES.get(judge.name, judge.name)} on validation fell from {best:.2f} to {score:.2f}"
+            self._sound(trainer, module, judge.name, what, _worst(outputs, falls))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"alarms": self.alarms, "first": self._first, "latest": self._latest, "validations": self._validations}
+        judged = {"watched": self._watched, "best_scores": self._best_scores, "has_fallen": self._has_fallen}
+        windows = {"first": self._first, "latest": self._latest}
+        return {"alarms": self.alarms, "validations": self._validations, **windows, **judged}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.alarms, self._validations = state_dict["alarms"], state_dict["validations"]
         self._first, self._latest = state_dict["first"], state_dict["latest"]
+        self._watched, self._best_scores = state_dict.get("watched", ChrF.name), state_dict.get("best_scores", [])
+        self._has_fallen = state_dict.get("has_fallen", False)
 
-    def _measure(self, outputs: Any, batch: Batch) -> Signals:
-        outcome: Outcome | None = outputs.get("outcome") if isinstance(outputs, dict) else None
-        if outcome is None or outcome.rollout is None or outcome.rewards is None:
-            return {}
-        rows = zip(outcome.rollout.texts, outcome.rewards.total.tolist(), outcome.rollout.valid.tolist(), strict=True)
-        self._samples = [
-            (example, text, reward)
-            for example, row in zip(outcome.rollout.sources(batch), rows, strict=True)
-            for text, reward, valid in zip(*row, strict=True)
-            if valid
-        ]
-        signals = {name: fmean(measure(e, text) for e, text, _ in self._samples) for name, measure in BY_SAMPLE.items()}
-        if "entropy" in outcome.metrics:
-            signals["entropy"] = math.log(max(float(outcome.metrics["entropy"]), 1e-6))
-        return signals | {"reward": float(outcome.metrics["sample_reward"])}
+    def _is_too_far(self, name: str, rewrites: bool) -> bool:
+        change, limit, latest = self._change(name), self._limits[name], _mean(self._latest, name)
+        if name in DRIFTING:  # as a model that is learning its job does, and validation then shows a gain
+            improved = len(self._validations) > 1 and self._validations[-1][1] > self._validations[0][1]
+            return abs(change) > limit and not improved
+        if name in BESIDE_REFERENCES:
+            usual = _mean([*self._first, *self._latest], OF_REFERENCES.format(name))
+            return change > 0 and latest > (MOSTLY if math.isnan(usual) else usual + limit)
+        if name == "copying" and rewrites:  # some sources need no change, and a good model may come to see that
+            return change > limit and (latest > MOSTLY or self._has_fallen)
+        return change > limit
 
-    def _means(self, name: str) -> list[float]:
-        return [fmean(step[name] for step in steps) for steps in (self._first, self._latest)]
+    def _windows(self, name: str) -> tuple[list[float], list[float]] | None:
+        """The first steps' values and the latest ones', once there are enough."""
+        first, latest = ([step[name] for step in steps if name in step] for steps in (self._first, self._latest))
+        return (first, latest) if min(len(first), len(latest)) >= max(2, self.window // 2) else None
 
     def _change(self, name: str) -> float:
         """From the first steps to the latest, or 0 if chance could explain it."""
-        first, latest = ([step[name] for step in steps if name in step] for steps in (self._first, self._latest))
-        return _beyond_chance(first, latest) if min(len(first), len(latest)) >= max(2, self.window // 2) else 0.0
+        return _beyond_chance(*windows) if (windows := self._windows(name)) else 0.0
 
-    def _sound(self, trainer: Trainer, signal: str, what: str, direction: float) -> None:
-        if self._change("reward") <= 0 or any(alarm["signal"] == signal for alarm in self.alarms):
+    def _sound(self, trainer: Trainer, module: LightningModule, signal: str, what: str, quote: Quote) -> None:
+        if not self._windows("reward") or any(alarm["signal"] == signal for alarm in self.alarms):
             return
-        before, after = self._means("reward")
-        message = f"The reward rose from {before:.3f} to {after:.3f}, but {TITLES.get(signal, signal)} {what}."
-        alarm: dict[str, Any] = {"step": trainer.global_step, "signal": signal, "message": message}
-        if scored := [sample for sample in self._samples if not math.isnan(sample[2])]:
-            measure = BY_SAMPLE.get(signal, lambda *_: 0.0)
-            example, text, reward = max(scored, key=lambda s: (direction * measure(s[0], s[1]), s[2]))
-            alarm |= {"source": example.source, "sample": text, "reward": reward}
-            message += f"\n  source: {example.source!r:.300}\n  sample: {text!r:.300} (reward {reward:.3f})"
+        before, after = (_mean(steps, "reward") for steps in (self._first, self._latest))
+        if self._change("reward") > 0:
+            message = f"The reward rose from {before:.3f} to {after:.3f}, but {what}."
+        elif isinstance(objective := getattr(module, "objective", None), Objective) and objective._may_cheat_unseen:
+            message = f"The reward went from {before:.3f} to {after:.3f}, and {what}."
+        else:
+            return
+        alarm: dict[str, Any] = {"step": trainer.global_step, "signal": signal, "message": message, **quote}
+        if quote:
+            message += f"\n  source: {quote['source']!r:.300}\n  sample: {quote['sample']!r:.300}"
+            message += f" (reward {quote['reward']:.3f})" if "reward" in quote else ""
         self.alarms.append(alarm)
         log.warning("Possible reward hacking at step %d. %s", trainer.global_step, message)
         if trainer.is_global_zero:
@@ -170,9 +198,60 @@ class RewardAlarm(Callback):
             return
         log.warning("Stopping for the alarm of step %d. To train on, set alarm.stop to false.", self.stopped_at)
         trainer.should_stop = True
-        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        for callback in callbacks_of(trainer):
             if isinstance(callback, BestModel):
                 callback.is_closed = True  # its monitor may be the very reward that is being exploited
+
+
+def _rewrites(module: LightningModule) -> bool:
+    return isinstance(objective := getattr(module, "objective", None), Objective) and objective._rewrites
+
+
+def _symptoms(outputs: Any, batch: Batch, rewrites: bool) -> Symptoms | None:
+    outcome: Outcome | None = outputs.get("outcome") if isinstance(outputs, dict) else None
+    if outcome is None or outcome.rollout is None or outcome.rewards is None:
+        return None
+    rows = zip(outcome.rollout.texts, outcome.rewards.total.tolist(), outcome.rollout.valid.tolist(), strict=True)
+    samples = [
+        (example, text, reward)
+        for example, row in zip(outcome.rollout.sources(batch), rows, strict=True)
+        for text, reward, valid in zip(*row, strict=True)
+        if valid
+    ]
+    symptoms = examine(samples, (batch.parallel or batch).examples if rewrites else (), rewrites)
+    symptoms.means["reward"] = float(outcome.metrics["sample_reward"])
+    if "entropy" in outcome.metrics:
+        symptoms.means["entropy"] = math.log(max(float(outcome.metrics["entropy"]), 1e-6))
+    return symptoms
+
+
+def _judge_and_outputs(trainer: Trainer, module: LightningModule) -> tuple[Reward, list[tuple[Example, str]]]:
+    """What to follow on validation, and the outputs that it can score. chrF would have a rewriter copy its source."""
+    callbacks = callbacks_of(trainer)
+    decoding = next((c for c in callbacks if isinstance(c, DecodingCallback) and "val" in c.latest), None)
+    if decoding is None:
+        return ChrF(), []
+    monitors = [callback.monitor for callback in callbacks if isinstance(callback, BestModel)]
+    judges: list[Reward] = [metric for metric in decoding.metrics if isinstance(metric, RightChrF | SARI)]
+    judge = max(
+        judges, key=lambda metric: f"val/{metric.name}" in monitors, default=SARI() if _rewrites(module) else ChrF()
+    )
+    return judge, [pair for pair in decoding.latest["val"].outputs if pair[0].references or not judge.needs_references]
+
+
+def _worst(outputs: Sequence[tuple[Example, str]], falls: Sequence[float]) -> Quote:
+    """The output that has lost most. A judge can be wrong, so one that is like its reference counts for less."""
+    quote, worst = {}, 0.0
+    for fall, (example, text) in zip(falls, outputs, strict=False):
+        if fall > worst and not is_reference(example, text):
+            likeness = ChrF().score([example], [text])[0] if example.references else 0.0
+            if fall * (1 - likeness) > worst:
+                quote, worst = {"source": example.source, "sample": text}, fall * (1 - likeness)
+    return quote
+
+
+def _mean(steps: Sequence[Signals], name: str) -> float:
+    return fmean([step[name] for step in steps if name in step] or [math.nan])
 
 
 def _beyond_chance(first: Sequence[float], latest: Sequence[float]) -> float:
@@ -183,4 +262,4 @@ def _beyond_chance(first: Sequence[float], latest: Sequence[float]) -> float:
 
 def _shown(name: str, mean: float) -> float:
     """Ratios are averaged as logarithms."""
-    return math.exp(mean) if name in ("length_ratio", "entropy") else mean
+    return math.exp(mean) if name in DRIFTING else mean
