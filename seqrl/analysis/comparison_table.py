@@ -18,8 +18,9 @@ def is_trained_on(system: System, measure: Measure) -> bool:
     return any(measure.measures in record.trained_on for record in system.records)
 
 
-def _seconds(system: System) -> float | None:
-    return fmean(record.seconds for record in system.records) if system.records else None
+def _seconds(system: System, clock: str = "seconds") -> float | None:
+    times = [getattr(record, clock) for record in system.records]
+    return fmean(times) if times and None not in times else None
 
 
 def table(systems: Sequence[System], results: Results) -> str:
@@ -29,10 +30,9 @@ def table(systems: Sequence[System], results: Results) -> str:
         columns.append((TITLES.get(measure.name, measure.name), cells))
         if measure.measures:
             columns.append(("p", ["" if one.p_value is None else f"{one.p_value:.3f}" for one in by_system]))
-    times = map(_seconds, systems)
-    columns.append(
-        ("training", ["" if time is None else "{}:{:02}".format(*divmod(round(time), 60)) for time in times])
-    )
+    for title, clock in (("training", "seconds"), ("CPU", "cpu_seconds")):
+        times = [_seconds(system, clock) for system in systems]
+        columns.append((title, ["" if time is None else "{}:{:02}".format(*divmod(round(time), 60)) for time in times]))
     headers, cells_by_column = zip(*((title, cells) for title, cells in columns if any(cells)), strict=True)
     return tabulate(list(zip(*cells_by_column, strict=True)), headers, disable_numparse=True)
 

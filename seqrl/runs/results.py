@@ -58,7 +58,7 @@ class RunRecord:
     versions: dict[str, str]
     trained_on: list[str] = field(default_factory=list)  # what the rewards measure, if the run learned from them
     steps: int = 0
-    seconds: float = 0.0  # in training steps, without validation
+    seconds: float = 0.0  # in training steps and in making an evaluator, without validation
     phases: dict[str, float] = field(default_factory=dict)  # where the time went, in seconds
     earlier_data: list[dict[str, Any]] = field(default_factory=list)  # each changed file, sha256 and until_step
     requirements: list[dict[str, Any]] = field(default_factory=list)  # for each split, how the best model fares
@@ -66,6 +66,7 @@ class RunRecord:
     overlaps: list[Overlap] = field(default_factory=list)
     other_files: dict[str, str] = field(default_factory=dict)  # as `data`, for those of rules and rewards
     start: dict[str, Any] = field(default_factory=dict)  # how it began, for the checkpoints that hold only weights
+    cpu_seconds: float | None = None  # as `seconds`, over the first process's threads, if all steps ran on CPUs
 
     @classmethod
     def begin(cls, files: Iterable[str]) -> "RunRecord":

@@ -27,7 +27,7 @@ def test_seeds_are_grouped_and_what_was_trained_on_is_marked(seqrl, fit):
     for seed in (1, 2):
         seqrl(f"{fit} --seed_everything {seed} --trainer.default_root_dir seed{seed}")
     out = seqrl("compare control seed1 all.de seed2 --rewards+=TER --csv table.csv").out
-    assert re.search(r"system +runs +BLEU +p +chrF +p +ter +p +length_ratio +training\n", out)
+    assert re.search(r"system +runs +BLEU +p +chrF +p +ter +p +length_ratio +training +CPU\n", out)
     assert re.search(r"\nseed\{1,2\} +2 +[\d.]+ ± [\d.]+ +[\d.]+ +[\d.]+ ± [\d.]+\* ", out)
     assert out.count("*") == 2  # that cell, and the legend
     assert "nrefs:1|case:mixed" in out

@@ -47,7 +47,7 @@ def test_variants_share_a_first_phase_and_stand_beside_a_control(seqrl, launched
     torch.testing.assert_close(*(checkpoint("last", root)["state_dict"] for root in (shared, "alone")), rtol=0, atol=0)
     assert read_metrics(Path(shared)) == read_metrics(Path("alone"))
 
-    times = [[RunRecord.read(run).seconds for run in one.glob("seed-?")] for one in Path("out").glob("kl*")]
+    times = [[RunRecord.read(run).cpu_seconds for run in one.glob("seed-?")] for one in Path("out").glob("kl*")]
     [timer] = yaml.safe_load(Path("out/fine-tuning/seed-1/config.yaml").read_text())["trainer"]["callbacks"]
     assert timer["init_args"]["seconds"] == pytest.approx(max(map(sum, times)) / 2)
     spent = checkpoint("last", "out/fine-tuning/seed-1")["callbacks"]["TrainingTime"]["time_elapsed"]["train"]
@@ -122,7 +122,7 @@ def test_controls_with_their_own_settings_stand_beside_every_variant(seqrl, laun
     slow, other = (yaml.safe_load((run / "config.yaml").read_text()) for run in runs)
     assert [one["model"]["optimizer"]["init_args"]["lr"] for one in (slow, other)] == [0.001, 0.01]
     assert [Path(one["data"]["train"][0]).name for one in (slow, other)] == ["all.en", "train.en"]
-    longest = max(RunRecord.read(Path(run)).seconds for run in launched[:2])
+    longest = max(RunRecord.read(Path(run)).cpu_seconds for run in launched[:2])
     for one in (slow, other):
         assert (one["data"]["batch_size"], one["data"]["eval_batch_size"]) == (4, 3)
         assert one["trainer"]["callbacks"][0]["init_args"]["seconds"] == longest

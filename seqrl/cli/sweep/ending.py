@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
+from jsonargparse import ArgumentParser
 from tabulate import tabulate
 
 from seqrl.analysis.score_plot import plot_scores
 from seqrl.analysis.seed_groups import Run
 from seqrl.cli.commands.compare import show
+from seqrl.cli.training import filling, rewriting
+from seqrl.data.readers.option_values import PARSER_MODE
+from seqrl.objective import Objective
 from seqrl.requirements.findings import Finding, misses, percent
 from seqrl.rewards import Reward
 from seqrl.runs.atomic import write_text
-from seqrl.runs.results import BEFORE_FILE, RunRecord, kept_outputs, read_outputs
+from seqrl.runs.results import BEFORE_FILE, RunRecord, kept_outputs, read_config, read_outputs
 
 TABLE, START = "comparison", "start"
 
@@ -45,18 +49,36 @@ def _mean(seeds: Sequence[Finding]) -> str:
 def compare_runs(root: Path, folders: Sequence[Path], split: str, rewards: Sequence[Reward]) -> None:
     """A table and a plot for each corpus of the split."""
     names = {name for folder in folders for name in kept_outputs(folder) if name.partition(".")[0] == split}
+    objective = _rewriting_objective(folders[-1]) if names else None  # a variant's, since the controls come first
     for name in sorted(names):
         runs = [Run.read(str(folder), name, "utf-8") for folder in folders if name in kept_outputs(folder)]
         examples = runs[0].examples or []
-        if not (rewards or any(example.references for example in examples)):
+        has_references = all(example.references for example in examples)
+        judges = rewriting.judges(objective, has_references) if objective else []
+        judges = [judge for judge in judges if all(judge.name != reward.name for reward in rewards)]
+        if not (rewards or judges or any(example.references for example in examples)):
             continue
         for run in runs:
             run.check(examples, runs[0].name, with_references=True)
         table, plot = (root / f"{TABLE}{name.removeprefix(split)}.{suffix}" for suffix in ("csv", "svg"))
         print(f"{name}:\n" * (name != split), end="")
-        show([*runs, *_starts(root, runs, name)], examples, rewards, table)
+        show([*runs, *_starts(root, runs, name)], examples, [*judges, *rewards], table)
+        if len(judges) > 1:
+            print("right, right_chrf: by a judge that has learned from the same labels, and that gave no gradient.")
+        if judges and split == "val":
+            print("Each run's best step was chosen on these sentences. To compare on others, give --split test.")
         write_text(plot, plot_scores(table, without=f"{root}/"))
         print(f"The table is in {table}, and its plot in {plot}", end="\n" * (1 + (name != max(names))))
+
+
+def _rewriting_objective(run: Path) -> Objective | None:
+    """The run's, if it has judges of its own. One run's judges score all rows, so that those compare."""
+    parser = ArgumentParser(parser_mode=PARSER_MODE)
+    parser.add_argument("--model.objective", type=Objective)
+    objective = read_config(run)["model"].get("objective", {})
+    given = {key: value for key, value in objective.get("init_args", {}).items() if key in ("rewards", "keep")}
+    options = parser.parse_object({"model": {"objective": dict(filling.DEFAULT_OBJECTIVE, init_args=given)}})
+    return parser.instantiate(options).model.objective if rewriting.is_rewriting(options) else None
 
 
 def _starts(root: Path, runs: Sequence[Run], name: str) -> list[Run]:

@@ -5,6 +5,8 @@ import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -103,11 +105,16 @@ class Sweep:
         for shared, beside in controls_beside(list(ended), files).items():
             if not (members := [one for one in beside if ended[one]]):
                 continue
-            times = {one: fmean(RunRecord.read(self.folder(run)).seconds for run in ended[one]) for one in members}
+            records = {one: [RunRecord.read(self.folder(run)) for run in ended[one]] for one in members}
+            of_cpu = all(record.cpu_seconds for record in chain(*records.values()))
+            clock = attrgetter("cpu_seconds" if of_cpu else "seconds")
+            times = {one: fmean(map(clock, records[one])) for one in members}
             slowest, seconds = max(times.items(), key=lambda pair: pair[1])
-            budget = json.dumps({"class_path": f"{CALLBACKS}.TrainingTime", "init_args": {"seconds": seconds}})
-            rate = [] if files else _learning_rate(self.folder(ended[slowest][0]))
-            own = [f"--trainer.callbacks+={budget}", *rate]
+            limit = {"class_path": f"{CALLBACKS}.TrainingTime", "init_args": {"seconds": seconds, "of_cpu": of_cpu}}
+            own = [
+                f"--trainer.callbacks+={json.dumps(limit)}",
+                *([] if files else _filled(self.folder(ended[slowest][0]))),
+            ]
             # Seeds that are added later get the same time. A slower variant gets a new control.
             earlier = self._state["controls"].setdefault(shared.name(CONTROL), [])
             if not earlier or (slowest.name() not in earlier[-1]["beside"] and seconds > earlier[-1]["seconds"]):
@@ -179,11 +186,14 @@ class Sweep:
         write_text(self.root / STATE_FILE, json.dumps(self._state, indent=2) + "\n")
 
 
-def _learning_rate(run: Path) -> list[str]:
-    """As a flag, since `fit` would fill in another for a control whose schedule differs."""
-    optimizer = yaml.safe_load((run / CONFIG_FILE).read_bytes())["model"]["optimizer"]
+def _filled(run: Path) -> list[str]:
+    """The learning rate and how often to validate, which `fit` would fill in otherwise for a control."""
+    config = yaml.safe_load((run / CONFIG_FILE).read_bytes())
+    optimizer, interval = config["model"]["optimizer"], config["trainer"]["val_check_interval"]
     rate = optimizer.get("init_args", {}).get("lr") if isinstance(optimizer, dict) else None
-    return [f"--model.optimizer.lr={rate}"] if rate else []
+    return [f"--model.optimizer.lr={rate}"] * bool(rate) + [f"--trainer.val_check_interval={interval}"] * isinstance(
+        interval, int
+    )
 
 
 def _last_line(path: Path) -> str:

@@ -25,20 +25,23 @@ class PauseBeforeRewards(Callback):
 
 
 class TrainingTime(Timer):
-    """A limit on the seconds in training steps. `max_time` would charge quicker steps for their many validations."""
+    """A limit on the seconds in training steps. `max_time` would charge quicker steps for their many validations.
 
-    def __init__(self, seconds: float) -> None:
+    With `of_cpu` they are CPU seconds, which do not depend on what else the machine is doing.
+    """
+
+    def __init__(self, seconds: float, of_cpu: bool = False) -> None:
         super().__init__(timedelta(seconds=seconds), verbose=False)
-        self._spent = 0.0
+        self._spent, self._clock = 0.0, time.process_time if of_cpu else time.perf_counter
 
     def time_elapsed(self, stage: str = "train") -> float:
         return self._spent
 
     def on_train_batch_start(self, *_: Any) -> None:
-        self._began = time.perf_counter()
+        self._began = self._clock()
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        self._spent += time.perf_counter() - self._began
+        self._spent += self._clock() - self._began
         super().on_train_batch_end(trainer, *args, **kwargs)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
+from operator import sub
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -12,11 +13,14 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from seqrl.errors import InputError
 from seqrl.lightning.callbacks.best_model import BestModel
 from seqrl.lightning.callbacks.decoding import DecodingCallback
+from seqrl.lightning.callbacks.own_evaluator import OwnEvaluator
 from seqrl.lightning.callbacks.run_folder import OpenRunFolder
 from seqrl.lightning.distributed import gather
+from seqrl.lightning.internals import callbacks_of
 from seqrl.lightning.modules.translator import TranslatorModule
 from seqrl.objective import Objective, Outcome
 from seqrl.records import Batch
+from seqrl.rewards import AtLeast
 from seqrl.runs.atomic import append_text
 from seqrl.runs.results import ROLLOUTS_FILE, json_line, write_outputs
 
@@ -31,19 +35,31 @@ class KeepRecord(Callback):
         self._rewarded: set[str] = set()
         self._inner: dict[str, float] = {}  # the seconds of a step's own phases, which are moved from it
         self._lap_began, self._written_at = time.perf_counter(), -float("inf")
+        self._cpu_began = time.process_time()  # of the step
+        self._evaluator_cost = [0.0, 0.0]  # the seconds and CPU seconds of making it that the record has
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._lap_began = time.perf_counter()
         if isinstance(module, TranslatorModule):
             self._rewarded, self._inner = set(_rewarded(module.objective)), module.objective.stopwatch.seconds
+        if trainer.strategy.root_device.type != "cpu":
+            self._record.cpu_seconds = None
+        elif not self._record.seconds:  # or it goes on from steps whose CPU time may be unknown
+            self._record.cpu_seconds = 0.0
+        # A resumed run has counted its evaluator, unless it has a new one, as after a sweep's shared first phase.
+        costs = [callback._cost for callback in callbacks_of(trainer) if isinstance(callback, OwnEvaluator)]
+        if any(cost := [sum(column) for column in zip(*costs, strict=True)]):
+            self._charge(*map(sub, cost, self._evaluator_cost))
+            self._evaluator_cost, self._record.phases["making the evaluator"] = cost, cost[0]
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._lap("data and saving")
+        self._cpu_began = time.process_time()
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
         if self._rewarded and outputs["outcome"].rollout is not None:
             self._record.trained_on = sorted({*self._rewarded, *self._record.trained_on})
-        self._record.seconds += self._lap("gradients and updates")
+        self._charge(self._lap("gradients and updates"), time.process_time() - self._cpu_began)
         while self._inner:
             phase, seconds = self._inner.popitem()
             self._add(phase, seconds)
@@ -68,10 +84,18 @@ class KeepRecord(Callback):
             self._write(trainer)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: copy(getattr(self._record, name)) for name in ("seconds", "phases", "trained_on")}
+        state = {name: copy(getattr(self._record, name)) for name in ("seconds", "cpu_seconds", "phases", "trained_on")}
+        return state | {"evaluator_cost": self._evaluator_cost}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self._record).update(state_dict)
+        state = {"cpu_seconds": None} | state_dict
+        self._evaluator_cost = state.pop("evaluator_cost", None) or [0.0, 0.0]
+        vars(self._record).update(state)
+
+    def _charge(self, seconds: float, cpu_seconds: float) -> None:
+        self._record.seconds += seconds
+        if self._record.cpu_seconds is not None:
+            self._record.cpu_seconds += cpu_seconds
 
     def _lap(self, phase: str) -> float:
         began, self._lap_began = self._lap_began, time.perf_counter()
@@ -90,7 +114,9 @@ class KeepRecord(Callback):
 def _rewarded(objective: Objective) -> Iterable[str]:
     """What a run learns from."""
     if objective.control is None:
-        yield from (part.measures for reward in objective.rewards_in_use for part in reward.parts() if part.weight)
+        required = [one.guard.reward for one in objective.requirements if isinstance(one.guard, AtLeast)]
+        rewards = [*objective.rewards_in_use, *required]
+        yield from (part.measures for reward in rewards for part in reward.parts() if part.weight)
         yield from (f"the requirement {name}" for name in objective.requirements.by_name)
 
 
