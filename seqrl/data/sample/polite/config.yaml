@@ -20,4 +20,4 @@ decoding:
   search: { max_len_b: 40 } # the untuned model goes on and on
 trainer:
   default_root_dir: runs/polite
-  max_steps: 110
+  max_steps: 90
