@@ -138,3 +138,10 @@ def test_refitting_lowers_the_score_of_what_the_model_keeps_writing(encoder, mon
     (natural, trick), (_, unmet_trick) = scores_after("the dog lief home"), scores_after("katze")
     assert natural > 0.5 > 0.2 > trick
     assert unmet_trick > 2 * trick
+
+
+def test_a_classifier_that_only_guesses_is_not_trained_on(job, refusal):
+    rows = (f"the cat {number}\t{label}\n" for number in range(500) for label in ("cat", "dog"))
+    Path("labels.tsv").write_text("text\tlabel\n" + "".join(rows))
+    assert "right on only 50% of new texts" in refusal(job())
+    assert not Path("run/evaluator").exists()

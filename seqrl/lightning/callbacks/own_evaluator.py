@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 FOLDER, RECORD_FILE = "evaluator", "evaluator.json"
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 2, 150, 2000  # of fitting
 PRETRAINING_RATE = 3e-4
+ABOVE_CHANCE, FEWEST_HELD_OUT = 0.05, 50  # the accuracy that is needed, and the texts that it takes to tell
 
 
 class OwnEvaluator(Callback):
@@ -182,7 +183,12 @@ def _fingerprint_in(folder: Path) -> str | None:
 
 def _examine(reward: Classifier, accuracy: float, held_out: Sequence[Labelled]) -> dict[str, Any]:
     """How often the classifier is right, and how often it likes a garbled text as much as the text itself."""
-    if len({text.label for text in reward.texts}) > 1:
+    if (labels := len({text.label for text in reward.texts})) > 1:
+        require(
+            accuracy > 1 / labels + ABOVE_CHANCE or len(held_out) < FEWEST_HELD_OUT,
+            f"the classifier of {reward.labels} is right on only {accuracy:.0%} of new texts, which guessing is too. "
+            "Check the labels, or give it more texts, more fitting_steps or another encoder",
+        )
         log.info("It is right on %.1f%% of %d texts that it has not seen.", 100 * accuracy, len(held_out))
     wanted: Iterable[Labelled] = (
         text for text in held_out if reward.label is None or reward.label_for(text) == plain(text.label)
