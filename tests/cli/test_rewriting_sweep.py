@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from seqrl.runs.results import RunRecord
-from tests.cli.runs import checkpoint, steps
+from tests.cli.runs import checkpoint, logged, steps
 from tests.cli.test_labels import encoder, job  # noqa: F401
 
 
@@ -41,6 +41,10 @@ def test_the_control_gets_the_cpu_time_of_the_run_and_its_evaluator(job, seqrl, 
     rows = list(csv.DictReader(Path("out/comparison.csv").read_text().splitlines()))
     assert {row["metric"] for row in rows} == {"bleu", "chrf", "right_chrf", "right", "length_ratio"}
     assert {row["trained_on"] for row in rows} == {"False"}
+    [judged] = (row for row in rows if row["metric"] == "right_chrf" and row["system"] == str(run))
+    assert float(judged["mean"]) == pytest.approx(
+        max(score for _, score in logged("val/right_chrf", run)[1:]), abs=1e-5
+    )
     seqrl(f"report {run}")
     assert "rewarded by bleu of the source, classifier." in (run / "report.html").read_text()
 
