@@ -30,7 +30,10 @@ def run(shrink, monkeypatch):
 def test_own_files(tiny_folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     options = f"--model.translator.name {tiny_folder()} {SHORT} --data.batch_size 2".split()
-    command = ["sh", EXAMPLES / "own_files.sh", "all.en", "all.de", *options]
+    script = (EXAMPLES / "own_files.sh").read_text()
+    # A random model's outputs are cut.
+    Path("own_files.sh").write_text(script.replace("seqrl translate", "seqrl translate --keep_incomplete"))
+    command = ["sh", "own_files.sh", "all.en", "all.de", *options]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": path})
     assert result.returncode == 0, result.stderr
     assert steps("train/loss", "runs/mine") == list(range(1, 21))
