@@ -1,4 +1,4 @@
-"""What was offered keeps working, and what was stored opens. surface.txt and the stored runs only grow."""
+"""What was offered keeps working, and what was stored opens. A line leaves surface.txt only with an upgrade step."""
 
 import inspect
 import shutil
