@@ -38,12 +38,15 @@ def test_a_repair_is_the_likeliest_output_that_passes(seed, guard):
 
 
 def test_a_repair_writes_a_term_that_the_model_never_would_or_gives_up(tiny):
-    translator, searcher = tiny("marian").eval(), SearchOptions(max_len_b=12).build()
+    translator, searcher = tiny("marian", protect=False).eval(), SearchOptions(max_len_b=12).build()
     examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("a Ä")]
     repair = Repair(Requirements([Requirement(1, DoNotTranslate(["zyx", "abcdefghijklmnopq", "Ä"]))]), searcher)
     found, too_long, unwritable = repair(translator, examples, translate_nbest(translator, searcher, examples))
     assert "zyx" in found.text.split()
     assert too_long is unwritable is None
+    translator = tiny("marian").eval()  # protect carries what it cannot write
+    [carried] = repair(translator, examples[2:], translate_nbest(translator, searcher, examples[2:]))
+    assert "Ä" in carried.text.split()
 
 
 def test_a_word_that_the_model_does_not_know_takes_the_place_of_the_forbidden_one(german):
