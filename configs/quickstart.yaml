@@ -9,7 +9,7 @@ model:
           labels: seqrl/data/sample/polite/labelled.tsv
           label: polite
           pretraining_steps: 30 # masked pretraining on those replies. It is optional
-          fitting_steps: 100 # fewer than the default, like max_steps, to end within five minutes on a CPU
+          fitting_steps: 100 # fewer than the default, like max_steps, to be quick on a CPU
     keep: { class_path: BLEU, init_args: { compare_with: source } }
 data:
   train: seqrl/data/sample/polite/unpaired.txt
