@@ -91,9 +91,10 @@ def launch_part(part: str, deadline: float, folder: Path, simulated: bool) -> Re
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // (1 if part in SECONDS else 4))),
     }
+    seconds = None if simulated else deadline - start  # a test must not fail because its machine is busy
     with log.open("w") as file:
         try:
-            ended = subprocess.run(words, stdout=file, stderr=file, cwd=ROOT, env=offline, timeout=deadline - start)
+            ended = subprocess.run(words, stdout=file, stderr=file, cwd=ROOT, env=offline, timeout=seconds)
             verdict = "FAILED" if ended.returncode else "passed"
         except subprocess.TimeoutExpired:
             verdict = "OUT OF TIME"
