@@ -131,9 +131,10 @@ def run_commands(models: Path, precision: str, tokens: int) -> None:
     t5 = f"{train} --model.translator.name ../t5 --model.translator.source_prefix '{stand_ins.PREFIX}'"
     dtype = "bfloat16" if precision == "bf16" else "float32"
     llama = f"{train} --model.translator.name ../llama --model.translator.dtype {dtype} --model.translator.lora.rank 8"
-    labelled = (
-        f"{{labels: {stand_ins.SAMPLE}/polite/labelled.tsv, label: polite, encoder: ../encoder, fitting_steps: 2}}"
-    )
+    # So few that too few are held out to refuse a classifier that only guesses.
+    labels = (stand_ins.SAMPLE / "polite/labelled.tsv").read_text("utf-8").splitlines(keepends=True)
+    Path("labels.tsv").write_text("".join(labels[:200]), "utf-8")
+    labelled = "{labels: labels.tsv, label: polite, encoder: ../encoder, fitting_steps: 2}"
     rewrites = (
         f"--model.objective.rewards '[{{class_path: Classifier, init_args: {labelled}}}]' "
         "--model.objective.keep '{class_path: ChrF, init_args: {compare_with: source}}' "
