@@ -6,9 +6,9 @@ from dataclasses import replace
 from babel import Locale
 from transformers import PreTrainedConfig
 
-from seqrl.data.catalogues.locales import parts_of
 from seqrl.errors import InputError, require
 from seqrl.hf.loading import SAVED_SETTINGS
+from seqrl.languages import parse_code
 from seqrl.models.settings import Settings
 
 MADE_TO_TRANSLATE = {"marian", "fsmt", "m2m_100", "nllb-moe", "seamless_m4t", "seamless_m4t_v2"}
@@ -38,7 +38,7 @@ def settings_for(
         require(not settings.split_sentences, "split_sentences does not apply to a speech model")
         return settings
     if not _has_prefix(settings):
-        pair = (parts_of(code)[0] for code in (settings.source_lang or "en", settings.target_lang or ""))
+        pair = (parse_code(code).language for code in (settings.source_lang or "en", settings.target_lang or ""))
         settings = replace(settings, source_prefix=_task_prefixes(config).get("translation_{}_to_{}".format(*pair)))
     if not (for_catalogues or _translates(settings, config)):
         return settings
@@ -112,7 +112,7 @@ def _with_own_languages(settings: Settings, given: Settings, tokenizer: object) 
 def _marian_directions(tokenizer: object) -> list[tuple[str | None, str]]:
     if getattr(tokenizer, "supported_language_codes", None) != []:  # it has one for each of several targets
         return []
-    codes = (parts_of(getattr(tokenizer, side) or "")[0] for side in ("source_lang", "target_lang"))
+    codes = (parse_code(getattr(tokenizer, side) or "").language for side in ("source_lang", "target_lang"))
     source, target = (code if code in _LANGUAGES.values() else None for code in codes)
     return [(source, target)] if target else []
 
@@ -120,4 +120,4 @@ def _marian_directions(tokenizer: object) -> list[tuple[str | None, str]]:
 def _may_be(code: str | None, language: str) -> bool:
     """Norwegian Bokmål is Norwegian, and a code that is not known may be anything."""
     names = Locale("en").languages
-    return code is not None and names[language] in names.get(parts_of(code)[0], names[language])
+    return code is not None and names[language] in names.get(parse_code(code).language, names[language])

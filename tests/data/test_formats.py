@@ -124,7 +124,7 @@ def test_tmx_follows_its_header_and_keeps_markup_and_gaps(write):
 
 def test_the_translators_languages_pick_from_several(write):
     path = write("a.tmx", as_tmx({"en": "Yes", "de": "Ja", "fr": "Oui"}))
-    [example] = Corpus(path).stream(FileFormat(), ("de_DE", "fr_XX"))
+    [example] = Corpus(path).stream(FileFormat(), ("deu_Latn", "fr_XX"))
     assert (example.source, example.references) == ("Ja", ["Oui"])
     with pytest.raises(InputError, match=r"a.tmx:2: which of the languages en, de, fr .* columns.target"):
         read_corpus(path)
@@ -133,7 +133,7 @@ def test_the_translators_languages_pick_from_several(write):
 def test_a_language_that_the_file_lacks_is_not_replaced_by_a_guess(write):
     path = write("a.tmx", as_tmx({"de": "Nein"}, {"en": "Yes", "de": "Ja"}))
     with pytest.raises(InputError, match="which of the languages en, de"):
-        list(Corpus(path).stream(FileFormat(), ("deu_Latn", "eng_Latn")))
+        list(Corpus(path).stream(FileFormat(), ("fra_Latn", "eng_Latn")))
     assert read_pairs(path, columns=EN_DE) == [("", ["Nein"]), ("Yes", ["Ja"])]
 
 

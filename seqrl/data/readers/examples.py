@@ -1,12 +1,13 @@
 """A row's fields as an example."""
 
+import re
 from typing import Any
 
 from seqrl.data.readers.file_format import CORPUS_ROLES, Fields, plain
-from seqrl.data.readers.lines import is_text
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 
+SURROGATE = re.compile("[\ud800-\udfff]")
 LABELS = {"document", "source_lang", "target_lang"}  # columns that are fields of an example too
 
 
@@ -45,6 +46,6 @@ def to_text(value: object, name: str, origin: str) -> str:
     if not isinstance(value, str):
         require(value is None, f"{origin}: {name!r} must be text, not {value!r:.50}.")
         return ""
-    if not (value.isascii() or is_text(value)):  # tokenizers crash on one
+    if not value.isascii() and SURROGATE.search(value):  # tokenizers crash on one
         raise InputError(f"{origin}: {name!r} holds half of a Unicode surrogate pair, which is not a character.")
     return value if value.strip() else ""

@@ -1,12 +1,13 @@
 """Rows that hold a text for each language, as in TMX and in Hugging Face's `translation` field."""
 
 import logging
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from seqrl.data.readers.file_format import Fields, FileFormat, plain
+from seqrl.data.readers.file_format import Fields, FileFormat
 from seqrl.errors import require
+from seqrl.languages import find_language as find_language
+from seqrl.languages import language_of
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class LanguagePicker:
         if self._assumed:
             code, origin = self._assumed
             require(
-                _parts(code)[0] == _parts(source)[0],
+                language_of(code) == language_of(source),
                 f"{origin}: this has only {code!r}, but later sources are in {source!r}. "
                 "Set columns.source and columns.target.",
             )
@@ -49,7 +50,7 @@ class LanguagePicker:
             find_language(hint, codes) if name is None else str(name)
             for name, hint in zip(self._named, self._hints, strict=True)
         )
-        # A code of another style, such as deu_Latn, must not end in a guess at the direction.
+        # A language that the file lacks must not end in a guess at the direction.
         is_matched = all(found or not hint for found, hint in zip((source, target), self._hints, strict=True))
         if source is None and (target is None or len(codes) > 2):
             source = find_language(declared_source, codes)
@@ -62,16 +63,3 @@ class LanguagePicker:
         )
         log.info("%s: reading %s as the source and %s as the target.", origin, source, target)
         return [str(source), str(target)]
-
-
-def find_language(wanted: str | None, codes: Collection[str]) -> str | None:
-    """The same code, or else the only one of that language: en finds en-US, but en-GB does not."""
-    parts = {code: _parts(code) for code in (*codes, wanted or "")}
-    own = parts[wanted or ""]
-    same = [code for code in codes if parts[code] == own]
-    related = [code for code in codes if parts[code][0] == own[0] and 1 in (len(own), len(parts[code]))]
-    return (same or related)[0] if len(same or related) == 1 else None
-
-
-def _parts(code: str) -> list[str]:
-    return re.split("[-_]", plain(code))

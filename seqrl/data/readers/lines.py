@@ -1,12 +1,10 @@
-"""The one place where a file's bytes become lines of text."""
+"""The one place where a file's bytes become text."""
 
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
@@ -14,7 +12,7 @@ from seqrl.data.readers.plain_text import check_supported
 from seqrl.errors import InputError, require
 
 LONGEST_LINE = 10_000_000  # characters; a long novel has 3 million
-SURROGATE = re.compile("[\ud800-\udfff]")  # no character: a byte that could not be decoded, or half of a pair in JSON
+SET_ENCODING = "Save the file as UTF-8, or set encoding, such as cp1252 or utf-16."
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
@@ -41,46 +39,38 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def decode_lines(file: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
-    # Lines break at LF alone. splitlines() also breaks at U+2028, U+0085, form feed and CR, and so shifts a corpus.
-    text, number = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="\n"), 0
+def read_text(path: Path, encoding: str = "utf-8") -> str:
+    """A whole file, with its line ends and any byte-order mark of UTF-8, so that it can be written back as it was."""
+    with opened(path) as file:
+        return "".join(decode(file, str(path), encoding))
+
+
+def decode(file: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
+    """The text in pieces that end in LF, or that are just longer than the longest line."""
+    text, number = io.TextIOWrapper(file, encoding, newline="\n"), 1
     try:
-        for number, line in enumerate(_split(text, name), start=1):
-            line = line.rstrip("\r\n")
-            if len(line) > LONGEST_LINE or "\0" in line or not (line.isascii() or is_text(line)):
-                raise InputError(f"{name}:{number}: {_fault(line, encoding)}")
-            yield line
-    except UnicodeError as error:
-        raise InputError(f"{name}:{number + 1}: the text is not {encoding} ({error}). Set encoding.") from None
+        while piece := text.readline(LONGEST_LINE + 3):
+            if "\0" in piece:
+                raise InputError(f"{name}:{number}: a NUL byte, as in UTF-16 or binary files. {SET_ENCODING}")
+            yield piece
+            number += piece.endswith("\n")
+    except UnicodeDecodeError as error:
+        number += error.object.count(b"\n", 0, error.start)
+        fault = f"byte {error.object[error.start]:#x} is not valid {encoding.upper()}"
+        raise InputError(f"{name}:{number}: {fault}. {SET_ENCODING}") from None
+    except UnicodeError as error:  # UTF-16 without its mark
+        raise InputError(f"{name}:{number}: the text is not {encoding} ({error}). {SET_ENCODING}") from None
     finally:
         if not file.closed:
             text.detach()  # or it would close standard input
 
 
-def _split(text: IO[str], name: str) -> Iterator[str]:
-    read_line = partial(text.readline, LONGEST_LINE + 3)
-    first = read_line()
-    if first.endswith("\n") or "\r" not in first.strip():
-        yield from [first.removeprefix("\ufeff")] if first else []
-        yield from iter(read_line, "")
-    else:  # a file without any LF, as Excel's "CSV (Macintosh)"
-        require(len(first) <= LONGEST_LINE, f"{name}: lines end in CR alone. Save the file with LF or CRLF.")
-        yield from first.removeprefix("\ufeff").removesuffix("\r").split("\r")
-
-
-def is_text(text: str) -> bool:
-    """Whether it has no surrogate. This is quicker than a search."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
-def _fault(line: str, encoding: str) -> str:
-    if byte := SURROGATE.search(line):
-        advice = "Save the file as UTF-8, or set encoding, such as cp1252 or utf-16."
-        return f"byte {ord(byte[0]) & 0xFF:#x} is not valid {encoding.upper()}. {advice}"
-    if "\0" in line:
-        return "a NUL byte, as in UTF-16 or binary files. Save the file as UTF-8 text, or set encoding."
-    return f"the line is longer than the limit of {LONGEST_LINE:,} characters."
+def decode_lines(file: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
+    """Lines break at LF alone. splitlines() also breaks at U+2028, U+0085, form feed and CR, and so shifts a corpus."""
+    for number, piece in enumerate(decode(file, name, encoding), start=1):
+        line = piece.removeprefix("\ufeff" * (number == 1)).rstrip("\r\n")
+        has_no_lf = number == 1 and not piece.endswith("\n") and "\r" in line  # as Excel's "CSV (Macintosh)"
+        if len(line) > LONGEST_LINE:
+            require(not has_no_lf, f"{name}: lines end in CR alone. Save the file with LF or CRLF.")
+            raise InputError(f"{name}:{number}: the line is longer than the limit of {LONGEST_LINE:,} characters.")
+        yield from line.split("\r") if has_no_lf else [line]

@@ -15,10 +15,10 @@ from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.data.catalogues.locales import closest
 from seqrl.errors import InputError, require
 from seqrl.hf.added_characters import save_tokenizer
 from seqrl.hf.anatomy import output_layer, positions_by_side
+from seqrl.languages import closest
 from seqrl.models.settings import Settings
 from seqrl.models.wrappers.tags import tagged_tokens
 from seqrl.protect.characters import unknown_characters

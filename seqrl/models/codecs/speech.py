@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForSpeechSeq2Seq, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from seqrl.data.catalogues.locales import closest
 from seqrl.data.readers.audio import Samples, load_audio, located, sound_library
 from seqrl.errors import require
 from seqrl.hf.internals import mark_as_edited
+from seqrl.languages import closest
 from seqrl.models.codecs.base import Codec, Tokenized, model_language
 from seqrl.models.generic.seq2seq import GenericEncoded
 from seqrl.models.settings import Settings

@@ -15,13 +15,14 @@ from torch import Tensor
 from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import InputError, require
+from seqrl.languages import language_of
 from seqrl.records import Example
 
 _TOKENIZER_OF_LANGUAGE = {
-    **dict.fromkeys(["zh", "zho", "cmn", "yue"], "zh"),
-    **dict.fromkeys(["ja", "jpn"], "ja-mecab"),
-    **dict.fromkeys(["ko", "kor"], "ko-mecab"),
-    **dict.fromkeys(["th", "tha", "lo", "lao", "km", "khm", "my", "mya", "bo", "bod", "dz", "dzo"], "char"),
+    **dict.fromkeys(["zh", "yue"], "zh"),
+    "ja": "ja-mecab",
+    "ko": "ko-mecab",
+    **dict.fromkeys(["th", "lo", "km", "my", "bo", "dz"], "char"),
 }
 _EXTRA_OF_TOKENIZER = {"ja-mecab": "ja", "ko-mecab": "ko"}
 _KANA_OR_HAN = re.compile(f"[{KANA_AND_HAN}]")
@@ -37,8 +38,7 @@ UNSEGMENTED = (
 
 def tokenizer_for(language: str | None) -> str:
     """sacreBLEU's tokenizer for a code in any model's style: zh, zh_CN, zh-CN, zho_Hans."""
-    code = re.split("[-_]", language or "")[0].lower()
-    tokenizer = _TOKENIZER_OF_LANGUAGE.get(code, "13a")
+    tokenizer = _TOKENIZER_OF_LANGUAGE.get(language_of(language or ""), "13a")
     return "13a" if tokenizer == "char" and IS_OLD_RUN.get() else tokenizer
 
 
