@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 from babel import localedata
@@ -33,6 +34,7 @@ class Code(NamedTuple):
         return self.language + f"_{region}" * bool(region) + f"@{modifier}" * bool(modifier)
 
 
+@lru_cache
 def parse_code(code: str) -> Code:
     """Any text is a code. A script is kept if the language has several, so deu_Latn gives de."""
     language, script, region, variant = _CODE.findall(code.strip().lower())[0]

@@ -10,14 +10,21 @@ from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.catalogues.tables.rows import is_noted
-from seqrl.data.readers.examples import to_example as to_example
-from seqrl.data.readers.examples import to_text as to_text
-from seqrl.data.readers.file_format import CORPUS_ROLES, DRAFT, NOTE_COLUMN, Columns, FileFormat, suffix_of
+from seqrl.data.readers.file_format import (
+    CORPUS_ROLES,
+    DRAFT,
+    NOTE_COLUMN,
+    Columns,
+    FileFormat,
+    check_first_line,
+    suffix_of,
+)
+from seqrl.data.readers.file_format import check_supported as check_supported
 from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import stream_lines
-from seqrl.data.readers.plain_text import check_first_line
-from seqrl.data.readers.plain_text import check_supported as check_supported
 from seqrl.data.readers.tables import Table, is_table, name_of, read_table
+from seqrl.data.readers.tables import to_example as to_example
+from seqrl.data.readers.tables import to_text as to_text
 from seqrl.data.readers.unused_options import Use, filled_roles, warn_of_absent, warn_of_unused
 from seqrl.errors import InputError, require
 from seqrl.records import Example
@@ -164,7 +171,8 @@ def _from_files(path: Table, targets: Sequence[str | Path], format: FileFormat, 
 
 def _from_table(table: Table, format: FileFormat, languages: Pair) -> Iterator[Example]:
     name, example, has_references = name_of(table), None, False
-    absent, drafts = set(format.columns or ()), Drafts(Path(name)) if suffix_of(name) in (".tsv", ".csv") else ()
+    is_delimited = suffix_of(name) in (".tsv", ".csv")
+    absent, drafts = set(format.columns or ()), Drafts(Path(name)) if is_delimited else ()
     for index, (line, fields) in enumerate(read_table(table, format, languages=languages)):
         example = to_example(fields, index, f"{name}:{line}")
         if example.references and example.references[0] in drafts:
@@ -173,7 +181,6 @@ def _from_table(table: Table, format: FileFormat, languages: Pair) -> Iterator[E
         if absent:
             absent -= filled_roles(fields)
         yield example
-    is_delimited = suffix_of(name) in (".tsv", ".csv")
     require(example is not None, f"{name} has a header but no rows." if is_delimited else f"{name} is empty.")
     wanted = format.column("target")
     require(has_references or wanted == "target", f"{name} has no text in a {wanted!r} column.")
@@ -181,13 +188,13 @@ def _from_table(table: Table, format: FileFormat, languages: Pair) -> Iterator[E
 
 
 def _from_aligned(paths: Sequence[Path], format: FileFormat) -> Iterator[Example]:
-    name, unseen = str(paths[0]), set(range(len(paths)))
-    rows = zip_longest(*(stream_lines(path, format.encoding) for path in paths))
-    for index, lines in enumerate(rows):
+    name, unseen = str(paths[0]), set(range(len(paths)))  # the files that have shown no text yet
+    for index, lines in enumerate(zip_longest(*(stream_lines(path, format.encoding) for path in paths))):
         if None in lines:
-            _check_only_blanks(paths, index, chain([lines], rows))
-            break
-        if unseen:  # the files that have shown no text yet
+            if any(line and line.strip() for line in lines):  # blank ones after a file's end shift nothing
+                raise _unequal_lengths(paths, format.encoding)
+            continue
+        if unseen:
             for place in sorted(unseen):
                 check_first_line(lines[place], f"{paths[place]}:{index + 1}", format)
             unseen = {place for place in unseen if not lines[place].strip()}
@@ -197,14 +204,7 @@ def _from_aligned(paths: Sequence[Path], format: FileFormat) -> Iterator[Example
         raise InputError(f"{paths[min(unseen)]} is empty.")
 
 
-def _check_only_blanks(paths: Sequence[Path], aligned: int, surplus: Iterable[Sequence[str | None]]) -> None:
-    """Blank lines after the end of the shortest file shift nothing."""
-    counts, has_text = [aligned] * len(paths), False
-    for lines in surplus:
-        counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
-        has_text = has_text or any(line and line.strip() for line in lines)
-    other = next(place for place, count in enumerate(counts) if count != counts[0])
-    require(
-        not has_text,
-        f"Aligned files differ in length: {paths[0]} has {counts[0]} lines and {paths[other]} has {counts[other]}.",
-    )
+def _unequal_lengths(paths: Sequence[Path], encoding: str) -> InputError:
+    counts = [sum(1 for _ in stream_lines(path, encoding)) for path in paths]
+    other, count = next(pair for pair in zip(paths, counts, strict=True) if pair[1] != counts[0])
+    return InputError(f"Aligned files differ in length: {paths[0]} has {counts[0]} lines and {other} has {count}.")

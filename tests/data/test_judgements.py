@@ -25,13 +25,13 @@ def rows(judgements):
 @pytest.mark.parametrize(
     "text",
     [
-        'source\thypothesis\tscore\n"Da," zise\tyes\t-0.5\nnu\t\t2\n',
-        '\ufeffScore \tSource\tHypothesis\r\n-0,5\t"Da," zise\tyes\r\n\r\n2\tnu\t',
-        '"source"\t"hypothesis"\t"score"\n"""Da,"" zise"\t"yes"\t"-5e-1"\n"nu"\t""\t" 2 "\n',
+        'source\thypothesis\tscore\n"Da," zise\tyes\t-0.5\nnu\tno\t2\n',
+        '\ufeffScore \tSource\tHypothesis\r\n-0,5\t"Da," zise\tyes\r\n\r\n2\tnu\tno',
+        '"source"\t"hypothesis"\t"score"\n"""Da,"" zise"\t"yes"\t"-5e-1"\n"nu"\t"no"\t" 2 "\n',
     ],
 )
 def test_scores_read_alike_however_they_were_saved(write, text):
-    assert rows(read_scores(write(text))) == [('"Da," zise', "yes", -0.5), ("nu", "", 2.0)]
+    assert rows(read_scores(write(text))) == [('"Da," zise', "yes", -0.5), ("nu", "no", 2.0)]
 
 
 def test_a_european_spreadsheets_csv_gives_the_same_scores(write):
@@ -75,28 +75,20 @@ def test_a_bad_table_is_named_with_its_row_and_column(write, name, text, message
         read_scores(write(text, name), MLQE)
 
 
-def test_a_row_without_a_source_is_refused_and_one_without_a_hypothesis_is_reported(write, caplog):
+def test_a_hypothesis_without_a_source_is_refused(write):
     with pytest.raises(InputError, match=r"t.tsv:3: the column 'source' is empty"):
-        read_scores(write("source\thypothesis\tscore\nda\tyes\t1\n\t\t1\n"))
-    read_scores(write("source\thypothesis\tscore\nda\tyes\t1\nnu\tno\t2\npoate\t\t0\n"))
-    assert "Keeping 1 scored row(s) without a hypothesis" in caplog.text
-    assert "t.tsv:4 ('poate')" in caplog.text
+        read_scores(write("source\thypothesis\tscore\nda\tyes\t1\n\tno\t1\n"))
 
 
 @pytest.mark.parametrize(
-    "last",
-    [
-        "Total\t\t88.00\n",
-        "Grand total:\t\t=SUM(C2:C4)\n",
-        "Sum\t\t88\nAverage\t\t29.3\n",
-        "Yhteensä\t\t88\n",  # known by its sum
-        "Keskiarvo\t\t29.33\n",  # and by its mean
-    ],
+    "others",
+    ["Total\t\t88.00\n", "Grand total:\t\t=SUM(C2:C4)\n", "Yhteensä\t\t88\nKeskiarvo\t\t29.3\n", "\t\tpoints\n"],
 )
-def test_a_row_of_totals_is_no_score(write, caplog, last):
-    found = read_scores(write("source\thypothesis\tscore\nda\tyes\t0.75\nnu\t\t-1.25\nTotal\tTotal\t88.5\n" + last))
-    assert rows(found) == [("da", "yes", 0.75), ("nu", "", -1.25), ("Total", "Total", 88.5)]
-    assert f"Leaving out {last.count(chr(10))} row(s) of totals, such as {found[0].origin[:-1]}5" in caplog.text
+def test_a_row_without_a_hypothesis_is_no_score(write, caplog, others):
+    found = read_scores(write(f"source\thypothesis\tscore\nda\tyes\t0,75\n{others}Total\tTotal\t88,5\n"))
+    assert rows(found) == [("da", "yes", 0.75), ("Total", "Total", 88.5)]
+    count = others.count("\n")
+    assert f"Leaving out {count} row(s) without a translation, such as {found[0].origin[:-1]}3" in caplog.text
 
 
 def test_a_row_of_totals_needs_no_reference_and_is_no_ranking(write):

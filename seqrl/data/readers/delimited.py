@@ -12,7 +12,7 @@ from pathlib import Path
 
 from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.readers.file_format import SEPARATORS, Fields, FileFormat, plain, suffix_of
-from seqrl.data.readers.lines import LONGEST_LINE, stream_lines
+from seqrl.data.readers.lines import LONGEST_LINE, read_lines, stream_lines
 from seqrl.errors import InputError, require
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,11 @@ class Layout:
     width: int  # the cells that each row needs; the first may have ended in separators
     quoted: bool = False
 
+    @classmethod
+    def of(cls, number: int, header: str, separator: str) -> "Layout":
+        names = list(map(plain, _cells(header, separator)))
+        return cls(number, separator, names, _width(names))
+
     def fits(self, cells: Sequence[str]) -> bool:
         return len(cells) >= self.width and not "".join(cells[len(self.names) :]).strip()
 
@@ -54,52 +59,41 @@ def read_delimited(
             stream = streams.enter_context(closing(stream_lines(path, format.encoding)))
             return islice(enumerate(stream, start=1), after, None)
 
-        yield from _rows(path, lines, format, required, on_layout)
+        head = list(islice((line for line in lines(0) if line[1].strip()), HEADER_WITHIN))
+        require(bool(head), f"{path} is empty.")
+        layout = _with_header(path, head, format, required) or _without_header(path, head, format, required)
+        from_header = max(layout.header_line - 1, 0)
+        quoted = _is_quoted(path, lines(from_header), layout) if format.quoted is None else format.quoted
+        on_layout(replace(layout, quoted=quoted))
+        for number, cells in (_unquote if quoted else _split)(lines(layout.header_line), layout.separator, path):
+            if len(cells) != layout.width:
+                _check_width(cells, layout, f"{path}:{number}")
+            yield number, [field for field in zip(layout.names, cells, strict=False) if field[0]]
 
 
-def _rows(
-    path: Path,
-    lines: Callable[[int], Iterator[Line]],
-    format: FileFormat,
-    required: Collection[str],
-    on_layout: Callable[[Layout], object],
-) -> Iterator[tuple[int, Fields]]:
-    """`lines` reads the file anew, after so many lines."""
-    head = list(islice(((number, line) for number, line in lines(0) if line.strip()), HEADER_WITHIN))
-    require(bool(head), f"{path} is empty.")
-    separators = [format.separator] if format.separator else sorted(SEPARATORS, key=_usual_separator(path).__ne__)
-    layout = _with_header(path, head, separators, format, required) or _without_header(
-        path, head, separators, format, required
+def possible_headers(path: Path, encoding: str) -> list[list[str]]:
+    """The first lines, split at any separator."""
+    lines = [line for line in read_lines(path, encoding) if line.strip()][:HEADER_WITHIN]
+    return [[cell.strip('" ') for cell in re.split(f"[{''.join(SEPARATORS)}]", line)] for line in lines]
+
+
+def _check_width(cells: Sequence[str], layout: Layout, origin: str) -> None:
+    require(
+        layout.fits(cells),
+        f"{origin}: {len(cells)} {SEPARATORS.get(layout.separator[0], layout.separator)}-separated field(s), "
+        f"but the table has {layout.width}. If its cells are wrapped in quotation marks, set quoted.",
     )
-    quoted = _is_quoted(path, lines(max(layout.header_line - 1, 0)), layout) if format.quoted is None else format.quoted
-    on_layout(replace(layout, quoted=quoted))
-    rows = (_unquote if quoted else _split)(lines(layout.header_line), layout.separator, path)
-    width = layout.width
-    for number, cells in rows:
-        if len(cells) != width and not layout.fits(cells):
-            raise InputError(
-                f"{path}:{number}: {len(cells)} {SEPARATORS.get(layout.separator[0], layout.separator)}-separated "
-                f"field(s), but the table has {width}. If its cells are wrapped in quotation marks, set quoted."
-            )
-        if layout.header_line and "".join(cells[width:]).strip() and not IS_OLD_RUN.get():
-            raise InputError(
-                f"{path}:{number}: there is text after the last named column. If it belongs to the cell before it, "
-                "put that cell in quotation marks. If not, give its column a name."
-            )
-        yield number, [field for field in zip(layout.names, cells, strict=False) if field[0]]
+    require(
+        not (layout.header_line and "".join(cells[layout.width :]).strip()) or IS_OLD_RUN.get(),
+        f"{origin}: there is text after the last named column. If it belongs to the cell before it, "
+        "put that cell in quotation marks. If not, give its column a name.",
+    )
 
 
-def _usual_separator(path: Path) -> str:
-    return "," if suffix_of(path) == ".csv" else "\t"
-
-
-def _with_header(
-    path: Path, head: Sequence[Line], separators: Sequence[str], format: FileFormat, required: Collection[str]
-) -> Layout | None:
+def _with_header(path: Path, head: Sequence[Line], format: FileFormat, required: Collection[str]) -> Layout | None:
     """The first row with the most of the wanted names. What is above it is a title."""
     wanted = {plain(format.column(role)) for role in (*required, "target")}
-    splits = [(n, sep, list(map(plain, _cells(line, sep)))) for n, line in head for sep in _in_use(line, separators)]
-    rows = [Layout(n, sep, names, _width(names)) for n, sep, names in splits]
+    rows = [Layout.of(*line, separator) for line in head for separator in _separators(path, line[1], format)]
     layout = max(rows, key=lambda row: len(wanted.intersection(row.names)))
     found, above = wanted.intersection(layout.names), [line for n, line in head if n < layout.header_line]
     filled = [sum(map(bool, _cells(line, layout.separator))) for line in above]
@@ -113,54 +107,39 @@ def _with_header(
     return layout
 
 
-def _in_use(line: str, separators: Sequence[str]) -> Sequence[str]:
-    """What may separate a header's cells. A tab outranks the rest, and a space after each belongs to it."""
-    tab = ["\t"] if "\t" in line and "\t" in separators else []
-    if tab and "\t" in line.rstrip():
-        return tab
-    return tab + [sep + " " if 0 < line.count(sep) == line.count(sep + " ") else sep for sep in separators]
+def _separators(path: Path, line: str, format: FileFormat) -> list[str]:
+    """What may separate a line's cells. A tab outranks the rest, and a space after each belongs to it."""
+    if "\t" in line.rstrip() and not format.separator:
+        return ["\t"]
+    usual = "," if suffix_of(path) == ".csv" else "\t"
+    marks = format.separator or sorted(SEPARATORS, key=usual.__ne__)
+    return [mark + " " * (mark != "\t" and 0 < line.count(mark) == line.count(f"{mark} ")) for mark in marks]
 
 
-def _without_header(
-    path: Path, head: Sequence[Line], separators: Sequence[str], format: FileFormat, required: Collection[str]
-) -> Layout:
+def _without_header(path: Path, head: Sequence[Line], format: FileFormat, required: Collection[str]) -> Layout:
     """Numbered columns, or else two, which are the source and the target."""
-    if separators[0] == "\t":  # in a .tsv, a mark that a space always follows is punctuation
-        first = head[0][1]
-        separators = [sep for sep in separators if sep in "\t|" or first.count(sep) > first.count(sep + " ")]
-    rows = {sep: [_cells(line, sep) for _, line in head] for sep in separators}
-    widths = {sep: [len(cells[: max(_width(cells), 2)]) for cells in rows[sep]] for sep in separators}
-    candidates = [sep for sep in separators if widths[sep][0] > 1] or separators[:1]
-    even = [sep for sep in candidates if 1 in (len(set(widths[sep])), len(set(map(len, rows[sep]))))]
-    candidates = even or candidates[:1]
-    if not format.is_numbered and "\t" not in candidates:
-        candidates = [sep for sep in candidates if widths[sep][0] == 2] or candidates
-    if "\t" in candidates:  # the others are common in sentences
-        candidates = ["\t"]
-    number, cells, width = head[0][0], rows[candidates[0]][0], widths[candidates[0]][0]
-    is_pair = width == 2 and not format.columns and set(required) <= {"source", "target"}
-    no_column = _no_column(path, number, cells, format, next(iter(required)))
-    require(is_pair or format.is_numbered, f"{no_column} {WITHOUT_HEADER}")
-    require(
-        len(candidates) == 1,
-        f"{path} has no header, and its cells may be separated by {' or '.join(map(repr, candidates))}: set separator.",
-    )
+    number, first = head[0]
+    marks = [separator[0] for separator in _separators(path, first, format)]
+    if suffix_of(path) == ".csv":  # its separators are common in sentences, so only one may split every line
+        splitting = [mark for mark in marks if all(len(_cells(line, mark)) > 1 for _, line in head)]
+        doubt = f"{path} has no header, and its cells may be separated by {' or '.join(map(repr, splitting))}"
+        require(len(splitting) < 2, f"{doubt}: set separator.")
+        marks = splitting or [mark for mark in marks if mark in first] or marks
+    cells = _cells(first, marks[0])
     if format.is_numbered:
         last = max(map(int, (format.columns or {}).values()))
         require(last <= len(cells), f"{path}:{number}: there is no column {last}, but only {len(cells)}.")
-        return Layout(0, candidates[0], [str(place + 1) for place in range(len(cells))], max(width, last))
+        return Layout(0, marks[0], [str(place + 1) for place in range(len(cells))], max(_width(cells), last))
+    is_pair = _width(cells) <= 2 <= len(cells) and not format.columns and set(required) <= {"source", "target"}
+    require(is_pair, f"{_no_column(path, number, cells, format, next(iter(required)))} {WITHOUT_HEADER}")
     require(
         not all(NAME.fullmatch(cell.strip()) for cell in cells[:2]),
         f"{path}:{number}: {cells[:2]} may be a header or the first pair. Set columns to {{source: {cells[0]}, "
         f"target: {cells[1]}}} or to {{source: 1, target: 2}}, or give the table the header source, target.",
     )
-    if cells[1].strip():
-        log.info("%s has no header, so line %d is its first pair.", path, number)
-    else:
-        log.warning(
-            "%s has no header, so line %d is a source without a target. Remove it if it is a title.", path, number
-        )
-    return Layout(0, candidates[0], ["source", "target"], 2)
+    if not cells[1].strip():
+        log.warning("%s has no header, so line %d is a source without a target. Remove any title.", path, number)
+    return Layout(0, marks[0], ["source", "target"], 2)
 
 
 def _no_column(path: Path, number: int, names: Sequence[str], format: FileFormat, role: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from seqrl.data.readers.plain_text import check_supported
+from seqrl.data.readers.file_format import check_supported
 from seqrl.errors import InputError, require
 
 LONGEST_LINE = 10_000_000  # characters; a long novel has 3 million

@@ -1,6 +1,7 @@
-"""Formats with named fields. Each reader yields a row's line or number, and its (name, value) pairs."""
+"""Formats with named fields: each row's line or number, its (name, value) pairs, and the example that they make."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
@@ -9,15 +10,25 @@ from pathlib import Path
 from typing import Any
 
 from seqrl.data.readers.delimited import read_delimited
-from seqrl.data.readers.file_format import TABLE_SUFFIXES, Fields, FileFormat, plain, suffix_of
+from seqrl.data.readers.file_format import (
+    CORPUS_ROLES,
+    TABLE_SUFFIXES,
+    Fields,
+    FileFormat,
+    check_supported,
+    plain,
+    suffix_of,
+)
 from seqrl.data.readers.languages import LanguagePicker, Pair
 from seqrl.data.readers.lines import opened, stream_lines
-from seqrl.data.readers.plain_text import check_supported
 from seqrl.data.readers.tmx import read_tmx
 from seqrl.errors import InputError, import_extra, require
+from seqrl.records import Example
 
 HUB = "hf:"  # then NAME[:SUBSET][@SPLIT]
 ONE_EACH = "Each line must hold one whole object."
+SURROGATE = re.compile("[\ud800-\udfff]")
+LABELS = {"document", "source_lang", "target_lang"}  # columns that are fields of an example too
 
 Table = str | Path | Iterable[Mapping[str, Any]]  # a file, a dataset's name, or rows, such as a `datasets.Dataset`
 
@@ -42,6 +53,56 @@ def read_table(
     if suffix_of(name) in (".tsv", ".csv"):
         return ((line, reader.rename(fields)) for line, fields in read_delimited(Path(name), format, required))
     return ((line, reader(record, f"{name}:{line}")) for line, record in records_of(table, name, format.encoding))
+
+
+def read_roles(table: Table, format: FileFormat, roles: Collection[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row's origin, and its one cell for each role."""
+    for line, fields in read_table(table, format.only(*roles), required=roles):
+        origin, names = f"{name_of(table)}:{line}", [plain(name) for name, _ in fields]
+        for role in roles:
+            count = names.count(role)
+            require(count == 1, f"{origin}: {'more than one' if count else 'no'} {format.column(role)!r} column.")
+        yield origin, {plain(name): value for name, value in fields}
+
+
+def to_example(fields: Fields, index: int, origin: str) -> Example:
+    source = None
+    references: list[str] = []
+    extra: dict[str, Any] = {}
+    for name, value in fields:
+        role = plain(name)
+        if role == "target":
+            for item in value if isinstance(value, list) else (value,):
+                if text := to_text(item, name, origin):
+                    references.append(text)
+        elif role == "source" and source is None:
+            source = to_text(value, name, origin)
+        elif role != "source" and name not in extra and not (role in CORPUS_ROLES and role in map(plain, extra)):
+            extra[name] = value
+        else:
+            raise InputError(f"{origin}: more than one {name!r} column. Only 'target' may repeat.")
+    if source is None:
+        found = [name for name, _ in fields]
+        raise InputError(f"{origin}: no 'source' field; found {found!r:.150}. Name it in columns.source.")
+    example = Example(source, references, extra, index, origin)
+    for name, value in extra.items():
+        if (role := plain(name)) in LABELS and value is not None and str(value).strip():
+            setattr(example, role, str(value).strip())
+        elif role == "source_prefix":  # as written, since its last space matters
+            example.source_prefix = to_text(value, name, origin) or None
+        elif role == "tags":
+            example.extra = extra | {role: value}
+    return example
+
+
+def to_text(value: object, name: str, origin: str) -> str:
+    """`value` as written, or "" if it is blank or null."""
+    if not isinstance(value, str):
+        require(value is None, f"{origin}: {name!r} must be text, not {value!r:.50}.")
+        return ""
+    if not value.isascii() and SURROGATE.search(value):  # tokenizers crash on one
+        raise InputError(f"{origin}: {name!r} holds half of a Unicode surrogate pair, which is not a character.")
+    return value if value.strip() else ""
 
 
 class RecordReader:

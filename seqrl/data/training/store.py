@@ -16,14 +16,8 @@ from seqrl.records import Example
 
 BLOCK = 500  # examples that are packed, and read, together
 TEXTS = ("source", "origin", "corpus", "source_prefix", "source_lang", "target_lang", "document", "audio_path")
-LISTS = ("references", "context")
-SCHEMA = pyarrow.schema(
-    [
-        *((name, pyarrow.large_string()) for name in TEXTS),
-        *((name, pyarrow.list_(pyarrow.large_string())) for name in LISTS),
-        ("extra", pyarrow.large_binary()),  # pickled; only this process can reach the file
-    ]
-)
+FIELDS = (*TEXTS, "references", "context", "extra")
+SCHEMA = pyarrow.schema([("fields", pyarrow.large_binary())])  # pickled; only this process can reach the file
 
 Item = TypeVar("Item")
 
@@ -45,9 +39,8 @@ class Store:
             # Reading makes millions of objects and no cycles, so searching for those is wasted.
             with without_collector(), pyarrow.ipc.new_file(file, SCHEMA, options=options) as writer:
                 for block in blocks:
-                    columns = [list(map(attrgetter(name), block)) for name in (*TEXTS, *LISTS)]
-                    extras = [pickle.dumps(example.extra) if example.extra else None for example in block]
-                    writer.write(pyarrow.record_batch([*columns, extras], SCHEMA))
+                    rows = map(pickle.dumps, map(attrgetter(*FIELDS), block))
+                    writer.write(pyarrow.record_batch([list(rows)], SCHEMA))
         except OSError as error:
             folder = tempfile.gettempdir()
             raise InputError(f"cannot keep the corpus in {folder}: {error}. Set TMPDIR to another folder") from error
@@ -56,10 +49,8 @@ class Store:
 
     def take(self, rows: Sequence[int]) -> list[Example]:
         """The examples at these places, which become their ids."""
-        found = {}
+        packed = {}
         for number, group in groupby(sorted(set(rows)), key=lambda row: row // BLOCK):
-            block = self._reader.get_batch(number)
-            for row in group:
-                [fields] = block.slice(row % BLOCK, 1).to_pylist()
-                found[row] = fields | {"extra": pickle.loads(fields["extra"]) if fields["extra"] else {}}
-        return [Example(**found[row], id=row) for row in rows]
+            block = self._reader.get_batch(number).column(0)
+            packed |= {row: block[row % BLOCK].as_py() for row in group}
+        return [Example(**dict(zip(FIELDS, pickle.loads(packed[row]), strict=True)), id=row) for row in rows]

@@ -1,18 +1,20 @@
 """A translator's training corpora, of any size: what is usable in them, and what is worth knowing before training."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, overload
+from unicodedata import is_normalized, normalize
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqrl.core.translator import Translator
-from seqrl.data.lost_text import ADD_TOKENS
-from seqrl.data.training.split import Mask, Numbers, keys_to_hold_out
+from seqrl.data.lost_text import ADD_TOKENS, LostText
+from seqrl.data.training.split import Mask, Numbers, keys_to_hold_out, source_key
 from seqrl.data.training.store import Store, in_blocks
-from seqrl.data.training.survey import Survey
 from seqrl.errors import require
 from seqrl.records import Example
 
@@ -29,7 +31,7 @@ class TrainingSet(Sequence[Example]):
     def __init__(self, corpora: Iterable[Iterable[Example]], translator: Translator, option: str) -> None:
         self._translator, self.option = translator, option
         self._ends: list[int] = []  # of each corpus in the store
-        survey = Survey(translator)
+        survey = _Survey(translator)
         self._store = Store(survey.watch(in_blocks(self._joined(corpora))))
         self._keys, self._sizes = np.asarray(survey.source_keys), np.asarray(survey.sizes)
         self._groups = np.asarray(survey.groups)
@@ -133,6 +135,41 @@ class TrainingSet(Sequence[Example]):
         where = first_origins(self[np.flatnonzero(repeats)[:4]])
         found = f", of which {repeats.sum():,} repeat an earlier one, and are kept: {where}" if where else "."
         log.info("%s has %s usable examples%s", self.option, f"{len(self):,}", found)
+
+
+class _Survey:
+    """What one pass learns without tokenising: a few numbers for each example, and the text that would be lost."""
+
+    def __init__(self, translator: Translator) -> None:
+        self._translator = translator
+        self.groups = array("i")  # the number of each one's batch key, if the translator has such keys
+        self._numbers: dict[Hashable, int] = {}
+        self.source_keys, self.pair_keys = array("q"), array("q")
+        self.sizes = array("i")  # of the longer side, in bytes; no tokenizer makes more tokens than that of a text
+        self.has_references = array("b")
+        self.lost_text = LostText(translator)
+
+    def watch(self, blocks: Iterable[Sequence[Example]]) -> Iterator[Sequence[Example]]:
+        """Passes the blocks on."""
+        for block in blocks:
+            sources = ["" if self._translator.hears else example.source for example in block]
+            targets = [example.references[0] if example.references else "" for example in block]
+            keys = list(map(source_key, block))
+            self.source_keys.extend(keys)
+            self.pair_keys.extend(map(hash, zip(keys, targets, strict=True)))
+            batch_keys = self._translator.batch_keys(block) or ()
+            self.groups.extend(self._numbers.setdefault(key, len(self._numbers)) for key in batch_keys)
+            self.has_references.extend(map(bool, targets))
+            self.lost_text.watch(block)
+            # Many tokenizers normalise a text first, and a few characters then grow.
+            grows = not is_normalized("NFKC", " ".join(sources + targets))
+            self.sizes.frombytes(np.maximum(_sizes(sources, grows), _sizes(targets, grows)).tobytes())
+            yield block
+
+
+def _sizes(texts: Sequence[str], grows: bool) -> NDArray[np.intc]:
+    sizes = np.fromiter(map(len, map(str.encode, texts)), np.intc)
+    return np.maximum(sizes, _sizes([normalize("NFKC", text) for text in texts], False)) if grows else sizes
 
 
 def first_origins(examples: Sequence[Example]) -> str:

@@ -1,75 +1,48 @@
 """Guards for words: those to use, those to avoid, and those to leave as they are."""
 
 import json
-import unicodedata
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from pathlib import Path
 
-import regex
-
-from seqrl.data.glossary import Glossary, Term
+from seqrl.data.glossary import Glossary
 from seqrl.data.readers.file_format import Columns, FileFormat
 from seqrl.data.readers.lines import read_lines
+from seqrl.data.terms import Matcher, Term
 from seqrl.errors import InputError, require
-from seqrl.protect.placeholder_syntax import prose
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Advice, Guard
 
-SHORTEST_STEM = 4  # letters; a shorter word would be found in too many others
 FEWEST_CASES = 3  # of an entry, before references can be said to contradict it
 SHOWN_ENTRIES = 10
 SAVED_TERMS = ".terms.jsonl"  # a glossary in a model's folder: [sources, targets, case_sensitive] on each line
-INDEXED = 4  # a form's first characters, by which a long list is looked up
-_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}]]"  # of a script with spaces
-_ENDING = regex.compile(rf"(?<=\w{{{SHORTEST_STEM}}})(?:e[nr]|ir|ar|[aeiouyаяоеь])$")  # noqa: RUF001
 
 
-@dataclass(frozen=True)
-class Wording:
-    """Which spellings count as a term."""
+class _KeepsTerms(Guard):
+    """Fires on an output that lacks a term which its example asks for."""
 
-    compounds: bool = False
-    inflected: bool = False
+    _in_outputs: Matcher
 
-    def find(self, forms: Sequence[str], text: str, case_sensitive: bool = False) -> list[str]:
-        """The words of a text in which one of the forms stands."""
-        return _expression(self, tuple(forms), case_sensitive).findall(_normal(prose(text)))
+    @abstractmethod
+    def wanted(self, example: Example) -> list[Term]: ...
 
-    def stems(self, form: str) -> Iterator[tuple[str, bool]]:
-        """What must stand of each word, and whether an ending may follow it."""
-        for word in _normal(form).split():
-            inflects = self.inflected and len(word) >= SHORTEST_STEM - 1 and word[-1].isalpha()
-            yield _ENDING.sub("", word) if inflects else word, inflects
+    def uses(self, term: Term, text: str) -> bool:
+        return term in self._in_outputs.terms_in(text)
 
-    def pattern(self, form: str) -> str:
-        words = [regex.escape(stem) + r"\p{L}{0,4}" * inflects for stem, inflects in self.stems(form)]
-        before, after = (bool(regex.match(_LETTER, edge, regex.V1)) for edge in (form[0], form[-1]))
-        rest = f"{_LETTER}*" if self.compounds and len(form) >= SHORTEST_STEM else ""
-        return before * f"(?<!{_LETTER}){rest}" + r"\s+".join(words) + after * f"{rest}(?!{_LETTER})"
+    def applies(self, example: Example) -> bool:
+        return bool(self.wanted(example))
+
+    def fires(self, example: Example, hypothesis: str) -> bool:
+        return self.credit(example, hypothesis) < 1
+
+    def credit(self, example: Example, hypothesis: str) -> float:
+        wanted = self.wanted(example)
+        return len(self._in_outputs.terms_in(hypothesis).intersection(wanted)) / len(wanted) if wanted else 1.0
 
 
-class _TermList:
-    """Picks the few terms that a text may hold. One expression for thousands would take gigabytes."""
-
-    def __init__(self, terms: Sequence[str], wording: Wording, case_sensitive: bool) -> None:
-        self._terms, self._wording, self._case_sensitive = terms, wording, case_sensitive
-        self._stems = [_folded(max((stem for stem, _ in wording.stems(term)), key=len)) for term in terms]
-        self._by_start: dict[str, list[int]] = {}
-        for number, stem in enumerate(self._stems):
-            self._by_start.setdefault(stem[:INDEXED], []).append(number)
-
-    def find(self, text: str) -> list[str]:
-        folded = _folded(_normal(prose(text)))
-        starts = {folded[place : place + size] for place in range(len(folded)) for size in range(INDEXED + 1)}
-        numbers = sorted(number for start in starts for number in self._by_start.get(start, ()))
-        terms = [self._terms[number] for number in numbers if self._stems[number] in folded]
-        return self._wording.find(terms, text, self._case_sensitive) if terms else []
-
-
-class Terms(Guard):
+class Terms(_KeepsTerms):
     """Fires on an output that lacks the translation of a glossary's term that its source has.
 
     Args:
@@ -99,32 +72,34 @@ class Terms(Guard):
         self.name = name or self.name
         terms = _saved_terms(Path(glossary)) if str(glossary).endswith(SAVED_TERMS) else glossary
         self.glossary = Glossary(terms, format=FileFormat(columns, encoding))
-        self._wording = Wording(compounds, inflected)
+        self._in_sources = self.glossary
+        self._in_outputs = Matcher.of_targets(self.glossary.terms, compounds, inflected)
         self.uses_references = references_decide
 
+    def pass_over(self, names: Iterable[str]) -> None:
+        """Asks for no term inside these names, as for "drive" in "Google Drive"."""
+        untranslated = [Term((name,), (), case_sensitive=True) for name in names]
+        self._in_sources = Glossary([*untranslated, *self.glossary.terms])
+
     def wanted(self, example: Example) -> list[Term]:
-        terms = self.glossary.terms_in(prose(example.source))
-        if not (self.uses_references and example.references):
-            return terms
-        return [term for term in terms if any(self.uses(term, text) for text in example.references)]
-
-    def uses(self, term: Term, text: str) -> bool:
-        return bool(self._wording.find(term.targets, text, term.case_sensitive))
-
-    def applies(self, example: Example) -> bool:
-        return bool(self.wanted(example))
-
-    def fires(self, example: Example, hypothesis: str) -> bool:
-        return self.credit(example, hypothesis) < 1
-
-    def credit(self, example: Example, hypothesis: str) -> float:
-        used = [self.uses(term, hypothesis) for term in self.wanted(example)]
-        return sum(used) / len(used) if used else 1.0
+        terms = self._terms_in(example.source)
+        return self._in_references(terms, example) if self.uses_references and example.references else terms
 
     def advise(self, example: Example, hypothesis: str) -> Advice:
         """A term that the output has keeps the form that it has there."""
-        found = ((t, self._wording.find(t.targets, hypothesis, t.case_sensitive)) for t in self.wanted(example))
-        return Advice(include=[words[:1] or term.targets for term, words in found])
+        wanted, matches = self.wanted(example), self._in_outputs.find(hypothesis)
+        spelled = {term: [match.text] for match in reversed(matches) for term in match.terms}
+        # A search would take "E-Rad" for the missing "Rad".
+        missing = Matcher.of_targets(term for term in wanted if term not in spelled)
+        hiding = [match.text for match in matches if set(wanted).isdisjoint(match.terms) and missing.find(match.text)]
+        return Advice(include=[spelled.get(term, term.targets) for term in wanted], avoid=hiding)
+
+    def _terms_in(self, source: str) -> list[Term]:
+        return [term for term in self._in_sources.terms_in(source) if term.targets]
+
+    def _in_references(self, terms: list[Term], example: Example) -> list[Term]:
+        used = {term for text in example.references if terms for term in self._in_outputs.terms_in(text)}
+        return [term for term in terms if term in used]
 
     def _terms_only(self) -> bytes:
         """What a model's folder keeps of the glossary."""
@@ -132,9 +107,9 @@ class Terms(Guard):
         return "".join(f"{row}\n" for row in rows).encode()
 
     def remarks(self, examples: Sequence[Example]) -> list[str]:
-        cases = [(term, e) for e in examples if e.references for term in self.glossary.terms_in(prose(e.source))]
-        matched = Counter(term for term, _ in cases)
-        used = Counter(term for term, e in cases if any(self.uses(term, text) for text in e.references))
+        cases = [(self._terms_in(example.source), example) for example in examples if example.references]
+        matched = Counter(term for terms, _ in cases for term in terms)
+        used = Counter(term for case in cases for term in self._in_references(*case))
         doubtful = [
             f"{term.sources[0]} → {term.targets[0]} ({used[term]} of {count})"
             for term, count in matched.most_common()
@@ -173,7 +148,7 @@ class ForbiddenTerms(Guard):
     ) -> None:
         self.name = name or self.name
         self.terms, self.case_sensitive = _listed(terms, self.name), case_sensitive
-        self._list = _TermList(self.terms, Wording(compounds, inflected), case_sensitive)
+        self._matcher = Matcher.of_targets(_as_terms(self.terms, case_sensitive), compounds, inflected)
 
     def fires(self, example: Example, hypothesis: str) -> bool:
         return bool(self.advise(example, hypothesis).avoid)
@@ -182,10 +157,10 @@ class ForbiddenTerms(Guard):
         return 1 / (1 + len(self.advise(example, hypothesis).avoid))
 
     def advise(self, example: Example, hypothesis: str) -> Advice:
-        return Advice(avoid=self._list.find(hypothesis))
+        return Advice(avoid=[match.text for match in self._matcher.find(hypothesis)])
 
 
-class DoNotTranslate(Guard):
+class DoNotTranslate(_KeepsTerms):
     """Fires on an output that lacks one of the terms that its source has, in the same spelling and case.
 
     Args:
@@ -201,24 +176,23 @@ class DoNotTranslate(Guard):
         self, terms: list[str] | str, *, compounds: bool = False, inflected: bool = False, name: str | None = None
     ) -> None:
         self.name = name or self.name
-        self.terms, self._wording = _listed(terms, self.name), Wording(compounds, inflected)
-        self._in_sources = _TermList(self.terms, Wording(), case_sensitive=True)
+        self.terms = _listed(terms, self.name)
+        self._in_sources = Matcher.of_targets(_as_terms(self.terms, case_sensitive=True))
+        self._in_outputs = Matcher.of_targets(_as_terms(self.terms, case_sensitive=True), compounds, inflected)
 
-    def applies(self, example: Example) -> bool:
-        return bool(self._wanted(example))
-
-    def fires(self, example: Example, hypothesis: str) -> bool:
-        return self.credit(example, hypothesis) < 1
-
-    def credit(self, example: Example, hypothesis: str) -> float:
-        kept = [bool(self._wording.find([term], hypothesis, case_sensitive=True)) for term in self._wanted(example)]
-        return sum(kept) / len(kept) if kept else 1.0
+    def wanted(self, example: Example) -> list[Term]:
+        return list(dict.fromkeys(match.terms[0] for match in self._in_sources.find(example.source)))
 
     def advise(self, example: Example, hypothesis: str) -> Advice:
-        return Advice(include=[[term] for term in self._wanted(example)])
+        return Advice(include=[list(term.targets) for term in self.wanted(example)])
 
-    def _wanted(self, example: Example) -> list[str]:
-        return list(dict.fromkeys(self._in_sources.find(example.source)))
+
+def share_names(guards: Sequence[Guard]) -> None:
+    """Among guards that hold together, `Terms` gives way to `DoNotTranslate`."""
+    names = [name for guard in guards if isinstance(guard, DoNotTranslate) for name in guard.terms]
+    for guard in guards:
+        if isinstance(guard, Terms) and names:
+            guard.pass_over(names)
 
 
 def _saved_terms(path: Path) -> list[Term]:
@@ -234,21 +208,10 @@ def _saved_terms(path: Path) -> list[Term]:
 
 def _listed(terms: list[str] | str, owner: str) -> tuple[str, ...]:
     lines = read_lines(Path(terms)) if isinstance(terms, str | Path) else terms
-    listed = tuple(line.strip() for line in lines if line.strip())
+    listed = tuple(" ".join(line.split()) for line in lines if line.strip())
     require(bool(listed), f"the guard {owner!r} has no terms")
     return listed
 
 
-def _normal(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\u2019", "'")
-
-
-def _folded(text: str) -> str:
-    """Equal for all that an expression takes for equal without case, which includes the Turkish kinds of i."""
-    return text.casefold().replace("\u0131", "i").replace("\u0307", "")
-
-
-@lru_cache(maxsize=10_000)
-def _expression(wording: Wording, forms: tuple[str, ...], case_sensitive: bool) -> regex.Pattern[str]:
-    patterns = map(wording.pattern, sorted(forms, key=len, reverse=True))  # so that the longest term wins
-    return regex.compile("|".join(patterns), regex.V1 | (0 if case_sensitive else regex.IGNORECASE))
+def _as_terms(forms: Iterable[str], case_sensitive: bool) -> list[Term]:
+    return [Term((form,), (form,), case_sensitive) for form in forms]

@@ -19,6 +19,8 @@ SIZE = [Term(("size",), ("Größe",), False)]
         ("Our terms\n\nEnglish,German,Notes\nsize,Größe,\n", {}, ()),
         ("German,English\nGröße,size\n", {}, (None, "de_CH")),
         ("English,French,German\nsize,taille,Größe\n", {}, ("eng_Latn", "deu_Latn")),
+        ("English,French,German\nsize,taille,Größe\n", {}, (None, "de")),
+        ("source,target,case\n size\xa0,Größe,Insensitive.\n", {}, ()),
     ],
 )
 def test_a_table_is_read_by_its_own_header_or_by_the_options(text, options, languages):
@@ -40,7 +42,6 @@ def test_a_sheet_may_be_headed_by_languages():
         ("size,Größe,EN,DE\n", {}, "needs the header source, target"),
         ("English,French,German\nsize,taille,Größe\n", {}, "which of english, french, german"),
         ("German,English\nGröße,size\n", {}, "which of german, english"),
-        ("source,target\nsize,Größe\n", {"encoding": "cp1252"}, "is UTF-8, but encoding is cp1252"),
     ],
 )
 def test_what_is_unclear_is_refused(text, options, message):
