@@ -46,7 +46,6 @@ MOVED = {
     "data.stream": "data.translate_input",
     "data.survey": "data.training.survey",
     "data.tables": "data.readers.tables",
-    "data.tmx": "data.readers.tmx",
     "data.training_set": "data.training.training_set",
     "documents": "core.documents",
     "exporting": "hf.saving",

@@ -9,7 +9,8 @@ from pathlib import Path
 from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
-from seqrl.data.catalogues.tables.rows import is_noted
+from seqrl.data.catalogues.tables import is_noted
+from seqrl.data.catalogues.tmx import read_tmx
 from seqrl.data.readers.file_format import (
     CORPUS_ROLES,
     DRAFT,
@@ -173,7 +174,9 @@ def _from_table(table: Table, format: FileFormat, languages: Pair) -> Iterator[E
     name, example, has_references = name_of(table), None, False
     is_delimited = suffix_of(name) in (".tsv", ".csv")
     absent, drafts = set(format.columns or ()), Drafts(Path(name)) if is_delimited else ()
-    for index, (line, fields) in enumerate(read_table(table, format, languages=languages)):
+    is_memory = suffix_of(name) == ".tmx"
+    rows = read_tmx(Path(name), format, languages) if is_memory else read_table(table, format, languages=languages)
+    for index, (line, fields) in enumerate(rows):
         example = to_example(fields, index, f"{name}:{line}")
         if example.references and example.references[0] in drafts:
             example.extra = {**example.extra, NOTE_COLUMN: DRAFT}

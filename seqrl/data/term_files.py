@@ -7,8 +7,8 @@ from pathlib import Path
 
 from babel import Locale
 
-from seqrl.data.catalogues.markup.tbx import read_tbx
-from seqrl.data.catalogues.tables.sheets import first_rows, read_workbook
+from seqrl.data.catalogues.tbx import read_tbx
+from seqrl.data.catalogues.xlsx import first_rows, read_workbook
 from seqrl.data.readers.delimited import possible_headers, read_delimited
 from seqrl.data.readers.file_format import Columns, Fields, FileFormat, plain, suffix_of
 from seqrl.data.readers.languages import Pair, language_pair

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from seqrl.data.catalogues.finding import is_catalogue, is_many
-from seqrl.data.corpus import stream_corpus, to_example, to_text
-from seqrl.data.readers.file_format import CORPUS_ROLES, FileFormat, suffix_of
+from seqrl.data.corpus import stream_corpus
+from seqrl.data.readers.file_format import CORPUS_ROLES, FileFormat, check_first_line, check_supported, suffix_of
 from seqrl.data.readers.lines import decode_lines, stream_lines
-from seqrl.data.readers.plain_text import check_first_line, check_supported
-from seqrl.data.readers.tables import RecordReader, is_table, parse_json_line
+from seqrl.data.readers.tables import RecordReader, is_table, parse_json_line, to_example, to_text
 from seqrl.data.readers.unused_options import filled_roles, warn_of_absent
 from seqrl.errors import require
 from seqrl.records import Example

@@ -116,7 +116,7 @@ def test_tmx_follows_its_header_and_keeps_markup_and_gaps(write):
     text = as_tmx({"de-DE": bold, "EN-us": "Yes"}, {"EN-us": "No"}, {"EN-us": "Or", "fr": "Ou"}, source="en-US")
     examples = read_corpus(write("a.tmx", f'<?xml version="1.0" encoding="UTF-16"?>{text}'.encode("utf-16")))
     assert [(e.source, e.references, e.origin) for e in examples] == [
-        ("Yes", ["<b>Ja</b>"], "a.tmx:2"),
+        ("Yes", ['<bpt id="1">Ja</bpt>'], "a.tmx:2"),
         ("No", [], "a.tmx:3"),
         ("Or", [], "a.tmx:4"),  # French is not mixed in
     ]
@@ -139,7 +139,7 @@ def test_a_language_that_the_file_lacks_is_not_replaced_by_a_guess(write):
 
 def test_tmx_reads_no_other_file(write):
     secret = Path(write("secret.txt", "hidden")).absolute().as_uri()
-    with pytest.raises(InputError, match="invalid XML"):
+    with pytest.raises(InputError, match="the entity 'x' is not plain text"):
         read_corpus(
             write("a.tmx", f'<!DOCTYPE tmx [<!ENTITY x SYSTEM "{secret}">]>' + as_tmx({"en": "&x;", "de": "a"}))
         )

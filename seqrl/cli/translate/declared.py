@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from jsonargparse import Namespace
 
-from seqrl.data.catalogues.locales import language_of
 from seqrl.errors import InputError, require
 from seqrl.hf.loading import SAVED_SETTINGS, load_config, model_folder
+from seqrl.languages import language_of
 from seqrl.records import Example
 from seqrl.requirements.requirement import Requirement, Requirements
 from seqrl.rewards import Length

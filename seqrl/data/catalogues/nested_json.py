@@ -1,22 +1,36 @@
-"""JSON catalogues: an object whose strings, at any depth, are messages."""
+"""JSON catalogues: an object whose strings, at any depth, are messages. Each plural form is a unit."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
 from seqrl.core.old_run import IS_OLD_RUN
-from seqrl.data.catalogues.json_values import KeyPath, is_setting, merged, value_at
+from seqrl.data.catalogues.json_plurals import PIPE, I18nextPlural, KeyPath, is_vue_plural, vue_sources
 from seqrl.data.catalogues.text_file import TextFile, spliced
 from seqrl.data.catalogues.unit import Catalogue, Filling, conflict
-from seqrl.data.readers.examples import to_text
+from seqrl.data.readers.tables import to_text
 from seqrl.errors import InputError, require
 
 TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\],]')
 MESSAGE_KEYS = ("message", "defaultMessage")  # of browser extensions and of FormatJS
 ABOUT_A_MESSAGE = {"description", "placeholders"}
 METADATA = ("@", "$schema")  # how such a key starts
+VUE = "vue-format"
+_CHOICE = re.compile(r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,")
+VUE_SIGNS = {"|": "\uff5c", "@": "\uff20"}  # which vue-i18n reads as syntax, and their wide forms
+_SETTING = re.compile(  # the last word of a key
+    r"icon|image|img|logo|colou?r|font|class|css|id|slug|url|uri|href|src|link|path|route|locale|lang|dir|direction|format"
+)
+_WORDS_OF_KEY = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CODE = re.compile(
+    r"#(?:[0-9a-fA-F]{3,4}){1,2}"  # a colour
+    r"|[a-z][a-z0-9]*(?:_[a-z0-9]+)+"  # an identifier
+    r"|(?:\.{0,2}/|[a-z]+://)[\w./#?=&%~:-]+"  # a path
+    r"|[\w./-]+\.(?:png|jpe?g|gif|svg|webp|ico|css|js|html)"
+    r"|(?=.*?([DdMYyHhms])\1)(?:([DdMYyHhmsaAE])\2*+(?:[\s/.,:-]+|\Z)){2,}"  # the pattern of a date
+)
 
 
 class NestedJson(Catalogue):
@@ -38,15 +52,51 @@ class NestedJson(Catalogue):
         )
         self._content, self._output = content, None
         self._is_described = all(_is_described(value) for key, value in content.items() if not key.startswith(METADATA))
-        self._places: list[tuple[KeyPath, tuple[int, int]]] = []  # each unit's keys, and its span
+        self._messages: dict[KeyPath, str] = {}
+        self._places: dict[KeyPath, tuple[int, tuple[int, int]]] = {}  # a message's line and span
         for keys, line, token in self._strings():
             is_message = not self._is_described or (len(keys) == 2 and keys[1] in MESSAGE_KEYS)
-            if is_message and not any(str(key).startswith(METADATA) for key in keys):
-                name = ".".join(map(str, keys))
-                if source := to_text(json.loads(token[1]), name, f"{self.path}:{line}"):
-                    is_locked = is_setting(keys, source) and not IS_OLD_RUN.get()
-                    self._add(source, line, keys, {"unit": name}, "", "locked" if is_locked else "open")
-                    self._places.append((keys, token.span(1)))
+            is_message = is_message and not any(str(key).startswith(METADATA) for key in keys)
+            if is_message and (text := to_text(json.loads(token[1]), _name(keys), f"{self.path}:{line}")):
+                self._messages[keys], self._places[keys] = text, (line, token.span(1))
+        is_icu = any(_CHOICE.search(text) or keys[-1] == "defaultMessage" for keys, text in self._messages.items())
+        self._flags = "icu-message-format" if is_icu else VUE * any(map(is_vue_plural, self._messages.values()))
+        self._add_units({})
+
+    def follow(self, translation: Catalogue) -> None:
+        self._add_units(translation._messages if isinstance(translation, NestedJson) else {})
+
+    def texts(self, finished_only: bool) -> dict[Hashable, str]:
+        """Each message whole, and each of its forms."""
+        splits = ((keys, forms) for keys, text in self._messages.items() for forms in ([text], PIPE.split(text)[::2]))
+        return {((keys, n, len(forms)), 1): form for keys, forms in splits for n, form in enumerate(forms)}
+
+    def _add_units(self, translated: Mapping[KeyPath, str]) -> None:
+        """For the target's plural forms, which are those of its language or of its messages in `translated`."""
+        self.units, self._guessed_forms = [], []
+        self._seen.clear()
+        self._forms: dict[KeyPath, range] = {}  # the places of the units of each message that a translation has
+        self._renewed: dict[KeyPath, list[str]] = {}  # for each key of i18next's plurals, those that take its place
+        for keys, text in self._messages.items():
+            if IS_OLD_RUN.get():
+                self._add_message(keys, keys, [text], "")
+            elif (plural := I18nextPlural.at(keys, self._messages, self.languages[0])) is None:
+                self._add_message(keys, keys, *vue_sources(text, translated.get(keys, ""), self.languages[1]))
+            else:
+                forms = plural.forms(self.languages[1], translated) if keys == plural.key("other") else {}
+                self._renewed[keys] = [str(form[-1]) for form in forms]
+                for form, (source, note) in forms.items():
+                    self._add_message(form, form if form in self._places else keys, [source], note, "i18next-format")
+                    self._guessed_forms += [] if plural.categories(self.languages[1]) else self.units[-1:]
+
+    def _add_message(self, keys: KeyPath, origin: KeyPath, sources: list[str], note: str, flags: str = "") -> None:
+        self._forms[keys] = range(len(self.units), len(self.units) + len(sources))
+        is_locked = len(sources) == 1 and not flags and is_setting(keys, sources[0]) and not IS_OLD_RUN.get()
+        for form, source in enumerate(sources):
+            extra = {"unit": _name(keys) + f"|{form}" * (len(sources) > 1)}
+            extra["flags"] = flags or self._flags
+            key, line = (keys, form, len(sources)), self._places[origin][0]
+            self._add(source, line, key, extra, "", "locked" if is_locked else "open").note = note
 
     def _strings(self) -> Iterator[tuple[KeyPath, int, re.Match[str]]]:
         """Each value that is a string. The parser has found the text valid, but tells no places."""
@@ -70,27 +120,30 @@ class NestedJson(Catalogue):
                 keys[-1] += 1
 
     def continued_in(self, output: Self) -> Self:
-        self._output = output
-        for unit, (keys, _) in zip(self.units, self._places, strict=True):
+        if output is not self._output:
+            self.follow(output)
+        self._output, texts = output, output.texts(finished_only=False)
+        for keys, places in self._forms.items():
             for depth in (depth for depth, key in enumerate(keys) if isinstance(key, int)):
                 ours, theirs = value_at(self._content, keys[:depth]), value_at(output._content, keys[:depth])
                 if isinstance(theirs, list) and 0 < len(theirs) < len(ours):
-                    raise conflict(output, f"the list around {unit.example.describe()} is shorter there")
-            text, name = value_at(output._content, keys), unit.example.extra["unit"]
-            is_open = text in (None, "") or output.drafts.is_outdated(name, unit.example.source, text)
-            unit.state = unit.state if unit.state == "locked" else "open" if is_open else "unreviewed"
-            unit.target = text if isinstance(text, str) else ""
+                    around = self.units[places[0]].example.describe()
+                    raise conflict(output, f"the list around {around} is shorter there")
+            for unit in self.units[places.start : places.stop]:
+                unit.target, example = texts.get(unit.keys[0], ""), unit.example
+                is_open = not unit.target and (len(places) > 1 or value_at(output._content, keys) in (None, ""))
+                is_open = is_open or output.drafts.is_outdated(example.extra["unit"], example.source, unit.target)
+                unit.state = unit.state if unit.state == "locked" else "open" if is_open else "unreviewed"
         return self
 
     def _write(self, fillings: Mapping[int, Filling]) -> bytes:
-        file = (self._output or self)._file
+        file, translations = (self._output or self)._file, dict(self._translations(fillings))
         escapes = file.text.isascii() and re.search(r"\\u(?!00[0-7])", file.text) is not None  # as the file does
         escapes = escapes or not file.can_hold("".join(filling.text for filling in fillings.values()))
-        is_left = any(unit.state == "open" and place not in fillings for place, unit in enumerate(self.units))
-        if self._output is None and not is_left:
-            texts = {place: json.dumps(filling.text, ensure_ascii=escapes) for place, filling in fillings.items()}
-            return file.encode(spliced(file.text, [(*self._places[place][1], text) for place, text in texts.items()]))
-        content = self._merged(fillings)
+        if self._output is None and all(translations.values()) and self._forms.keys() == self._messages.keys():
+            texts = {keys: json.dumps(text, ensure_ascii=escapes) for keys, text in translations.items()}
+            return file.encode(spliced(file.text, [(*self._places[keys][1], text) for keys, text in texts.items()]))
+        content = self._merged(translations)
         if self._output is not None and content == self._output._content:
             return file.encode(file.text)
         indent = re.search(r"[\r\n]([ \t]+)\S", file.text) or re.search(r"[\r\n]([ \t]+)\S", self._file.text)
@@ -98,20 +151,80 @@ class NestedJson(Catalogue):
         text = write(ensure_ascii=escapes or not file.can_hold(write(ensure_ascii=False)))
         return file.encode(text.replace("\n", file.newline) + file.text[len(file.text.rstrip()) :])
 
-    def _merged(self, fillings: Mapping[int, Filling]) -> dict[str, Any]:
+    def _translations(self, fillings: Mapping[int, Filling]) -> Iterator[tuple[KeyPath, str | None]]:
+        """Of the messages with an open unit. It is None while one of its forms lacks a text."""
+        for place, filling in fillings.items() if self._flags == VUE else ():
+            for sign in VUE_SIGNS.keys() & set(filling.text) - set(self.units[place].example.source):
+                filling.text = filling.text.replace(sign, VUE_SIGNS[sign])
+                filling.notes.append(f"vue-i18n reads {sign} as syntax, so its wide form is written")
+        for keys, places in self._forms.items():
+            if any(self.units[place].state == "open" for place in places):
+                forms = [fillings[place].text if place in fillings else self.units[place].target for place in places]
+                pipe = PIPE.search(self._messages.get(keys, ""))
+                yield keys, (pipe[0] if pipe else "").join(forms) if all(forms) else None
+
+    def _merged(self, translations: Mapping[KeyPath, str | None]) -> dict[str, Any]:
         """A message that is still open is left out, so that a program falls back on another language."""
-        translations = {
-            keys: fillings[place].text if place in fillings else None
-            for place, (keys, _) in enumerate(self._places)
-            if self.units[place].state == "open"
-        }
         earlier = self._output._content if self._output else {}
-        content: dict[str, Any] = merged(self._content, earlier, translations)
+        content: dict[str, Any] = merged(_with_keys(self._content, self._renewed), earlier, translations)
         for (key, *_), text in translations.items() if self._is_described else ():
             if text is None and key not in earlier:  # a description alone is no valid entry
                 del content[str(key)]
         return content
 
 
+def _name(keys: KeyPath) -> str:
+    return ".".join(map(str, keys))
+
+
+def _with_keys(content: Any, renewed: Mapping[KeyPath, list[str]], keys: KeyPath = ()) -> Any:
+    """With the renewed keys in the place of the old."""
+    if not isinstance(content, dict | list):
+        return content
+    members = {key: _with_keys(part, renewed, (*keys, key)) for key, part in _members(content).items()}
+    values = {new: part for key, part in members.items() for new in renewed.get((*keys, key), [key])}
+    return values if isinstance(content, dict) else list(values.values())
+
+
 def _is_described(value: Any) -> bool:
     return isinstance(value, dict) and any(set(value) - ABOUT_A_MESSAGE == {key} for key in MESSAGE_KEYS)
+
+
+def is_setting(keys: KeyPath, text: str) -> bool:
+    """Whether a program reads the value, as in "icon": "arrow-left". A label differs, as in "icon": "Icon"."""
+    words = [word.lower() for word in _WORDS_OF_KEY.findall(str(keys[-1]))]
+    is_token = re.fullmatch(r"[a-z][A-Za-z0-9_:./-]*", text) is not None and text not in (keys[-1], *words)
+    is_named = bool(words) and _SETTING.fullmatch(words[-1]) is not None
+    is_named = is_named and not (words[-1] in ("link", "image") and text.isalpha())  # as in "link": "here"
+    return (is_token and is_named and not text.startswith(words[-1][:3])) or _CODE.fullmatch(text) is not None
+
+
+def value_at(content: Any, keys: KeyPath) -> Any:
+    """None if there is none. A value of another shape on the way counts, since it leaves no room for one."""
+    for key in keys:
+        if not isinstance(content, list if isinstance(key, int) else dict):
+            break
+        content = _members(content).get(key)
+    return content
+
+
+def merged(source: Any, earlier: Any, translations: Mapping[KeyPath, str | None], keys: KeyPath = ()) -> Any:
+    """The earlier value, with what it lacks of the source's. A message whose translation is None is left out."""
+    if keys in translations:
+        return translations[keys] or earlier
+    if not isinstance(source, dict | list) or not (earlier is None or type(earlier) is type(source)):
+        return source if earlier is None else earlier
+    members, kept = _members(source), _members(earlier)
+    values = kept | {key: merged(part, kept.get(key), translations, (*keys, key)) for key, part in members.items()}
+    if isinstance(source, list):
+        return list(values.values())
+    # A new key follows the one that it follows in the source.
+    places, previous = {key: place for place, key in enumerate(kept)}, -1
+    for key in members:
+        previous = places.setdefault(key, previous)
+    order = sorted(values, key=places.__getitem__)
+    return {key: values[key] for key in order if values[key] is not None or key in kept or members[key] is None}
+
+
+def _members(value: Any) -> dict[Any, Any]:
+    return dict(enumerate(value)) if isinstance(value, list) else value or {}

@@ -2,31 +2,73 @@
 
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
 from typing import Self
 
-from seqrl.data.catalogues.cues import LINE_BREAK, TAG, Cue, Turn, cues_of, has_speaker
-from seqrl.data.catalogues.text_file import TextFile, spliced
+import regex
+
+from seqrl.data.catalogues.text_file import LINE, TextFile, spliced
 from seqrl.data.catalogues.unit import Catalogue, Filling, Unit, conflict
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.shown_text import MARKUP_COLUMN
 from seqrl.data.words import KANA_AND_HAN
+from seqrl.errors import InputError, require
 from seqrl.records import Example
 
+TAG = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
+LINE_BREAK = re.compile(r"(?<!\s)\s*[\r\n]\s*")  # tried once for each run of spaces
+_TIME = r"(?:(\d{1,6}):)?([0-5]?\d):([0-5]?\d)[,.](\d{1,3})"
+_TIMES = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
+_WORD_TIME = re.compile(r"<[\d:]+\.\d+>")
+_CUE_START = re.compile(r"\s*\d+\s*$|.*(?:-->|\d:\d\d:\d\d[,.]\d)")  # also of a broken one
+_VTT_BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
+_SPEAKER = re.compile(rf"(?:{TAG.pattern}|\s)*?(?:[-\u2010\u2013\u2014](?![-\d])|<v[ .]|>>|&gt;&gt;)")
+_LEAD = re.compile(r"\s+|[-\u2010\u2013\u2014](?![-\d])|>>|&gt;&gt;|\{\\[^{}\n]*\}|<(\w+)[^<>\n]*>")
+_LAST_TAG = re.compile(r"</(\w+)>\Z")
+_STYLE_GOES_ON = re.compile(r"</(\w+)>\s*[\r\n]\s*<\1>")  # on the next line
 LONGEST_PAUSE = 2000  # milliseconds, within a sentence
 MOST_CUES = 6  # of a unit, for captions that have no full stops
 LINE_WIDTH = 42
 READING_SPEED = 20  # characters a second, above which a cue gets a note unless its source is as fast
 CUE_DURATIONS, CUE_TEXTS = "cue_durations", "cue_texts"  # in `Example.extra`; the texts only of a file that is judged
 PAUSE_BONUS = 6  # characters by which a cut may be further from its place, if it follows a comma or the like
+NAME_PENALTY = 16  # and by which it must be nearer, if it parts two words with capitals, as in Google Drive
 _FINAL = re.compile(r"[.!?\u2026\u3002\uff01\uff1f\u061f\u0964\u266a\])]['\"\u2019\u201c\u201d\u00bb\u300d]*\Z")
 _TRAILS_OFF = ("...", "\u2026")
 _PAUSES = ",;:.!?\u3001\u3002\uff0c"
 _GAP = re.compile(rf"(?P<tag>{TAG.pattern})|[ \t]+|(?<=[{KANA_AND_HAN}\u3001\u3002\uff0c])(?=[{KANA_AND_HAN}])")
-_LOOKS_LIKE_A_SPEAKER = re.compile(r"[-\u2010\u2013\u2014]|>>|&gt;")  # at the start of a line
+# No line starts like a speaker's, or next to the space that French has inside its punctuation.
+_NO_CUT = regex.compile(r"[-\u2010\u2013\u2014:;!?%]|»(?!\w)|>>|&gt;|(?<=(?<!\S)« +)")
+_IN_NAME = regex.compile(r"(?<=\p{Lu}\w* +)\w*\p{Lu}")
 _NO_MARKUP = re.compile(rf"({TAG.pattern}|&#?\w+;)|[&<]|(?<=--)>")
 _LEFT_OUT = "\0"  # which no file's text has
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+
+Block = list[tuple[int, re.Match[str]]]  # lines with their numbers
+
+
+@dataclass(slots=True)
+class Turn:
+    """What one speaker says in one cue."""
+
+    text: str  # on one line
+    span: tuple[int, int]
+    lines: int
+    lead: str  # the dash, voice and styles before it
+    is_alone: bool  # in its cue
+    times: tuple[int, int]  # the cue's, in milliseconds
+    line: int
+    has_word_times: bool
+    seconds: float = 0.0  # its share of the cue's
+
+
+@dataclass(slots=True)
+class Cue:
+    times: tuple[int, int]
+    span: tuple[int, int]  # without its last line break
+    line: int
+    turns: list[Turn]
 
 
 class Subtitles(Catalogue):
@@ -51,7 +93,8 @@ class Subtitles(Catalogue):
             extra = {**timing(turns), MARKUP_COLUMN: "cue"}
             source, origin = " ".join(turn.text for turn in turns), f"{self.path}:{turns[0].line}"
             example = Example(source, [], extra, len(self.units), origin, document=str(self.path))
-            self.units.append(Unit(example, tuple(next(keys) for _ in turns)))
+            note = "the times of single words are left out" * any(turn.has_word_times for turn in turns)
+            self.units.append(Unit(example, tuple(next(keys) for _ in turns), note=note))
 
     def texts(self, finished_only: bool) -> dict[Hashable, str]:
         """By cue, since a translation's sentences may end elsewhere."""
@@ -100,7 +143,7 @@ class Subtitles(Catalogue):
             text = TAG.sub("", text).strip() or self.units[place].example.source
             filling.notes.append("the translation lacked the styles of single words, so they are left out")
         if self._is_vtt:
-            text = _NO_MARKUP.sub(lambda found: found[1] or _ENTITIES[found[0]], text)
+            text = _NO_MARKUP.sub(lambda match: match[1] or _ENTITIES[match[0]], text)
         shares = shared_out(re.sub("--+>", "->", text), [turn.seconds for turn in turns])
         if len(shares) < len(turns):
             shares += shares[-1:] * (len(turns) - len(shares))
@@ -123,7 +166,7 @@ def timing(turns: Sequence[Turn]) -> dict[str, object]:
 def _goes_on(sentence: Sequence[Turn], turn: Turn) -> bool:
     last = sentence[-1]
     is_near = last.times[0] < turn.times[0] and turn.times[0] - last.times[1] <= LONGEST_PAUSE
-    is_same_voice = not has_speaker(turn) or ("<v" in turn.lead and turn.lead == last.lead)
+    is_same_voice = not _SPEAKER.match(turn.lead) or ("<v" in turn.lead and turn.lead == last.lead)
     before, after = TAG.sub("", last.text).strip(), TAG.sub("", turn.text).strip()
     if not (is_near and is_same_voice) or len(sentence) == MOST_CUES or after.startswith(("[", "(", "\u266a")):
         return False
@@ -141,13 +184,92 @@ def shared_out(text: str, weights: Sequence[float], as_lines: bool = False) -> l
         if gap["tag"]:
             name = re.match(r"<(\w+)", gap[0])
             depth += -(gap[0].startswith("</") and depth > 0) + bool(name and f"</{name[1]}>" in text[gap.end() :])
-        elif not (_LOOKS_LIKE_A_SPEAKER.match(text, gap.end()) or (depth and not as_lines)):
+        elif not (_NO_CUT.match(text, gap.end()) or (depth and not as_lines)):
             gaps.append(gap.span())
     count = min(len(weights), len(gaps) + 1)
     cuts, first = [(0, 0)], 0
     for done, weight in enumerate(accumulate(weights[: count - 1]), start=1):
         aim, free = len(text) * weight / sum(weights[:count]), range(first, len(gaps) - (count - 1 - done))
-        costs = {n: abs(gaps[n][0] - aim) - PAUSE_BONUS * (text[gaps[n][0] - 1] in _PAUSES) for n in free}
+        costs = {n: abs(gaps[n][0] - aim) + _cost_of_cut(text, *gaps[n]) for n in free}
         first = min(costs, key=costs.__getitem__) + 1
         cuts.append(gaps[first - 1])
     return [text[start:end] for (_, start), (end, _) in pairwise([*cuts, (len(text), 0)])]
+
+
+def _cost_of_cut(text: str, start: int, end: int) -> int:
+    return NAME_PENALTY * bool(_IN_NAME.match(text, end)) - PAUSE_BONUS * (text[start - 1] in _PAUSES)
+
+
+def cues_of(file: TextFile, is_vtt: bool) -> Iterator[Cue]:
+    numbered = enumerate(LINE.finditer(file.text), start=1)
+    blocks = [list(lines) for has_text, lines in groupby(numbered, lambda row: bool(row[1][1].strip())) if has_text]
+    if is_vtt:
+        require(blocks[0][0][1][1].startswith("WEBVTT"), f"{file.path}:1: a WebVTT file starts with WEBVTT.")
+        for number, line in blocks.pop(0):
+            require("-->" not in line[1], f"{file.path}:{number}: a blank line must come before the first cue.")
+    for block in _rejoined(blocks, file.text, is_vtt):
+        lines = [line for _, line in block]
+        timed = next((place for place, line in enumerate(lines[:2]) if "-->" in line[1]), None)
+        if is_vtt and timed is None and _VTT_BLOCK.match(lines[0][1]):
+            continue
+        number, line = block[timed or 0]
+        if timed is None or not (stamps := _TIMES.fullmatch(line[1])):
+            example = "00:01:02.500 --> 00:01:04.000".replace(".", "." if is_vtt else ",")
+            raise InputError(f"{file.path}:{number}: expected a cue with times like {example}, not {line[1]!r:.60}.")
+        times = _milliseconds(*stamps.groups()[:4]), _milliseconds(*stamps.groups()[4:])
+        require(times[0] <= times[1], f"{file.path}:{number}: the cue ends before it starts.")
+        for later, line in block[timed + 1 :]:
+            require(not _TIMES.fullmatch(line[1]), f"{file.path}:{later}: a blank line must come before this cue.")
+        turns = _turns(file.text, lines[timed + 1 :], times, number)
+        yield Cue(times, (lines[0].start(), lines[-1].end(1)), number, turns)
+
+
+def _rejoined(blocks: list[Block], text: str, is_vtt: bool) -> list[Block]:
+    """In WebVTT a line of spaces does not end a cue. SRT's players take even an empty line for part of one."""
+    joined = blocks[:1]
+    for block in blocks[1:]:
+        if is_vtt:
+            is_new = any("-->" in line[1] for _, line in block[:2]) or bool(_VTT_BLOCK.match(block[0][1][1]))
+            is_new = is_new or not all(text[joined[-1][-1][1].end() : block[0][1].start()].splitlines())
+        else:
+            is_new = any(_CUE_START.match(line[1]) for _, line in block[:2])
+        if is_new:
+            joined.append(block)
+        else:
+            joined[-1] += block
+    return joined
+
+
+def _turns(text: str, lines: list[re.Match[str]], times: tuple[int, int], number: int) -> list[Turn]:
+    firsts = [place for place, line in enumerate(lines) if place == 0 or _SPEAKER.match(line[1])]
+    turns, is_alone = [], len(firsts) == 1
+    for first, after in pairwise([*firsts, len(lines)]):
+        start, end = _without_styles(text, lines[first].start(), lines[after - 1].end(1))
+        words, word_times = _WORD_TIME.subn("", text[start:end])  # a translation has other words, perhaps in other cues
+        words = LINE_BREAK.sub(" ", _STYLE_GOES_ON.sub("\n", words)).strip()
+        if any(map(str.isalpha, TAG.sub("", words))):
+            lead = text[lines[first].start() : start]
+            turns.append(Turn(words, (start, end), after - first, lead, is_alone, times, number, word_times > 0))
+    for turn in turns:
+        turn.seconds = (times[1] - times[0]) / 1000 * len(turn.text) / sum(len(other.text) for other in turns)
+    return turns
+
+
+def _without_styles(text: str, start: int, end: int) -> tuple[int, int]:
+    """Narrows a span until only the tags around a part of its words are left in it."""
+    while True:
+        end = start + len(text[start:end].rstrip())
+        inner = _STYLE_GOES_ON.sub("\n", text[start:end])
+        lead, last = _LEAD.match(text, start, end), _LAST_TAG.search(inner)
+        if lead and (not lead[1] or f"</{lead[1]}>" not in inner):
+            start = lead.end()
+        elif lead and last and lead[1] == last[1] and inner.count(last[0]) == 1:
+            start, end = lead.end(), end - len(last[0])
+        elif last and f"<{last[1]}" not in inner:
+            end -= len(last[0])
+        else:
+            return start, end
+
+
+def _milliseconds(hours: str | None, minutes: str, seconds: str, fraction: str) -> int:
+    return ((int(hours or 0) * 60 + int(minutes)) * 60 + int(seconds)) * 1000 + int(fraction.ljust(3, "0"))

@@ -12,13 +12,16 @@ from typing import Any, ClassVar, Literal, Self
 from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.data.readers.languages import Pair
-from seqrl.errors import InputError
+from seqrl.errors import InputError, require
+from seqrl.protect.plurals import source_of_form
 from seqrl.records import Example
 
 # Only an open unit is translated, and only a finished one is learnt from. Any other's text may be a person's.
 State = Literal["open", "unreviewed", "finished", "locked"]
 AUTHOR = "seqrl"  # of notes
 CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+ENDINGS = "several plural forms are translated from one source, and need their endings"
+_ARGUMENT = re.compile(r"%?\{+[^{}]*\}+|%(?:\([^)]*\))?[\d$.']*\w+")
 
 
 @dataclass(slots=True)
@@ -27,6 +30,7 @@ class Unit:
     keys: tuple[Hashable, ...]  # of the texts that translate it in another file; several if it spans cues
     target: str = ""
     state: State = "open"
+    note: str = ""  # that any new translation of it gets
 
 
 @dataclass(slots=True)
@@ -49,6 +53,7 @@ class Catalogue(ABC):
         self.units: list[Unit] = []
         self.language: str | None = None  # of the translations, if the file says
         self.marks_drafts = True  # and holds their notes; or else `drafts` does
+        self._guessed_forms: list[Unit] = []  # of plurals, for want of a language
         self._seen: Counter[Hashable] = Counter()
         self._read()
 
@@ -62,13 +67,21 @@ class Catalogue(ABC):
     def drafts(self) -> Drafts:
         return Drafts(self.path)
 
-    def check_fillable(self) -> None:  # noqa: B027
-        """Refuse a file that can be read, but not filled in rightly."""
+    def check_fillable(self) -> None:
+        for unit in self._guessed_forms:
+            require(
+                unit.state != "open",
+                f"{unit.example.origin}: this message needs the target language's plural forms, which are not known. "
+                "Set target_lang" + ", or Plural-Forms in the file's header" * self.is_bilingual + ".",
+            )
+
+    def follow(self, translation: "Catalogue") -> None:  # noqa: B027
+        """Takes its plural forms from a translation in another file."""
 
     def filled(self, fillings: Mapping[int, Filling], keep_incomplete: bool = False) -> bytes:
         """The file with these translations, by their unit's place. An incomplete one needs a file that can say so."""
         for place, filling in fillings.items():
-            _mend(filling, self.units[place].example.source)
+            _mend(filling, self.units[place])
             filling.is_written = filling.is_whole or self.marks_drafts or keep_incomplete
         return self._write({place: filling for place, filling in fillings.items() if filling.is_written})
 
@@ -109,9 +122,10 @@ class Catalogue(ABC):
             return {unit.keys[0]: unit.example.source for unit in self.units}
         return {unit.keys[0]: unit.target for unit in self.units if unit.state == "finished" or not finished_only}
 
-    def _add(self, source: str, line: object, key: Hashable, extra: dict[str, Any], target: str, state: State) -> None:
+    def _add(self, source: str, line: object, key: Hashable, extra: dict[str, Any], target: str, state: State) -> Unit:
         example = Example(source, [], extra, len(self.units), f"{self.path}:{line}")
-        self.units.append(Unit(example, (self._unique(key),), target, state))
+        self.units.append(unit := Unit(example, (self._unique(key),), target, state))
+        return unit
 
     def _unique(self, key: Hashable) -> Hashable:
         self._seen[key] += 1
@@ -125,8 +139,18 @@ def conflict(output: Catalogue, why: str) -> InputError:
     )
 
 
-def _mend(filling: Filling, source: str) -> None:
+def plural_source(numbers: Sequence[int], singular: str, plural: str, target: str) -> str:
+    """The source of the form that serves these numbers. A target may show the number even if it serves 1 alone."""
+    arguments = Counter(_ARGUMENT.findall(singular))
+    number = next(iter(Counter(_ARGUMENT.findall(plural)) - arguments), "")
+    shows_number = len(_ARGUMENT.findall(target)) > arguments.total()
+    return source_of_form([0, 1] if numbers == [1] and shows_number else numbers, singular, plural, number)
+
+
+def _mend(filling: Filling, unit: Unit) -> None:
     """Programs rely on the white space around a string, and models drop it."""
+    source = unit.example.source
+    filling.notes += filter(None, [unit.note])
     if foreign := set(CONTROL.findall(filling.text)).difference(source):
         filling.text = filling.text.translate(dict.fromkeys(map(ord, foreign)))
         filling.notes.append("control characters are left out")

@@ -21,7 +21,6 @@ from seqrl.data.readers.file_format import (
 )
 from seqrl.data.readers.languages import LanguagePicker, Pair
 from seqrl.data.readers.lines import opened, stream_lines
-from seqrl.data.readers.tmx import read_tmx
 from seqrl.errors import InputError, import_extra, require
 from seqrl.records import Example
 
@@ -48,8 +47,7 @@ def read_table(
     name, reader = name_of(table), RecordReader(format, languages)
     check_supported(name)
     require(is_table(table), f"{name}: expected a table, whose name ends in {', '.join(TABLE_SUFFIXES)}.")
-    if suffix_of(name) == ".tmx":
-        return read_tmx(Path(name), format, reader.pick)
+    require(suffix_of(name) != ".tmx", f"{name}: a translation memory is a corpus, and has no other columns.")
     if suffix_of(name) in (".tsv", ".csv"):
         return ((line, reader.rename(fields)) for line, fields in read_delimited(Path(name), format, required))
     return ((line, reader(record, f"{name}:{line}")) for line, record in records_of(table, name, format.encoding))

@@ -40,7 +40,7 @@ def test_round_trip(seed):
     file.metadata = {"Content-Type": f"text/plain; charset={encoding}", "Plural-Forms": "nplurals=2; plural=n != 1;"}
     for n in range(12):
         kind, end = rng.choice(["new", "new", "fuzzy", "finished"]), rng.choice(["", "\n", " "])
-        old = "" if kind == "new" else phrase(rng, words) + end
+        old = "" if kind == "new" else phrase(rng, words).replace("{name}", "name") + end  # or it shows a number
         entry = polib.POEntry(msgid=phrase(rng, words) + end, msgctxt=f"c{n}", msgstr=old, obsolete=n == 11)
         entry.flags = ["fuzzy"] * (kind == "fuzzy") + rng.choice([[], ["no-c-format"]])
         entry.tcomment, entry.comment = rng.choice(["", "Ask Jo"]), rng.choice(["", "A button"])
@@ -63,6 +63,7 @@ def test_round_trip(seed):
         if not (old.msgstr or any(old.msgstr_plural.values()) or old.obsolete):
             end = old.msgid[len(old.msgid.rstrip()) :]
             old.flags = old.flags if old.fuzzy else ["fuzzy", *old.flags]
+            old.previous_msgid = None
             old.tcomment = f"{old.tcomment}\nseqrl: misses it".strip()
             old.msgstr_plural = {form: next(new) + end for form in old.msgstr_plural}
             old.msgstr = "" if old.msgid_plural else next(new) + end
@@ -71,7 +72,7 @@ def test_round_trip(seed):
 
 @pytest.mark.parametrize(
     ("language", "wanted"),
-    [("de", ["One", "%d"]), ("nld_Latn", ["One", "%d"]), ("ja", ["%d"]), ("ru_RU", ["%d", "%d", "%d"])],
+    [("de", ["One", "%d"]), ("nld_Latn", ["One", "%d"]), ("fr", ["%d"] * 2), ("ja", ["%d"]), ("ru_RU", ["%d"] * 3)],
 )
 def test_a_template_gets_its_languages_plural_forms(language, wanted):
     catalogue = opened(save("a.pot", TEMPLATE), language)
@@ -121,3 +122,40 @@ def test_a_second_run_replaces_its_own_notes():
     save(first, first.read_text().replace('"x"', '""'))
     entry = polib.pofile(str(fill(opened(first), ["y"], ["new"])))[0]
     assert (entry.tcomment, entry.flags, entry.msgstr) == ("mine\nseqrl: new", ["fuzzy"], "y")
+
+
+def test_a_templates_own_plural_rule_gives_way_to_the_targets():
+    text = TEMPLATE.replace("INTEGER", "2").replace("EXPRESSION", "(n != 1)")
+    assert len(opened(save("a.pot", text), "pl").units) == 3
+    assert len(opened(save("b.po", text.replace("Language: ", "Language: pl")), "pl").units) == 2
+    assert len(opened(save("c.po", text + '\nmsgid "a"\nmsgstr "b"\n'), "pl").units) == 2 + 1
+
+
+@pytest.mark.parametrize(
+    ("language", "flags", "target", "source"),
+    [
+        ("fr", "c-format", "Un fichier", "One file"),
+        ("fr", "c-format", "%d fichier", "%d file"),
+        ("fr", "fuzzy, c-format", "Un fichier", "%d file"),
+        ("de", "c-format", "%d Datei", "%d file"),
+        ("ru", "c-format", "Один файл", "%d file"),
+    ],
+)
+def test_only_a_person_may_leave_the_number_out_and_only_where_gettext_allows_it(language, flags, target, source):
+    text = TEMPLATE.replace("c-format", flags).replace('msgstr[0] ""', f'msgstr[0] "{target}"')
+    assert sources(opened(save("a.po", text), language))[0] == f"{source}\n"
+
+
+@pytest.mark.parametrize(("code", "written"), [("zho_Hant", "zh_TW"), ("sr@latin", "sr@latin")])
+def test_a_script_stays_in_the_language(code, written):
+    path = fill(opened(save("a.pot", 'msgid "a"\nmsgstr ""\n'), code), ["b"])
+    assert polib.pofile(str(path)).metadata["Language"] == written
+
+
+def test_flags_stand_on_either_kind_of_line():
+    text = (
+        '#= fuzzy\nmsgid "a"\nmsgstr "b"\n\n#= read-only\nmsgid "c"\nmsgstr ""\n\n#= c-format\nmsgid "d"\nmsgstr ""\n'
+    )
+    catalogue = opened(save("a.po", text))
+    assert [unit.state for unit in catalogue.units] == ["unreviewed", "locked", "open"]
+    assert fill(catalogue, ["e"]).read_text().endswith('#= c-format\n#, fuzzy\nmsgid "d"\nmsgstr "e"\n')

@@ -11,7 +11,6 @@ from openpyxl import Workbook
 
 from seqrl.data import Corpus, FileFormat, Glossary, hold_out, read_corpus
 from seqrl.data.catalogues import is_catalogue
-from seqrl.data.catalogues.locales import closest
 from seqrl.errors import InputError
 from tests.data.catalogues.samples import cue, fill, of_size, opened, save, sources, tmx, xliff
 
@@ -45,7 +44,7 @@ BROKEN = [
     ("a.xlf", '<!DOCTYPE x [<!ENTITY a "a">\n<!ENTITY b "&a;&a;">]><x>&b;</x>', "a.xlf:2: the entity 'b'"),
     ("a.xlf", '<!DOCTYPE x SYSTEM "a.dtd">\n<x>&nbsp;</x>', "a.xlf:2: the entity 'nbsp'"),
     ("a.tmx", tmx('<tu><tuv xml:lang="en"><seg>a</seg></tuv></tu>'), "which language is to be translated into which"),
-    ("a.srt", cue(1, "a") + "stray\n", "a.srt:5: expected a cue"),
+    ("a.srt", cue(1, "a") + cue(2, "b").replace("-->", "->"), "a.srt:5: expected a cue"),
     ("a.srt", cue(1, "a").replace("-->", "->"), "a.srt:1: expected a cue"),
     ("a.srt", cue(1, "a", seconds=-1), "a.srt:2: the cue ends before"),
     ("a.srt", cue(1, "a")[:-1] + cue(2, "b"), "a.srt:5: a blank line must"),
@@ -173,18 +172,11 @@ def test_nor_varieties(codes, wanted, read):
         assert [example.references[0] for example in examples] == read.split()
 
 
-@pytest.mark.parametrize(
-    ("code", "known", "wanted"),
-    [
-        ("de_CH", "de fr", "de"),
-        ("de-ch", "de de_CH", "de_CH"),
-        ("de_AT", "de de_CH", "de"),
-        ("de", "deu_Latn eng_Latn", "deu_Latn"),
-        ("fr_CA", "fr_XX de_DE", "fr_XX"),
-        ("zh_TW", "zho_Hans zho_Hant", "zho_Hant"),
-        ("no", "nob_Latn nno_Latn", "nob_Latn"),
-        ("it", "de fr", None),
-    ],
-)
-def test_a_files_code_finds_a_models(code, known, wanted):
-    assert closest(code, known.split()) == wanted
+def test_a_termbases_notes_are_read_by_their_type():
+    term = '<tig><term>{}</term><termNote type="{}">{}</termNote></tig>'.format
+    german = term("Drahtesel", "forbidden", "true") + term("Velo", "administrativeStatus", "admittedTerm-admn-sts")
+    german += term("Rad", "usageNote", "Obsolete spelling: Rath") + term("Fahrrad", "preferred", "true")
+    english = term("bike", "forbidden", "false")
+    entry = f'<langSet xml:lang="en">{english}</langSet><langSet xml:lang="de">{german}</langSet>'
+    save("a.tbx", f'<martif xml:lang="en"><termEntry>{entry}</termEntry></martif>')
+    assert Glossary("a.tbx").terms == Glossary(save("a.csv", "source,target\nbike,Fahrrad|Velo|Rad\n")).terms

@@ -115,3 +115,31 @@ def test_characters_per_second():
     for extra, message in [({}, "no limit in a column 'duration'"), ({"duration": "long"}, "number of seconds")]:
         with pytest.raises(InputError, match=message):
             guard.check([Example("a", extra=extra)])
+
+
+def test_an_empty_line_does_not_end_an_srt_cue():
+    catalogue = opened(save("a.srt", cue(1, "The train is late,\n\nso we will walk.") + cue(2, "The road is long.")))
+    assert sources(catalogue) == [content.replace("\n\n", " ") for *_, content in parsed("a.srt")]
+    assert [content for *_, content in parsed(fill(catalogue, ["Wir gehen.", "Weit."]))] == ["Wir gehen.", "Weit."]
+
+
+def test_the_times_of_words_are_left_out_with_a_note():
+    text = "WEBVTT\n\n00:01.000 --> 00:04.000\nWe <00:02.000>ride\n\n00:04.000 --> 00:05.000\nat <00:00:04.200>dusk.\n"
+    catalogue = opened(save("a.vtt", text))
+    assert sources(catalogue) == ["We ride at dusk."]
+    assert "<" not in fill(catalogue, ["Wir fahren am Abend."], into=(notes := [])).read_text()
+    assert notes == ["the times of single words are left out"]
+
+
+@pytest.mark.parametrize(
+    ("translation", "whole"),
+    [
+        ("Cliquez tout de suite « Sauvegarder maintenant ».", "« Sauvegarder"),
+        ("Cliquez sur « Sauvegarder » pour ne rien perdre ici.", "Sauvegarder »"),
+        ("Voulez-vous le sauvegarder ? Cliquez ici pour le faire.", "sauvegarder ?"),
+        ("Envoyez le fichier à Google Drive ou à votre serveur.", "Google Drive"),
+    ],
+)
+def test_no_line_breaks_inside_french_punctuation_or_a_name(translation, whole):
+    [(*_, content)] = parsed(fill(opened(save("a.srt", cue(1, "Save it\nnow.", seconds=5))), [translation]))
+    assert (content.count("\n"), whole in content) == (1, True)

@@ -70,8 +70,8 @@ def test_round_trip(version, seed):
     name = save("a.tmx" if is_tmx else "a.xlf", text, encoding, newline)
     catalogue = opened(name, "de")
     assert catalogue.filled({}) == Path(name).read_bytes()
-    for source in sources(catalogue):
-        assert "Acme" not in "".join(etree.fromstring(f"<s>{source}</s>").itertext())
+    for example in (unit.example for unit in catalogue.units if unit.example.extra.get("inline_markup")):
+        assert "Acme" not in "".join(etree.fromstring(f"<s>{example.source}</s>").itertext())
 
     path = fill(catalogue, list(map(translated, sources(catalogue, "open"))), ["misses <it>"])
     assert set(re.findall(r"\r?\n", path.read_bytes().decode(encoding))) == {newline}
@@ -127,7 +127,7 @@ def test_limits_are_inherited_shared_and_only_in_characters(caplog):
     unit = '<trans-unit id="1"{}><source>a</source></trans-unit>'.format
     units = f'<group maxwidth="7">{unit("")}{unit(""" size-unit="pixel" """)}</group>{unit("")}'
     assert [e.extra["maxwidth"] for e in read_corpus(save("a.xlf", xliff(units)))] == ["7", "", ""]
-    assert "maxwidth is not in characters" in caplog.text
+    assert "1 limit(s) are not in characters" in caplog.text
     segments = "<segment><source>a</source></segment><segment><source>bbb</source></segment>"
     text = xliff(f'<unit id="1" slr:sizeRestriction="2,40">{segments}</unit>', "2.0")
     assert [e.extra["maxwidth"] for e in read_corpus(save("b.xlf", text))] == ["10", "30"]
@@ -139,6 +139,11 @@ def test_limits_are_inherited_shared_and_only_in_characters(caplog):
         ("", 'state="needs-translation"', "unreviewed"),
         ("", 'state="needs-review-l10n"', "unreviewed"),
         ("", 'state="final"', "finished"),
+        ("", "", "finished"),
+        ('approved="no"', "", "unreviewed"),
+        ('approved="no"', 'state="final"', "finished"),
+        ("", 'state-qualifier="fuzzy-match"', "unreviewed"),
+        ("", 'state="translated" state-qualifier="exact-match"', "finished"),
         ('approved="yes"', 'state="new"', "finished"),
         ('mq:status="ManuallyConfirmed"', "", "finished"),
         ('mq:status="PartiallyEdited"', "", "unreviewed"),
@@ -151,7 +156,9 @@ def test_states(unit, target, state):
     assert [(one.state, one.target) for one in opened(save("a.mqxliff", xliff(text))).units] == [(state, "b")]
 
 
-@pytest.mark.parametrize(("given", "state"), [("new", "open"), ("needs-review-translation", "unreviewed")])
+@pytest.mark.parametrize(
+    ("given", "state"), [("", "open"), ("new", "open"), ("needs-l10n", "unreviewed"), ("translated", "finished")]
+)
 def test_a_copy_of_the_source_is_open_only_if_nobody_has_worked_on_it(given, state):
     text = xliff(f'<trans-unit id="1"><source>Drive</source><target state="{given}">Drive</target></trans-unit>')
     assert [unit.state for unit in opened(save("a.xlf", text)).units] == [state]
@@ -214,3 +221,49 @@ def test_text_between_markers_that_forbid_translation_is_left_alone():
     catalogue = opened(save("a.xlf", xliff(units, "2.0")), "de")
     assert sources(catalogue, "open") == ['Type <sm id="1"/> now']
     assert f"<target>Tippe {span}</target>" in fill(catalogue, ['Tippe <sm id="1"/>']).read_text()
+
+
+def test_xliff_2_takes_a_copy_without_a_state_for_no_translation():
+    unit = '<unit id="{0}"><segment><source>a</source><target>{0}</target></segment></unit>'.format
+    catalogue = opened(save("a.xlf", xliff(unit("a") + unit("b"), "2.0")))
+    assert [unit.state for unit in catalogue.units] == ["open", "finished"]
+
+
+DATA = '<originalData><data id="s">%s</data><data id="d">%d</data><data id="n">%1$s</data></originalData>'
+
+
+@pytest.mark.parametrize(
+    ("source", "is_fixed"),
+    [
+        ('a <ph id="1" disp="%s"/> b <ph id="2" equiv="%d"/>', True),
+        ('a <ph id="1" dataRef="s"/> b <ph id="2" dataRef="d"/>', True),
+        ('a <ph id="1" canReorder="firstNo"/> b <ph id="2" canReorder="no"/>', True),
+        ('<sc id="1"/>a <sc id="2"/>b<ec startRef="1"/> c<ec startRef="2"/>', True),
+        ('a <ph id="1" dataRef="n"/> b <ph id="2" dataRef="n"/>', False),
+    ],
+)
+def test_codes_change_places_only_where_they_may(source, is_fixed):
+    unit = f'<unit id="1">{DATA}<segment><source>{source}</source></segment></unit>'
+    catalogue = opened(save("a.xlf", xliff(unit, "2.0")), "fr")
+    [text] = sources(catalogue)
+    codes = re.findall("<[^<>]*/>", text)
+    swapped = re.sub("<[^<>]*/>", lambda _: codes.pop(), text)
+    root = etree.parse(fill(catalogue, [swapped], into=(notes := [])))
+    before, after = ([code.items() for code in side] for side in root.iter("{*}source", "{*}target"))
+    assert (after, bool(notes), 'order="kept"' in text) == (before if is_fixed else before[::-1], is_fixed, is_fixed)
+
+
+def test_a_code_keeps_its_place_beside_an_argument_in_the_text():
+    text = xliff('<trans-unit id="1"><source><ph id="1">%s</ph> has %d <x id="2"/></source></trans-unit>')
+    assert sources(opened(save("a.xlf", text))) == ['<ph id="1" order="kept"/> has %d <x id="2"/>']
+
+
+def test_limits_in_bytes_or_by_another_profile_are_named_and_a_pictures_caption_is_read(caplog):
+    unit = '<slr:profiles generalProfile="{}"/><unit id="1" slr:sizeRestriction="9">'
+    unit += "<segment><source>a</source></segment></unit>"
+    for profile, limit in [("xliff:codepoints", "9"), ("acme:pixels", "")]:
+        [example] = read_corpus(save("a.xlf", xliff(unit.format(profile), "2.0")))
+        assert (example.extra["maxwidth"], "not in characters" in caplog.text) == (limit, not limit)
+    text = xliff('<bin-unit id="b"><trans-unit id="1" maxbytes="8"><source>Logo</source></trans-unit></bin-unit>')
+    assert sources(opened(save("b.xlf", text))) == ["Logo"]
+    assert "b.xlf:3: 1 limit(s) are not in characters" in caplog.text

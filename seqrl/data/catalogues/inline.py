@@ -2,25 +2,30 @@
 
 import html
 import re
-from collections import Counter
 from collections.abc import Iterator
+from xml.sax.saxutils import escape
 
-from seqrl.data.catalogues.markup.tree import Element, XmlFile, escaped
 from seqrl.data.catalogues.unit import CONTROL, Filling
+from seqrl.data.catalogues.xml_tree import Element, Tree, escaped
+from seqrl.data.shown_text import MARKUP_COLUMN
 
 AROUND_TEXT = ("g", "pc", "mrk", "hi")  # any other holds code, or nothing
 OPENED_BY = {"ept": "bpt", "ex": "bx", "ec": "sc", "em": "sm"}
 PAIRED_BY = ("startRef", "rid", "i", "id")
 NAMED_BY = ("id", "startRef", "mid", "x", "i")
-_TAG = re.compile(r'(<[\w.-]+ id="\d+"/?>|</[\w.-]+>)')
+KEPT = ' order="kept"'  # in a tag that must not pass another such tag, or an argument without a number
+_TAG = re.compile(rf'(<[\w.-]+ id="\d+"(?:{KEPT})?/?>|</[\w.-]+>)')
+_UNNUMBERED = re.compile(r"%[-+#,]*[\d.*]*[a-zA-Z@]|\{\}")
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
 
 class Segment:
-    """Numbers the inline elements of a source. Those of its target get the same numbers."""
+    """Numbers the inline elements of a source. Its target's get the same numbers. Plain text has no entities."""
 
-    def __init__(self, file: XmlFile, source: Element) -> None:
-        self._file = file
+    def __init__(self, file: Tree, unit: Element, source: Element, is_plain: bool = False) -> None:
+        self._is_plain, self.columns = is_plain, {} if is_plain else {MARKUP_COLUMN: "xml"}
+        self._file, self._ordered = file, _ordered_codes(unit, source)
+        self._kept: set[int] = set()  # the numbers of those codes
         self._by_markup: dict[tuple[str, str], int] = {}
         self._by_name: dict[tuple[str, str], int] = {}
         self._source_names: dict[tuple[str, str], int] = {}  # a target's code may differ from the source's
@@ -31,14 +36,16 @@ class Segment:
     def text_of(self, element: Element | None) -> str:
         return "" if element is None else "".join(self._parts(element))
 
-    def markup(self, filling: Filling) -> str:
+    def markup(self, filling: Filling, newline: str) -> str:
         """The content of a target. It has each of the source's elements, whatever the translation lacks."""
-        parts, own = _TAG.split(filling.text), _TAG.split(self.source)
-        if Counter(parts[1::2]) != Counter(own[1::2]) or not _is_nested(parts[1::2]):
-            first = next((place for place in range(0, len(own), 2) if own[place].strip()), 0)
-            known = set(own[1::2])
+        if self._is_plain:
+            return escaped(filling.text).replace("\n", newline)
+        parts, original = _TAG.split(filling.text), _TAG.split(self.source)
+        if _order_of(parts[1::2]) != _order_of(original[1::2]) or not _is_nested(parts[1::2]):
+            first = next((place for place in range(0, len(original), 2) if original[place].strip()), 0)
+            known = set(original[1::2])
             text = "".join(part for place, part in enumerate(parts) if place % 2 == 0 or part not in known)
-            parts = [part if place % 2 else text * (place == first) for place, part in enumerate(own)]
+            parts = [part if place % 2 else text * (place == first) for place, part in enumerate(original)]
             if known:
                 filling.notes.append("the translation lacked or misplaced inline elements, so they stand at its edges")
         if any(re.search("[&<]", _ENTITY.sub("", text)) for text in parts[::2]):
@@ -47,7 +54,7 @@ class Segment:
         for place, part in enumerate(parts):
             if place % 2 == 0:
                 text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), part)
-                written.append(escaped(CONTROL.sub("", text)).replace("\n", self._file.newline))
+                written.append(escaped(CONTROL.sub("", text)).replace("\n", newline))
             elif part.startswith("</"):
                 written.append(closers.pop())
             else:
@@ -61,7 +68,7 @@ class Segment:
         content = iter(parent.content)
         for part in content:
             if isinstance(part, str):
-                yield part.replace("&", "&amp;").replace("<", "&lt;").replace("]]>", "]]&gt;")
+                yield part if self._is_plain else escape(part).replace("&gt;", ">").replace("]]>", "]]&gt;")
             elif part.name == "sm" and part in ends and _is_protected(part):
                 yield self._tag(part, self._file.raw(part.start, ends[part].end), "")
                 while next(content) is not ends[part]:
@@ -86,9 +93,31 @@ class Segment:
         if number is None:
             number = self._by_markup[start, end] = len(self._by_markup) + 1
             self._by_name.setdefault(name, number)
-        tag = f'<{element.name} id="{number}"{"" if end else "/"}>'
+        self._kept |= {number} if element in self._ordered else set()
+        tag = f'<{element.name} id="{number}"{KEPT * (number in self._kept)}{"" if end else "/"}>'
         self._markup.setdefault(tag, (start, end))
         return tag
+
+
+def _ordered_codes(unit: Element, source: Element) -> set[Element]:
+    """Those that say so, that hold an argument without a number, or that are half of a span which overlaps another."""
+    ordered, arguments, parents = set(), 0, [source]
+    for parent in parents:
+        ends = _pairs(parent)
+        halves = set(parent.children(*OPENED_BY, *OPENED_BY.values())) - {*ends, *ends.values()}
+        arguments += sum(len(_UNNUMBERED.findall(part)) for part in parent.content if isinstance(part, str))
+        for code in parent.children():
+            texts = [*code.attributes.values(), "" if code.name in AROUND_TEXT else code.text()]
+            texts += [data.text() for data in unit.descendants("data") if data.get("id") in texts]
+            if code in halves or code.get("canReorder") in ("no", "firstNo") or any(map(_UNNUMBERED.search, texts)):
+                ordered.add(code)
+        parents += parent.children(*AROUND_TEXT)
+    return ordered if len(ordered) + arguments > 1 else set()
+
+
+def _order_of(tags: list[str]) -> list[str]:
+    """The same for all orders that are allowed."""
+    return sorted(tags, key=lambda tag: "" if KEPT in tag else tag)
 
 
 def _is_protected(element: Element) -> bool:

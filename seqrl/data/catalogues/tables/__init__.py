@@ -1,1 +1,0 @@
-"""Tables that get their translations filled in."""
