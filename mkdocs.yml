@@ -54,6 +54,7 @@ nav:
           - reference/outputs.md
           - reference/catalogues.md
           - reference/catalogue-formats.md
+          - reference/plurals.md
           - reference/glossary.md
           - reference/public-corpora.md
       - Translating:

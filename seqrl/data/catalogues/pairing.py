@@ -69,12 +69,17 @@ class Units:
             require(is_bilingual, f"{self._name} holds one language: give its translation as --hypotheses.")
             examples, texts = self.examples(references), [unit.target for _, unit in self._units()]
             require(any(texts), f"{self._name} holds no translation: give --hypotheses.")
-            return [example if references else replace(example, references=[]) for example in examples], texts
+            for example in examples:
+                example.references = example.references if references else []
+                example.target_lang = example.target_lang or self.language
+            return examples, texts
         self._follow(translations := self._translations(name))
         examples = self._examples(references, list(map(self._translations, references)))
         texts = self._texts_in(name, translations, finished_only=False)
         for example, (stem, unit), text in zip(examples, self._units(), texts, strict=True):
-            if text and isinstance(file := translations[stem], Subtitles):  # it may share a sentence out in any way
+            file = translations.get(stem)
+            example.target_lang = example.target_lang or (file.language if file else None)
+            if text and isinstance(file, Subtitles):  # it may share a sentence out in any way
                 turns = [file.turns[key] for key in unit.keys]
                 example.extra = {**example.extra, **timing(turns), CUE_TEXTS: [turn.text for turn in turns]}
         return examples, texts

@@ -118,8 +118,6 @@ class Catalogue(ABC):
 
     def texts(self, finished_only: bool) -> dict[Hashable, str]:
         """By key, what this file gives as the translation of another."""
-        if not self.is_bilingual:
-            return {unit.keys[0]: unit.example.source for unit in self.units}
         return {unit.keys[0]: unit.target for unit in self.units if unit.state == "finished" or not finished_only}
 
     def _add(self, source: str, line: object, key: Hashable, extra: dict[str, Any], target: str, state: State) -> Unit:
