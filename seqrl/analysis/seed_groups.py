@@ -6,7 +6,7 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
-from seqrl.data.corpus import check_supported
+from seqrl.data.readers.file_format import check_supported
 from seqrl.data.readers.lines import read_lines
 from seqrl.data.readers.tables import is_table
 from seqrl.errors import InputError, require

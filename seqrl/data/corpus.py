@@ -23,9 +23,7 @@ from seqrl.data.readers.file_format import (
 from seqrl.data.readers.file_format import check_supported as check_supported
 from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import stream_lines
-from seqrl.data.readers.tables import Table, is_table, name_of, read_table
-from seqrl.data.readers.tables import to_example as to_example
-from seqrl.data.readers.tables import to_text as to_text
+from seqrl.data.readers.tables import Table, is_table, name_of, read_table, to_example
 from seqrl.data.readers.unused_options import Use, filled_roles, warn_of_absent, warn_of_unused
 from seqrl.errors import InputError, require
 from seqrl.records import Example

@@ -1,16 +1,30 @@
-"""A glossary: which of its terms a source holds, and whether an output uses them."""
+"""A glossary: its file, which of its terms a source holds, and whether an output uses them."""
 
+import logging
 import re
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from seqrl.data.readers.file_format import FileFormat
-from seqrl.data.term_files import read_terms
-from seqrl.data.terms import Matcher
-from seqrl.data.terms import Term as Term
+from babel import Locale
+
+from seqrl.data.catalogues.tbx import read_tbx
+from seqrl.data.catalogues.xlsx import first_rows, read_workbook
+from seqrl.data.readers.delimited import possible_headers, read_delimited
+from seqrl.data.readers.file_format import Columns, Fields, FileFormat, plain, suffix_of
+from seqrl.data.readers.languages import Pair, language_pair
+from seqrl.data.readers.tables import RecordReader
+from seqrl.data.terms import Matcher, Reading, Term
 from seqrl.data.terms import TermForm as TermForm
 from seqrl.data.terms import splits_a_word as splits_a_word
+from seqrl.errors import InputError, require
+from seqrl.languages import language_of
 from seqrl.records import Example
+
+log = logging.getLogger(__name__)
+
+CASE_RULES = {"": False, "insensitive": False, "sensitive": True}
 
 
 class Glossary:
@@ -28,7 +42,14 @@ class Glossary:
         *,
         format: FileFormat = FileFormat(),
     ) -> None:
-        self.terms = path if isinstance(path, list) else read_terms(Path(path), format, (source_lang, target_lang))
+        if isinstance(path, list):  # the terms themselves
+            self.terms = path
+        elif suffix_of(path) == ".tbx":
+            entries = read_tbx(Path(path), (source_lang, target_lang))
+            self.terms = [Term((source,), tuple(targets), False) for source, targets in entries]
+        else:
+            self.terms = list(_terms_of_table(Path(path), format, (source_lang, target_lang)))
+        require(bool(self.terms), f"{path} has a header but no rows.")
         listed = [(form, term) for term in self.terms for form in term.sources]
         inflected = [(other, term) for form, term in listed for other in _inflections(form)]
         self._sources = Matcher(listed + inflected)  # in this order, so that a term "docking" wins over "dock"
@@ -60,3 +81,52 @@ def _inflections(form: str) -> list[str]:
     if re.search("[^e]e$", form):
         return [f"{form}s", f"{form}d", f"{form[:-1]}ing"]
     return [form + ending for ending in ("s", "es", "ed", "ing")]
+
+
+def _terms_of_table(path: Path, format: FileFormat, languages: Pair) -> Iterator[Term]:
+    rows: Iterator[tuple[object, Fields]]
+    is_workbook = suffix_of(path) == ".xlsx"
+    head = first_rows(path) if is_workbook else possible_headers(path, format.encoding)
+    format = FileFormat(_columns(path, [list(map(plain, cells)) for cells in head], format, languages), format.encoding)
+    if is_workbook:
+        _, sheets = read_workbook(path, format, ["source"])
+        rows = ((f"{sheet.title}!{number}", sheet.fields(cells)) for sheet in sheets for number, cells in sheet.rows)
+    else:
+        rows = read_delimited(path, format, ["source"])
+    reader, first_lines = RecordReader(format), dict[tuple[str, bool], object]()
+    for line, fields in rows:
+        yield (term := _term(reader.rename(fields), f"{path}:{line}"))
+        for form in term.sources:
+            first = first_lines.setdefault((Reading(term.case_sensitive)(form), term.case_sensitive), line)
+            require(first == line, f"{path}:{line}: {form!r} is on line {first} too. Join its targets with |.")
+
+
+def _term(fields: Fields, origin: str) -> Term:
+    def forms(role: str) -> tuple[str, ...]:
+        listed = [" ".join(form.split()) for name, cell in fields if name == role for form in cell.split("|")]
+        require(any(listed), f"{origin}: the term has no {role!r}.")
+        return tuple(filter(None, listed))
+
+    case = plain(unicodedata.normalize("NFKC", dict(fields).get("case", ""))).removesuffix(".")
+    require(case in CASE_RULES, f"{origin}: 'case' must be sensitive, insensitive or empty, not {case!r}.")
+    return Term(forms("source"), forms("target"), CASE_RULES[case])
+
+
+def _columns(path: Path, head: list[list[str]], format: FileFormat, languages: Pair) -> Columns:
+    """`format` may be meant for a corpus, so a glossary's own header comes first."""
+    require(bool(head), f"{path} is empty.")
+    for names in (("source", "target"), (format.column("source"), format.column("target"))):
+        if not names[0].isdigit() and any(set(map(plain, names)) <= set(cells) for cells in head):
+            return {"source": names[0], "target": names[1]}
+    codes = {plain(name): code for code, name in Locale("en").languages.items() if len(language_of(code)) == 2}
+    for cells in head:
+        if len(columns := {codes[cell]: cell for cell in cells if cell in codes}) > 1:
+            # Without `languages`, only a header that starts with English shows the direction.
+            first = next(iter(columns))
+            if pair := language_pair(columns, languages, first if language_of(first) == "en" else None):
+                log.info("%s: reading %s as the source and %s as the target.", path, *map(columns.get, pair))
+                return {"source": columns[pair[0]], "target": columns[pair[1]]}
+            names = ", ".join(columns.values())
+            raise InputError(f"{path}: which of {names} are the source and the target? Set columns, or head them so.")
+    require(format.is_numbered, f"{path}: a glossary needs the header source, target; found {head[0]!r:.150}.")
+    return format.only("source", "target").columns or {}

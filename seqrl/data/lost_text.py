@@ -46,9 +46,6 @@ class Lines:
         if len(self._origins) < 3:
             self._origins.append(example.origin or example.describe())
 
-    def commonest(self) -> list[str]:
-        return [cause for cause, _ in self.causes.most_common(SHOWN)]
-
     def name_causes(self) -> str:
         return shown([cause for cause, _ in self.causes.most_common()])
 
@@ -69,42 +66,36 @@ class UnknownCharacters:
         return [[c for c in text if c in lost] if lost and not lost.isdisjoint(text) else [] for text in texts]
 
 
-def single_models(translator: Translator) -> list[Translator]:
-    """The translators inside a wrapper, or else the translator itself."""
-    models = [part for part in translator.modules() if isinstance(part, Translator)]
-    return [model for model in models if sum(isinstance(part, Translator) for part in model.modules()) == 1]
-
-
 class LostText:
     """What a translator cannot read in a corpus's sources, or write of its references."""
 
     def __init__(self, translator: Translator) -> None:
-        self._translator = translator
+        self._translator, self._has_spans = translator, False
         self._unknown, self._special, self._banned = Lines(), Lines(), Lines()
-        self._has_spans = False
         # An ensemble's models share a tokenizer, but those for language pairs have their own.
         self._checks: dict[tuple[str | None, str | None], _Checks] = {}
-        for model in single_models(translator):
-            self._checks.setdefault((model.source_lang, model.target_lang), _Checks(model))
+        for part in translator.modules():
+            if isinstance(part, Translator) and sum(isinstance(inner, Translator) for inner in part.modules()) == 1:
+                self._checks.setdefault((part.source_lang, part.target_lang), _Checks(part))
 
     def watch(self, examples: Sequence[Example]) -> set[int]:
         """Gives the ids of the examples that have unknown characters."""
         with_unknown: set[int] = set()
         for checks, examples_of_model in self._by_model(examples).items():
-            own = checks.suspects(examples_of_model)
-            seen = list(map(checks.as_seen, own))
+            suspects = checks.suspects(examples_of_model)
+            seen = list(map(checks.as_seen, suspects))
             references = [" ".join(example.references) for example in seen]
             sources = ["" if self._translator.hears else example.source for example in seen]
             texts = list(map(" ".join, zip(sources, references, strict=True)))
             unknown = checks.characters.find(texts)
             self._has_spans |= any(map(_SPAN.search, compress(sources, unknown)))
-            with_unknown |= {example.id for example in compress(own, unknown)}
-            for lines, found in (
+            with_unknown |= {example.id for example in compress(suspects, unknown)}
+            for lines, findings in (
                 (self._unknown, unknown),
                 (self._special, checks.special_tokens(texts)),
                 (self._banned, checks.banned(references)),
             ):
-                for example, causes in zip(own, found, strict=False):
+                for example, causes in zip(suspects, findings, strict=False):
                     if causes:
                         lines.add(example, causes)
         return with_unknown
@@ -112,7 +103,7 @@ class LostText:
     def warn(self, corpus: str, remedy: str = TRAIN_ON_THEM) -> None:
         """Of what has been watched since the last call."""
         if lines := self._unknown:
-            listed = json.dumps(lines.commonest(), ensure_ascii=False)
+            listed = json.dumps([cause for cause, _ in lines.causes.most_common(SHOWN)], ensure_ascii=False)
             listed = "".join(sign if sign.isprintable() else json.dumps(sign)[1:-1] for sign in listed)
             log.warning(
                 "%s has characters that the tokenizer turns into <unk>, so the model cannot read or write them, "

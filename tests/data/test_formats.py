@@ -85,6 +85,7 @@ def test_any_text_is_read_back_from_every_format(tmp_path_factory, kind, data, p
         ("a.tsv", "Yes, sir; now.\tJa, Herr; jetzt.\nSize\tGröße\n", {}),
         ("a.csv", '"Yes, sir; now.";"Ja, Herr; jetzt."\nSize;Größe\n', {}),
         ("a.csv", "Yes, sir; now.|Ja, Herr; jetzt.\nSize|Größe\n", {}),
+        ("a.csv", '"Yes, sir; now.", "Ja, Herr; jetzt."\nSize, Größe\n', {}),
         ("a.csv", 'source, target\n"Yes, sir; now.", "Ja, Herr; jetzt."\nSize, Größe\n', {}),
         ("a.tsv", "7\tJa, Herr; jetzt.\tYes, sir; now.\n8\tGröße\tSize\n", {"columns": {"source": 3, "target": 2}}),
         ("a.tsv", 'source\ttarget\n"Yes, sir; now."\tJa, Herr; jetzt.\nSize\tGröße\n', {"quoted": True}),

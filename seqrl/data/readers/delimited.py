@@ -119,11 +119,11 @@ def _separators(path: Path, line: str, format: FileFormat) -> list[str]:
 def _without_header(path: Path, head: Sequence[Line], format: FileFormat, required: Collection[str]) -> Layout:
     """Numbered columns, or else two, which are the source and the target."""
     number, first = head[0]
-    marks = [separator[0] for separator in _separators(path, first, format)]
+    marks = _separators(path, first, format)
     if suffix_of(path) == ".csv":  # its separators are common in sentences, so only one may split every line
         splitting = [mark for mark in marks if all(len(_cells(line, mark)) > 1 for _, line in head)]
-        doubt = f"{path} has no header, and its cells may be separated by {' or '.join(map(repr, splitting))}"
-        require(len(splitting) < 2, f"{doubt}: set separator.")
+        choice = " or ".join(repr(mark[0]) for mark in splitting)
+        require(len(splitting) < 2, f"{path} has no header, and its cells may be separated by {choice}: set separator.")
         marks = splitting or [mark for mark in marks if mark in first] or marks
     cells = _cells(first, marks[0])
     if format.is_numbered:

@@ -6,8 +6,7 @@ from typing import Any
 
 from seqrl.data.readers.file_format import Fields, FileFormat
 from seqrl.errors import InputError, require
-from seqrl.languages import find_language as find_language
-from seqrl.languages import language_of
+from seqrl.languages import find_language, language_of
 
 log = logging.getLogger(__name__)
 

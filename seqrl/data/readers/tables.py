@@ -112,7 +112,7 @@ class RecordReader:
         require(len(roles) == len(columns), f"columns must differ from each other, not {columns}.")
         # A column called source is no source, if another was named for that.
         self._role = cache(lambda name: roles.get(plain(name), None if plain(name) in columns else name))
-        self.pick = LanguagePicker(format, languages)
+        self._pick = LanguagePicker(format, languages)
 
     def __call__(self, record: Mapping[str, Any], origin: str) -> Fields:
         if not isinstance(texts := record.get("translation"), dict):
@@ -120,7 +120,7 @@ class RecordReader:
         others = [field for field in record.items() if plain(field[0]) not in ("translation", "source", "target")]
         # The columns of source and target name languages here.
         roles = [(self._role(name), name, value) for name, value in others]
-        return self.pick(texts, origin) + [
+        return self._pick(texts, origin) + [
             (name if role in ("source", "target") else role, value) for role, name, value in roles if role is not None
         ]
 

@@ -5,7 +5,8 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from seqrl.data.glossary import Glossary, Term
+from seqrl.data.glossary import Glossary
+from seqrl.data.terms import Term
 from seqrl.errors import InputError, require
 from seqrl.models.settings import PROMPT_FIELDS, Settings
 from seqrl.records import Example

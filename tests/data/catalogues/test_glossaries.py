@@ -2,7 +2,7 @@ import pytest
 from openpyxl import Workbook
 
 from seqrl.data import FileFormat, Glossary
-from seqrl.data.glossary import Term
+from seqrl.data.terms import Term
 from seqrl.errors import InputError
 from tests.data.catalogues.samples import save
 
