@@ -17,10 +17,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from random import Random
 
 BASE_URL = "https://raw.githubusercontent.com"
 TIMEOUT_SECONDS = 60
 VALIDATION_PAIRS = 300  # of BConTrasT
+SHORT_SENTENCE = 20  # words. Sampling longer ones of ASSET takes a CPU twice the time.
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class File:
     name: str  # in the corpus's folder
     address: str  # in the corpus's repository
     member: str | None = None  # the file's name inside a tar archive
+    repository: str | None = None  # if it is not the corpus's
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,56 @@ def split_multi30k(folder: Path) -> dict[str, list[str]]:
     for name, kept in (("few", range(1)), ("many", range(27))):
         files |= _aligned(f"{name}-pairs", [pair for place, pair in enumerate(pairs) if place % 29 in kept])
         files[f"beside-{name}.en"] = [source for place, (source, _) in enumerate(pairs) if place % 29 not in kept]
-    return files
+    # None of these German captions translates one of the English ones.
+    files |= {"unpaired.en": [en for en, _ in pairs[0::18]], "unpaired.de": [de for _, de in pairs[1::2]]}
+    val = zip(_lines(folder / "val.en"), _lines(folder / "val.de"), strict=True)
+    return files | _aligned("first-200", list(val)[:200])
+
+
+def split_yelp(folder: Path) -> dict[str, list[str]]:
+    """Each direction's 500 rewritten sentences go 250 : 50 : 200 to the pairs, `val` and `test`.
+
+    The other sentences are labelled and unpaired, but for 100 of each direction that only tune.
+    """
+    splits = defaultdict(list)
+    rewritten = {*_lines(folder / "sentiment.test.0"), *_lines(folder / "sentiment.test.1")}
+    for side, (has, wanted) in enumerate([("negative", "positive"), ("positive", "negative")]):
+        task = {"label": wanted, "source_prefix": f"to {wanted}: "}
+        # A few references have a byte that is no UTF-8.
+        references = [_lines(folder / f"reference{writer}.{side}", errors="replace") for writer in range(4)]
+        rows = list(zip(_lines(folder / f"sentiment.test.{side}"), *references, strict=True))
+        Random(0).shuffle(rows)
+        for split, part, count in (("pairs", rows[:250], 1), ("val", rows[250:300], 4), ("test", rows[300:], 4)):
+            for source, *targets in part:
+                splits[split].append({"source": source, "target": [t.strip().lower() for t in targets[:count]]} | task)
+        others = [text for text in dict.fromkeys(_lines(folder / f"sentiment.dev.{side}")) if text not in rewritten]
+        Random(0).shuffle(others)
+        splits["tuning"] += [{"source": text} | task for text in others[:100]]
+        splits["unpaired"] += [{"source": text} | task for text in others[100:]]
+        splits["labelled"] += [{"text": text, "label": has} for text in others[100:]]
+    return _json_lines(splits)
+
+
+def split_asset(folder: Path) -> dict[str, list[str]]:
+    """Of `valid`, 500 pairs and 100 for `val`. The other 1,400 give either their original or one simplification."""
+
+    def rows(part: str) -> list[tuple[str, ...]]:
+        names = [f"asset.{part}.orig", *(f"asset.{part}.simp.{writer}" for writer in range(10))]
+        return list(zip(*(_lines(folder / name) for name in names), strict=True))
+
+    valid = rows("valid")
+    Random(0).shuffle(valid)
+    pairs, originals, simplified = valid[:500], valid[600:1300], valid[1300:]
+    return _json_lines(
+        {
+            "pairs": [{"source": row[0], "target": row[1]} for row in pairs],
+            "val": [{"source": source, "target": targets} for source, *targets in valid[500:600]],
+            "test": [{"source": source, "target": targets} for source, *targets in rows("test")],
+            "unpaired": [{"source": row[0]} for row in originals if len(row[0].split()) <= SHORT_SENTENCE],
+            "labelled": [{"text": row[0], "label": "complex"} for row in pairs + originals]
+            + [{"text": row[1], "label": "simple"} for row in pairs + simplified],
+        }
+    )
 
 
 def split_ntrex(folder: Path) -> dict[str, list[str]]:
@@ -88,8 +140,12 @@ def _aligned(split: str, pairs: Iterable[tuple[str, str]]) -> dict[str, list[str
     return {f"{split}.en": [english for english, _ in kept], f"{split}.de": [german for _, german in kept]}
 
 
-def _lines(path: Path) -> list[str]:
-    return path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
+def _json_lines(splits: dict[str, list[dict]]) -> dict[str, list[str]]:
+    return {f"{split}.jsonl": [json.dumps(row, ensure_ascii=False) for row in rows] for split, rows in splits.items()}
+
+
+def _lines(path: Path, errors: str = "strict") -> list[str]:
+    return path.read_text("utf-8", errors).removesuffix("\n").split("\n")
 
 
 CORPORA = {
@@ -175,6 +231,36 @@ CORPORA = {
         ],
         derive=split_wmt25_terms,
     ),
+    "yelp": Corpus(
+        credit="Yelp reviews: Li, Jia, He and Liang 2018, with three further references by Luo et al. 2019",
+        terms="CC BY-SA 4.0",
+        repository="lijuncen/Sentiment-and-Style-Transfer",
+        branch="HEAD",
+        files=[
+            *(
+                File(f"sentiment.{p}.{side}", f"data/yelp/sentiment.{p}.{side}")
+                for p in ("dev", "test")
+                for side in "01"
+            ),
+            *(
+                File(name, f"references/yelp/{name}", repository="luofuli/DualRL")
+                for name in [f"reference{writer}.{side}" for writer in range(4) for side in "01"]
+            ),
+        ],
+        derive=split_yelp,
+    ),
+    "asset": Corpus(
+        credit="ASSET: Alva-Manchego et al. 2020",
+        terms="CC BY-NC 4.0",
+        repository="facebookresearch/asset",
+        branch="HEAD",
+        files=[
+            File(f"asset.{part}.{kind}", f"dataset/asset.{part}.{kind}")
+            for part in ["valid", "test"]
+            for kind in ["orig", *(f"simp.{writer}" for writer in range(10))]
+        ],
+        derive=split_asset,
+    ),
 }
 
 
@@ -209,7 +295,7 @@ def download(corpus: Corpus, folder: Path, base_url: str) -> None:
         if path.is_file():
             print(f"  already there: {path}")
             continue
-        url = f"{base_url.rstrip('/')}/{corpus.repository}/{corpus.branch}/{file.address}"
+        url = f"{base_url.rstrip('/')}/{file.repository or corpus.repository}/{corpus.branch}/{file.address}"
         try:
             save(fetch(url, file.member), path)
         except (OSError, EOFError, ValueError, http.client.HTTPException, tarfile.TarError, zlib.error) as error:

@@ -1,4 +1,4 @@
-"""Linear layers. On a CPU they go through oneDNN, which is up to three times as fast as torch's default in fp32."""
+"""Linear layers. On a CPU they may go through oneDNN, which is up to three times as fast as torch's default in fp32."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +15,9 @@ from seqrl.errors import require
 from seqrl.nn.int8 import in_int8
 from seqrl.nn.internals import has_fbgemm, has_onednn, in_onednn_layout, onednn_linear
 from seqrl.nn.lora import Adapter
+
+# Without it, torch's default is as fast, and need not build a kernel for each number of rows.
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 Project = Callable[[Tensor], Sequence[Tensor]]
 """From rows [N, in] to each of several layers' outputs [N, out]."""
@@ -130,7 +133,7 @@ def _joined(tensors: Sequence[Tensor]) -> Tensor:
 
 def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     dtype = compute_dtype(weight)
-    if weight.is_cpu and dtype == weight.dtype == torch.float32 and has_onednn(dtype):
+    if weight.is_cpu and dtype == weight.dtype == torch.float32 and HAS_AVX512 and has_onednn(dtype):
         output: Tensor = _OneDnnLinear.apply(rows.to(dtype), weight, bias)  # type: ignore[no-untyped-call]
         return output
     return F.linear(rows.to(dtype), weight, bias)

@@ -15,7 +15,7 @@ LEVEL_QUANTILE = 0.75  # of the references' own scores
 
 
 class Keeping(Reward):
-    """reward · min(1, keep / level). A copy earns nothing from the first factor, and flattery nothing from the second.
+    """reward · min(1, keep / level)². A copy earns nothing from the first factor, and flattery nothing from the second.
 
     A sum would have one weight at which the model copies, and another at which it flatters.
     """
@@ -54,5 +54,5 @@ class Keeping(Reward):
         earned, kept = self.reward(examples, hypotheses), self.keep(examples, hypotheses)
         # Scaling a penalty down would pay for preserving less.
         gains = earned.total - earned.total.nan_to_num().min().clamp(max=0)  # [B, K]
-        total = gains * (kept.total / self.level).clamp(0, 1)
+        total = gains * (kept.total / self.level).clamp(0, 1).square()
         return Rewards(total, earned.parts | {KEEP: kept.total}, earned.notes | kept.notes)

@@ -47,6 +47,23 @@ PUBLISHED = {
     "wmt25-terms/pairs.en": (f"{WMT25}/track1raw/term_postedits.test.ende.src", None),
     "wmt25-terms/pairs.de": (f"{WMT25}/track1raw/term_postedits.test.ende.pe", None),
 }
+# These are shuffled into their splits. Each file's address, and its number of lines.
+SHUFFLED = {
+    **{
+        f"yelp/{name}": (f"lijuncen/Sentiment-and-Style-Transfer/HEAD/data/yelp/{name}", 500)
+        for name in ["sentiment.dev.0", "sentiment.dev.1", "sentiment.test.0", "sentiment.test.1"]
+    },
+    **{
+        f"yelp/reference{writer}.{side}": (f"luofuli/DualRL/HEAD/references/yelp/reference{writer}.{side}", 500)
+        for writer in range(4)
+        for side in "01"
+    },
+    **{
+        f"asset/asset.{part}.{kind}": (f"facebookresearch/asset/HEAD/dataset/asset.{part}.{kind}", lines)
+        for part, lines in {"valid": 2000, "test": 359}.items()
+        for kind in ["orig", *(f"simp.{writer}" for writer in range(10))]
+    },
+}
 
 
 def chat(*turns):
@@ -64,12 +81,15 @@ CONTENTS = {name: f'{name}\t"Größe\r\n'.encode() for name in PUBLISHED} | {
     "wmt25-terms/pairs.en": b"a\nb\nc\n",  # their CRCs end in 7, 1 and 5
     "wmt25-terms/pairs.de": b"A\nB\nC\n",
     **{f"multi30k/train.{side}": numbered(side, range(30)).encode() for side in ("en", "de")},
+    **{f"multi30k/val.{side}": numbered(side, range(201)).encode() for side in ("en", "de")},
     **{f"ntrex/newstest2019.{side}": numbered(side, range(501)).encode() for side in ("en", "de")},
 }
 DERIVED = {
     "multi30k": {f"few-pairs.{side}": numbered(side, [0, 29]) for side in ("en", "de")}
     | {f"many-pairs.{side}": numbered(side, [*range(27), 29]) for side in ("en", "de")}
-    | {"beside-few.en": numbered("en", range(1, 29)), "beside-many.en": numbered("en", [27, 28])},
+    | {"beside-few.en": numbered("en", range(1, 29)), "beside-many.en": numbered("en", [27, 28])}
+    | {"unpaired.en": numbered("en", [0, 18]), "unpaired.de": numbered("de", range(1, 30, 2))}
+    | {f"first-200.{side}": numbered(side, range(200)) for side in ("en", "de")},
     "ntrex": {f"first-500.{side}": numbered(side, range(500)) for side in ("en", "de")},
     "bcontrast": {"train.en": "Hi\nYes\n", "train.de": "Hallo\nJa\n", "val.en": "No\n", "val.de": "Nein\n"},
     "wmt25-terms": {"train.en": "b\nc\n", "train.de": "B\nC\n", "val.en": "a\n", "val.de": "A\n", "test.en": ""}
@@ -106,6 +126,7 @@ def download(tmp_path):
     publish(tmp_path / "mirror", CONTENTS)
 
     def download(*corpora):
+        corpora = corpora or sorted({name.partition("/")[0] for name in PUBLISHED})
         main(["--data", str(tmp_path / "data"), "--base-url", (tmp_path / "mirror").as_uri(), *corpora])
         return files_in(tmp_path / "data")
 
@@ -116,6 +137,30 @@ def test_every_file_arrives_byte_for_byte_with_its_terms(download, capsys):
     assert download() == EVERYTHING
     printed = capsys.readouterr().out
     assert all(text in printed for text in ["Elliott", "non-commercial", "Fomicheva", "CC0", "Federmann", "CC BY-SA"])
+
+
+@pytest.mark.parametrize(
+    ("corpus", "sizes"),
+    [
+        ("yelp", {"pairs": 500, "val": 100, "test": 400, "tuning": 200, "unpaired": 800, "labelled": 800}),
+        ("asset", {"pairs": 500, "val": 100, "test": 359, "unpaired": 700, "labelled": 2400}),
+    ],
+)
+def test_a_rewriting_corpus_keeps_its_scored_sentences_out_of_training(download, tmp_path, corpus, sizes):
+    for name, (address, lines) in SHUFFLED.items():
+        part = next((part for part in ("dev", "valid") if part in name), "test")
+        group = part + name[-1] * name.startswith("yelp")  # a sentence and its rewrites share their first two words
+        (tmp_path / "mirror" / address).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "mirror" / address).write_text("".join(f"{group} {n} {name}\n" for n in range(lines)))
+    files = download(corpus)
+    rows = {split: list(map(json.loads, files[f"{corpus}/{split}.jsonl"].splitlines())) for split in sizes}
+    assert {split: len(rows[split]) for split in sizes} == sizes
+
+    def sentences(*splits):
+        return {tuple((row.get("source") or row["text"]).split()[:2]) for split in splits for row in rows[split]}
+
+    assert not sentences("val", "test") & sentences("pairs", "unpaired", "labelled")
+    assert all(text.split()[:2] == row["source"].split()[:2] for row in rows["test"] for text in row["target"])
 
 
 def test_corpora_are_chosen_by_name(download, capsys):

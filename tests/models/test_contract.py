@@ -24,6 +24,7 @@ def load(request, tiny, device, monkeypatch):
     monkeypatch.setattr(cpu_stepper, "FIRST_CAPACITY", 2)  # so that the cache has to grow
     if request.param == "fixed-shapes":
         monkeypatch.setattr(encoded, "CompactStepper", FixedStepper)
+    monkeypatch.setattr(linear, "HAS_AVX512", True)  # so that every CPU tests both kinds of product
     if request.param == "without-onednn":
         monkeypatch.setattr(linear, "has_onednn", lambda dtype: False)
 

@@ -67,6 +67,21 @@ def test_with_keep_neither_copying_nor_flattery_pays(shift):
     assert good > 4 * max(copy, flattery)
 
 
+def test_keeping_half_of_the_level_earns_a_quarter():
+    reward = Keeping(Table("style", half=0.8), Table("same", half=0.3), level=0.6)
+    assert reward([Example("")], [["half"]]).total.item() == pytest.approx(0.2)
+
+
+def test_with_one_label_an_output_is_set_against_the_others_of_its_source(tmp_path, save_encoder, monkeypatch):
+    (path := tmp_path / "wanted.txt").write_text("the cat sat\n" * 10)
+    reward = Classifier(labels=str(path), encoder=save_encoder(hf.BertModel))
+    odds = {"poor": 1e-4, "poorer": 1e-4 / 9, "good": 9.0, "fair": 1.0}
+    monkeypatch.setattr(reward, "compare", lambda pairs: torch.tensor([odds[t] / (1 + odds[t]) for t, _ in pairs]))
+    rewards = reward([Example("a"), Example("b")], [["poor", "poorer"], ["good", "fair"]])
+    torch.testing.assert_close(rewards.total, torch.tensor([[0.75, 0.25]] * 2))
+    torch.testing.assert_close(rewards.parts["classifier"][1], torch.tensor([0.9, 0.5]))
+
+
 def test_with_keep_the_gradient_does_not_depend_on_the_rewards_scale(tiny, examples):
     translator = tiny().eval()
 

@@ -41,7 +41,7 @@ from seqrl.runs.checkpoint import LAST_CHECKPOINT
 log = logging.getLogger(__name__)
 
 FOLDER, RECORD_FILE = "evaluator", "evaluator.json"
-EPOCHS, FEWEST_STEPS, MOST_STEPS = 2, 150, 2000  # of fitting
+FEWEST_STEPS, MOST_STEPS = 100, 2000  # of fitting, which else takes one epoch
 PRETRAINING_RATE = 3e-4
 ABOVE_CHANCE, FEWEST_HELD_OUT = 0.05, 50  # the accuracy that is needed, and the texts that it takes to tell
 
@@ -114,8 +114,8 @@ class OwnEvaluator(Callback):
         data = ClassifierData(reward.labels, **vars(reward.format))
         module = ClassifierModule(start, data.labels)
         module.network.model.get_input_embeddings().requires_grad_(False)  # or a step would take twice as long
-        epochs = math.ceil(EPOCHS * len(reward.texts) / data.batch_size)
-        steps = reward.fitting_steps or min(max(epochs, FEWEST_STEPS), MOST_STEPS)
+        epoch = math.ceil(len(reward.texts) / data.batch_size)
+        steps = reward.fitting_steps or min(max(epoch, FEWEST_STEPS), MOST_STEPS)
         log.info("Fitting %s to the %s texts of %s.", reward.encoder, f"{len(reward.texts):,}", reward.labels)
         trainer = _train(module, data, steps, work / "fitting", outer)
         with replacing(folder) as new:

@@ -10,7 +10,7 @@ from seqrl.data.labels import SPOILED, Labelled, label_in, labels_of, read_label
 from seqrl.data.readers.file_format import FileFormat, plain
 from seqrl.errors import require
 from seqrl.hf.loading import load_config, load_model, load_tokenizer, model_folder
-from seqrl.records import Example
+from seqrl.records import Example, Rewards
 from seqrl.rewards.neural.frozen_encoder import Dtype, FrozenModel, load_trained
 from seqrl.rewards.neural.pair_reward import Evaluator
 
@@ -18,6 +18,7 @@ ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MOST_PIECES = 1.4  # for each word. The English encoder cuts the words of other languages into more.
 FEWEST_TEXTS = 10  # of a label that is rewarded
+LEAST_PROBABILITY = 1e-6
 
 
 class Classifier(Evaluator):
@@ -34,7 +35,7 @@ class Classifier(Evaluator):
         format: How to read `labels`, as in {columns: {text: review, label: stars}}.
         encoder: With `labels`, the model to start from. By default a small one that suits their language.
         pretraining_steps: With `labels`, the steps of masked pretraining on their texts.
-        fitting_steps: With `labels`, the steps of fitting. By default two epochs, but from 150 to 2,000.
+        fitting_steps: With `labels`, the steps of fitting. By default one epoch, but from 100 to 2,000.
         refit: With `labels`, learn during training to tell the model's outputs from those texts.
         max_length: The most tokens in an output. By default the model's limit.
         allow_cuts: Score what fits of a longer output. By default it gets the lowest score, 0.
@@ -97,6 +98,20 @@ class Classifier(Evaluator):
         self.label = self._choices[0] if label is None and len(self._choices) == 1 else label
         if self.label is not None:
             self._known(self.label, f"label of the reward {self.name!r}")
+
+    @property
+    def imitates(self) -> bool:
+        """Whether all texts are as wanted, so that refitting teaches how the model's outputs differ from them."""
+        return self.refit and len({text.label for text in self.texts}) == 1
+
+    def __call__(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
+        rewards = super().__call__(examples, hypotheses)
+        if not self.imitates or rewards.total.size(1) == 1:
+            return rewards
+        # Such a classifier soon gives every output nearly 0, so each is set against the others of its source.
+        odds = rewards.parts[self.name].logit(LEAST_PROBABILITY)  # [B, K]
+        relative = (odds - odds.nanmean(1, keepdim=True)).sigmoid()
+        return Rewards(self.weight * relative, rewards.parts, rewards.notes)
 
     def label_for(self, example: Example) -> str:
         """The label that an output should have, in lower case."""
