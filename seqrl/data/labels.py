@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from itertools import compress
 
 from seqrl.data.corpus import stream_corpus
-from seqrl.data.readers.examples import to_text
 from seqrl.data.readers.file_format import FileFormat, plain
-from seqrl.data.readers.tables import is_table, read_table
+from seqrl.data.readers.tables import is_table, read_roles, to_text
 from seqrl.data.segments import Segments
 from seqrl.errors import require
 from seqrl.records import Example
@@ -35,11 +34,7 @@ def read_labelled(path: str, format: FileFormat = FileFormat()) -> list[Labelled
         lines = stream_corpus(path, [], format)
         return [Labelled(line.source, origin=line.origin) for line in lines if line.source]
     texts, spellings = [], dict[str, str]()
-    for line, fields in read_table(path, format.only(*LABEL_ROLES), required=LABEL_ROLES):
-        origin, cells = f"{path}:{line}", {plain(name): value for name, value in fields}
-        for role in LABEL_ROLES:
-            count = sum(plain(name) == role for name, _ in fields)
-            require(count == 1, f"{origin}: {'more than one' if count else 'no'} {format.column(role)!r} column.")
+    for origin, cells in read_roles(path, format, LABEL_ROLES):
         text, label = to_text(cells["text"], format.column("text"), origin), label_in(cells["label"])
         require(plain(label) != SPOILED, f"{origin}: seqrl uses the label {SPOILED!r} itself. Call yours otherwise")
         if text and label:
