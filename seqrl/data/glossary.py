@@ -54,6 +54,7 @@ class Glossary:
         inflected = [(other, term) for form, term in listed for other in _inflections(form)]
         self._sources = Matcher(listed + inflected)  # in this order, so that a term "docking" wins over "dock"
         self._targets = Matcher.of_targets(self.terms)
+        self._target_forms = [form for term in self.terms for form in term.targets]
 
     def terms_in(self, source: str) -> list[Term]:
         """The terms of a source, once each, in order."""
@@ -69,7 +70,8 @@ class Glossary:
         by_targets: dict[tuple[tuple[str, ...], bool], list[str]] = {}
         for text, (term, *_) in self._sources.find(example.source):
             # A term with a capital may start the output's sentence too.
-            by_targets.setdefault((term.targets, term.case_sensitive), []).extend(term.forms(text[0].isupper()))
+            forms = term.forms(text[0].isupper(), self._target_forms)
+            by_targets.setdefault((term.targets, term.case_sensitive), []).extend(forms)
         added = [list(dict.fromkeys(forms)) for forms in by_targets.values()]
         return replace(example, constraints=[*example.constraints, *added])
 
@@ -124,9 +126,9 @@ def _columns(path: Path, head: list[list[str]], format: FileFormat, languages: P
             # Without `languages`, only a header that starts with English shows the direction.
             first = next(iter(columns))
             if pair := language_pair(columns, languages, first if language_of(first) == "en" else None):
-                log.info("%s: reading %s as the source and %s as the target.", path, *map(columns.get, pair))
+                log.info("%s: reading %r as the source and %r as the target.", path, *map(columns.get, pair))
                 return {"source": columns[pair[0]], "target": columns[pair[1]]}
-            names = ", ".join(columns.values())
-            raise InputError(f"{path}: which of {names} are the source and the target? Set columns, or head them so.")
+            listed = ", ".join(columns.values())
+            raise InputError(f"{path}: which of {listed} are the source and the target? Set columns, or head them so.")
     require(format.is_numbered, f"{path}: a glossary needs the header source, target; found {head[0]!r:.150}.")
     return format.only("source", "target").columns or {}

@@ -1,7 +1,7 @@
 """The one way in which terms are found in a text, for rewards, guards and the search alike."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,23 +25,33 @@ class Reading:
 
     case_sensitive: bool
     only_prose: bool = False
+    hidden: tuple[str, ...] = ()  # longer forms, inside which the one that is looked for does not count
 
     def __call__(self, text: str) -> str:
         text = unicodedata.normalize("NFC", prose(text) if self.only_prose else text).replace("\u2019", "'")
-        return " ".join(text.split() if self.case_sensitive else map(_folded, _WORD_OR_MARK.findall(text)))
+        text = " ".join(text.split() if self.case_sensitive else map(_folded, _WORD_OR_MARK.findall(text)))
+        return _hidden_forms(self).sub(lambda form: regex.sub(r"\S", "#", form[0]), text) if self.hidden else text
 
 
 class TermForm(str):
-    """A term's form as a constraint."""
+    """A term's form as a constraint, with the way in which a search reads an output to find it."""
 
-    case_sensitive = True
+    _reading: Reading
+
+    @classmethod
+    def of(cls, text: str, case_sensitive: bool, others: Iterable[str]) -> "TermForm":
+        form, lower = cls(text), text.lower()
+        longer = tuple(other for other in others if len(other) > len(text) and lower in other.lower())
+        form._reading = Reading(case_sensitive, not _is_literal(text), longer)
+        return form
 
     def reading(self) -> Callable[[str], str]:
-        return Reading(self.case_sensitive, only_prose=not _is_literal(self))
+        return self._reading
 
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other and (not isinstance(other, TermForm) or self.reading() == other.reading())
 
-class _AnyCaseForm(TermForm):
-    case_sensitive = False
+    __hash__ = str.__hash__
 
 
 @dataclass(frozen=True)
@@ -50,12 +60,10 @@ class Term:
     targets: tuple[str, ...]  # any one of them will do
     case_sensitive: bool
 
-    def forms(self, with_capitals: bool = False) -> list[TermForm]:
-        """The targets, as the alternatives of a constraint."""
-        if self.case_sensitive:
-            return list(map(TermForm, self.targets))
-        capitals = [form[0].upper() + form[1:] for form in self.targets if with_capitals]
-        return list(map(_AnyCaseForm, [*self.targets, *capitals]))
+    def forms(self, with_capitals: bool = False, others: Collection[str] = ()) -> list[TermForm]:
+        """The targets, as the alternatives of a constraint. None is met inside one of the glossary's `others`."""
+        capitals = [form[0].upper() + form[1:] for form in self.targets if with_capitals and not self.case_sensitive]
+        return [TermForm.of(form, self.case_sensitive, others) for form in (*self.targets, *capitals)]
 
 
 class Match(NamedTuple):
@@ -120,6 +128,13 @@ class Matcher:
 def splits_a_word(text: str, place: int) -> bool:
     """Whether a word goes on across this place. Where a script has no spaces, each character is a word."""
     return _INSIDE_A_WORD.match(text, place) is not None
+
+
+@lru_cache(maxsize=1000)
+def _hidden_forms(reading: Reading) -> regex.Pattern[str]:
+    forms = sorted(map(Reading(reading.case_sensitive), reading.hidden), key=len, reverse=True)
+    edge = f"(?!{_INSIDE_A_WORD.pattern})"
+    return regex.compile(f"{edge}(?:{'|'.join(map(regex.escape, forms))}){edge}")
 
 
 @lru_cache(maxsize=10_000)

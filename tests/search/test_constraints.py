@@ -62,7 +62,7 @@ def best_text(wanted, example):
 
 def glossary_of(tmp_path, row):
     (path := tmp_path / "terms.tsv").write_text(
-        "source\ttarget" + "\tcase" * (row.count("\t") - 1) + f"\n{row}\n", encoding="utf-8"
+        "source\ttarget" + "\tcase" * ("sensitive" in row) + f"\n{row}\n", encoding="utf-8"
     )
     return Glossary(path)
 
@@ -167,6 +167,9 @@ def test_a_phrase_can_be_forced_after_an_apostrophe():
         ("x\tRad", "{|Rad|}", False),
         ("x\tRad", " Rad|weg", False),
         ("x\t{Rad}", "{|Rad|}", True),
+        ("x\tRad\ny\ta-Rad", " a|-|Rad", False),
+        ("x\tRad\ny\ta-Rad", " la|-|Rad", True),
+        ("x\tRad\ny\tRad Paris", " Rad| Paris", False),
     ],
 )
 def test_the_search_finds_a_term_where_the_glossary_does(tmp_path, row, wanted, stays):

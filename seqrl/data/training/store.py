@@ -49,7 +49,7 @@ class Store:
 
     def take(self, rows: Sequence[int]) -> list[Example]:
         """The examples at these places, which become their ids."""
-        packed = {}
+        packed: dict[int, bytes] = {}
         for number, group in groupby(sorted(set(rows)), key=lambda row: row // BLOCK):
             block = self._reader.get_batch(number).column(0)
             packed |= {row: block[row % BLOCK].as_py() for row in group}
