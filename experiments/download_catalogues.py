@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from babel.messages.mofile import read_mo
 from babel.messages.pofile import write_po
 
-from seqrl.protect.placeholder_syntax import find_spans
+from seqrl.protect.spans import find_spans
 from seqrl.records import Example
 from seqrl.rewards import Placeholders
 
@@ -44,7 +44,7 @@ def as_po(content: bytes) -> bytes:
     catalogue, file = read_mo(io.BytesIO(content)), io.BytesIO()
     for entry in catalogue:
         source, target = (text if isinstance(text, str) else text[-1] for text in (entry.id, entry.string))
-        has_arguments = any(find_spans(source, ("printf",))) and "%(" not in source
+        has_arguments = any(span.kind == "printf" for span in find_spans(source)) and "%(" not in source
         entry.flags = {"c-format"} if has_arguments and not Placeholders().fires(Example(source), target) else set()
     write_po(file, catalogue)
     return file.getvalue()

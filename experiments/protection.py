@@ -18,9 +18,8 @@ from tables import write_results
 
 from seqrl.models import AutoTranslator
 from seqrl.protect import put_back, take_out
-from seqrl.protect.all_spans import all_spans
-from seqrl.protect.placeholder_syntax import prose
 from seqrl.protect.putting_back import placed
+from seqrl.protect.spans import kept_spans, prose
 from seqrl.protect.taking_out import with_stand_ins
 from seqrl.records import Example
 from seqrl.rewards import Markup, Placeholders
@@ -51,7 +50,7 @@ def chrf(examples: list[Example], outputs: list[str]) -> float:
     """Without any span."""
 
     def words(text: str) -> str:
-        for span in reversed(all_spans(text, (), None)):
+        for span in reversed(kept_spans(text)):
             text = f"{text[: span.start]} {text[span.end :]}"
         return prose(text)
 
@@ -83,10 +82,8 @@ def neighbours(text: str, source: str) -> dict[str, tuple[str, str]]:
 
 
 def survives(example: Example, output: str) -> bool:
-    """By the guards, which `protect` does not use, and by a count of the other spans."""
-    others = [span.text for span in all_spans(example.source, (), None) if span.kind == "verbatim"]
-    is_broken = any(guard.fires(example, output) for guard in (Placeholders(), Markup()))
-    return not is_broken and all(output.count(text) >= others.count(text) for text in others)
+    """By the guards, which `protect` does not use."""
+    return not any(guard.fires(example, output) for guard in (Placeholders(), Markup()))
 
 
 def format_errors(examples: list[Example], outputs: list[str]) -> int:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrl.errors import require
-from seqrl.protect.slots import Protected
+from seqrl.protect.taking_out import Protected
 
 __all__ = ["Batch", "Example", "Loss", "Rewards", "Rollout", "Sequences", "TokenScores"]
 

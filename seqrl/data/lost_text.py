@@ -11,7 +11,7 @@ from itertools import compress, zip_longest
 
 from seqrl.core.translator import Translator
 from seqrl.hf.added_characters import SHOWN, shown
-from seqrl.protect.placeholder_syntax import PATTERNS
+from seqrl.protect.spans import find_spans
 from seqrl.records import Example
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ ADD_TOKENS = "add them with --model.translator.add_tokens {quoted}"
 TRAIN_ON_THEM = "train on text that has them, with seqrl fit --model.translator.add_tokens {quoted}"
 TRAIN_IN_PYTHON = "train on text that has them, with AutoTranslator(..., add_tokens={listed})"
 USE_PROTECT = "For placeholders and tags, set the option protect to true. "
-_SPAN = re.compile("|".join(PATTERNS[kind] for kind in ("tag", "braces", "newline")))
 # How tokenizers spell special tokens: </s>, <|endoftext|>, [SEP], __de__, de_DE and deu_Latn.
 _LIKE_A_TOKEN = re.compile(r"<[^<>\s]{1,40}>|\[[A-Z_]{3,10}\]|__[a-z]{2,3}__|[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
 
@@ -88,7 +87,7 @@ class LostText:
             sources = ["" if self._translator.hears else example.source for example in seen]
             texts = list(map(" ".join, zip(sources, references, strict=True)))
             unknown = checks.characters.find(texts)
-            self._has_spans |= any(map(_SPAN.search, compress(sources, unknown)))
+            self._has_spans |= any(any(find_spans(source)) for source in compress(sources, unknown))
             with_unknown |= {example.id for example in compress(suspects, unknown)}
             for lines, findings in (
                 (self._unknown, unknown),

@@ -3,6 +3,7 @@
 import html
 import re
 
+from seqrl.protect.spans import accelerator_in, without_accelerator
 from seqrl.records import Example
 
 MARKUP_COLUMN = "inline_markup"  # in `Example.extra`
@@ -11,7 +12,8 @@ _ENTITY = re.compile(r"&#?\w+;")
 
 
 def shown(example: Example, text: str) -> str:
-    """The example's source or a translation of it, without tags and with a character for each entity."""
+    """The source or a translation of it, without tags or an accelerator's mark, and with entities resolved."""
+    text = without_accelerator(text) if accelerator_in(example.source) else text
     if (tags := _TAGS.get(str(example.extra.get(MARKUP_COLUMN)))) is None:
         return text
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), tags.sub("", text))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import regex
 
 from seqrl.data.words import KANA_AND_HAN
-from seqrl.protect.placeholder_syntax import prose
+from seqrl.protect.spans import prose
 
 SHORTEST_STEM = 4  # letters; a shorter word would be found in too many others
 _UNSPACED = rf"{KANA_AND_HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\uff66-\uff9f"  # also Thai, Lao, Burmese and Khmer

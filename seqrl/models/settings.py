@@ -7,7 +7,7 @@ from typing import Any
 from seqrl.core.documents import ContextSide, Lookback
 from seqrl.data.glossary import Glossary
 from seqrl.errors import require
-from seqrl.protect.all_spans import own_pattern
+from seqrl.protect.spans import user_pattern
 
 PROMPT_FIELDS = {"prompt_glossary": "{terms}", "prompt_length": "{max_length}"}  # by the option that fills each
 JOB_OPTIONS = {
@@ -62,7 +62,7 @@ class Settings:
             require(is_usable, f"tags must be two or more different words, not {tags}")
             require(tags == (saved.get("tags") or tags), f"tags: the model was trained with {saved.get('tags')}")
         if settings.protect_pattern:
-            own_pattern(settings.protect_pattern)  # refuses a wrong one
+            user_pattern(settings.protect_pattern)  # refuses a wrong one
         has_own = self.protect_terms or self.protect_pattern
         require(not (has_own and self.protect is False), "protect_terms and protect_pattern need protect")
         settings = replace(settings, protect=True) if has_own else settings

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seqrl.protect.placeholder_syntax import PATTERNS, find_spans
-from seqrl.protect.slots import SPACING, STAND_IN, Protected, Slot, size
+from seqrl.protect.spans import SPACING, find_spans
+from seqrl.protect.taking_out import STAND_IN, Protected, Slot, size
 
 Alignment = Sequence[tuple[float, float]]
 """For each token of a translation, where it stands and where its source does, as shares of the two texts."""
@@ -52,8 +52,8 @@ def put_back(translation: str, found: Protected, alignment: Alignment = ()) -> s
         parts[place + 1] = _glued(parts[place + 1], slot, found.source) if slot.glued[1] else parts[place + 1]
     parts[0] = parts[0].lstrip()
     parts[-1] = parts[-1].rstrip()
-    whole = "".join(part + own for part, own in zip(parts, [*texts, ""], strict=True))
-    return found.edges[0] + whole + found.edges[1]
+    pairs = zip(parts, [*texts, found.edges[1]], strict=True)
+    return found.edges[0] + "".join(_quoted(part, span, found) + span for part, span in pairs)
 
 
 def placed(translation: str, found: Protected) -> list[int]:
@@ -125,7 +125,7 @@ def _make_room(parts: list[str], place: int, slot: Slot, source: str) -> None:
     left, right = parts[place], parts[place + 1]
     if slot.glued[0] is not None or _beside(left[-1:], "") != _beside(source[: slot.spans[0].start], ""):
         parts[place] = left.rstrip() + " "
-    if right.lstrip()[:1] not in CLOSING or (slot.glued[1] is False and right.lstrip()[:1] not in ".,:;!?"):
+    if not right.lstrip().startswith(tuple(".,:;!?" if slot.glued[1] is False else CLOSING)):
         parts[place + 1] = " " + right.lstrip()
 
 
@@ -147,20 +147,30 @@ def _span_texts(found: Protected, order: list[int]) -> list[str]:
 
 def _harmless(text: str, found: Protected) -> str:
     """What the model wrote, with nothing in it that the source's program would take for a span."""
-    kinds = {span.kind for slot in found.slots for span in slot.spans}
+    syntax, kinds = found.syntax, {span.kind for slot in found.slots for span in slot.spans}
     harmless = {"percent"} | ({"qt"} - kinds)  # Turkish writes a percentage as %50
     while span := next((span for span in find_spans(text) if span.kind not in harmless), None):
         text = text[: span.start] + " " * (span.kind == SPACING) + text[span.end :]
-    if "%" not in found.text and re.search(f"%%|{PATTERNS['printf']}", found.source):
+    if syntax.doubles_percent:
         text = text.replace("%", "%%")
-    if "{" in found.source:
+    if syntax.reserved:
         text = text.replace("{", "(").replace("}", ")")
-    if "choice" in kinds and "#" not in found.text:
-        text = text.replace("#", "")
-    if "tag" in kinds or "<" in found.edges[0] or re.search(r"&#?\w+;", found.source):
+    if syntax.quoting == "icu":
+        text = re.sub("<" if "#" in found.text else "[<#]", "", text)
+    if syntax.has_markup:
         text = text if "&" in found.text else text.replace("&", "&amp;")
         text = text.replace("<", "&lt;")
     return text
+
+
+def _quoted(text: str, following: str, found: Protected) -> str:
+    """With apostrophes that start no quotation. Every syntax takes the curly one of d\u2019{name} for plain text."""
+    quoting = found.syntax.quoting
+    if quoting == "java":
+        return text.replace("'", "''")
+    if quoting != "none" and following.startswith(("{", "<", "#", "'")):
+        text = re.sub(r"(?<=\w)'$" if quoting == "icu" else "'$", "\u2019", text)
+    return re.sub(r"(?<!\w)'|'(?!\w)", "''", text) if quoting == "icu" else text
 
 
 def _with_accelerator(parts: list[str], accelerator: str) -> list[str]:

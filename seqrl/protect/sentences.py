@@ -1,22 +1,19 @@
 """A text as single sentences, since a model leaves some out if it gets several. Each branch of a choice is one."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import chain
+from typing import Any
 
 import regex
-from babel.core import get_global
 from sentencex import segment
 
-from seqrl.errors import InputError, require
-from seqrl.protect.all_spans import all_spans, tag_pairs
-from seqrl.protect.placeholder_syntax import PATTERNS, Span, find_spans, tag_name
-from seqrl.protect.slots import SPACING
+from seqrl.languages import language_of
+from seqrl.protect.choices import COUNT, Parts, branches_of
+from seqrl.protect.spans import SPACING, Span, closes, kept_spans, syntax_of, tag_name, tag_pairs, target_tag
 from seqrl.protect.taking_out import MOST_SPANS
 
-COUNT = "{#}"  # a plural's # as a placeholder that is one outside of the plural too
-MOST_CHOICES, MOST_BRANCHES = 4, 256  # in one message, whose sentences multiply
 BLOCKS = {"p", "div", "li", "ul", "ol", "td", "th", "tr", "h1", "h2", "h3", "h4", "h5", "h6"}
 
 # In a masked text, each character of a span is one of these.
@@ -32,49 +29,36 @@ _SHORTENED = re.compile(r"approx|max|min|incl|excl|ca|esp|resp|etc|inc|avg|est|t
 # sentencex takes these for abbreviations, as of Oklahoma and Maine.
 _MOSTLY_WORDS = {"ok", "me", "no", "id", "may", "miss", "art", "fed", "etc", "btw", "sec"}
 _WITH_DOTTED_ORDINALS = {"cs", "da", "de", "et", "fi", "hr", "hu", "is", "lv", "nb", "no", "pl", "sk", "sl", "sr", "tr"}
-_TARGET_TAG = re.compile(r"(?:>>\w+<<|<2\w+>) ?")  # of Marian or MADLAD
-_APOSTROPHE = re.compile(r"(?<=[^\W\d])'(?=[{}]|\Z)")  # as in d'{name}, where ICU would start a quotation
-
-Parts = list[str]
-"""Sentences at the even places, and between them what is not translated."""
 
 
-def split(
-    text: str, language: str | None = None, terms: Sequence[str] = (), pattern: str | None = None, hoists: bool = True
-) -> Parts:
-    """No span is cut, and no pair of tags is parted. `hoists` moves what stands around a choice into its branches."""
-    code = re.split("[-_]", language or "en")[0].lower()
-    code = get_global("language_aliases").get(code, code)[:2]  # NLLB writes deu
-    branches = _branches(text) if hoists else [text]
-    pieces = ([part] if place % 2 else _sentences(part, code, terms, pattern) for place, part in enumerate(branches))
-    return list(chain.from_iterable(pieces))
+def split(text: str, settings: Mapping[str, Any], extra: Mapping[str, Any] | None = None, hoists: bool = True) -> Parts:
+    """As a model's settings ask. No span is cut, and no pair of tags is parted. `hoists` takes choices apart too."""
+    splits = settings.get("split_sentences")
+    branches = (
+        branches_of(text, settings.get("target_lang")) if hoists and (splits or settings.get("protect")) else [text]
+    )
+    if not splits:
+        return branches
+    terms, pattern = settings.get("protect_terms") or (), settings.get("protect_pattern")
+    find = partial(kept_spans, syntax=syntax_of(text, extra), terms=terms, pattern=pattern)
+    return _in_sentences(branches, language_of(settings.get("source_lang") or "en"), find)
 
 
 def sentences_in(parts: Parts) -> list[str]:
     """What the model gets. Each sentence needs the tag with which a text names its target language."""
-    tag = _TARGET_TAG.match(next(filter(None, parts[::2]), ""))
-    return [tag[0] + text if tag and text and not text.startswith(tag[0]) else text for text in parts[::2]]
+    tag = target_tag(next(filter(None, parts[::2]), ""))
+    return [text if not text or text.startswith(tag) else tag + text for text in parts[::2]]
 
 
 def join(parts: Parts, translations: Sequence[str]) -> str:
     """The parts with translations in place of their sentences."""
-    whole = _TARGET_TAG.sub("", "".join(parts))
-    texts = [_escaped(text, source, whole) for text, source in zip(translations, parts[::2], strict=True)]
-    if has_choice(parts):
-        texts = [_APOSTROPHE.sub("\u2019", text).replace(COUNT, "#") for text in texts]
-    betweens = map(_spacing, texts, parts[::2], parts[1::2])
-    return "".join(chain.from_iterable(zip(texts, [*betweens, ""], strict=True)))
+    betweens = map(_spacing, translations, parts[::2], parts[1::2])
+    text = "".join(chain.from_iterable(zip(translations, [*betweens, ""], strict=True)))
+    return text.replace(COUNT, "#") if has_choice(parts) else text
 
 
 def has_choice(parts: Parts) -> bool:
     return any(between.startswith("}}") for between in parts[1::2])
-
-
-def hoisted(text: str) -> str:
-    """With what stands around a choice moved into each of its branches."""
-    with suppress(InputError):
-        return join(parts := _branches(text), parts[::2])
-    return text
 
 
 def _spacing(translation: str, source: str, between: str) -> str:
@@ -85,63 +69,48 @@ def _spacing(translation: str, source: str, between: str) -> str:
     return "" if is_unspaced else " "
 
 
-def _escaped(translation: str, source: str, whole: str) -> str:
-    """A sentence does not show that the text around it is a format string or markup."""
-    if "%" not in source and re.search(f"%%|{PATTERNS['printf']}", whole):
-        translation = translation.replace("%", "%%")
-    if "{" not in source and "{" in whole:
-        translation = translation.replace("{", "(").replace("}", ")")
-    if not re.search("[&<]", source) and re.search(rf"{PATTERNS['tag']}|&#?\w+;", whole):
-        translation = translation.replace("&", "&amp;").replace("<", "&lt;")
-    return translation
+def _in_sentences(parts: Parts, language: str, find: Callable[[str], list[Span]]) -> Parts:
+    pieces = ([part] if place % 2 else _sentences(part, language, find) for place, part in enumerate(parts))
+    return list(chain.from_iterable(pieces))
 
 
-def _sentences(text: str, language: str, terms: Sequence[str], pattern: str | None) -> Parts:
+def _sentences(text: str, language: str, find: Callable[[str], list[Span]]) -> Parts:
     if not ("<" in text or "\\" in text or _END.search(text)):  # most texts need no closer look
         return [text]
-    spans = all_spans(text, terms, pattern)
-    pairs, masked = tag_pairs(spans), _masked(text, spans)
+    spans = find(text)
+    pairs, masked, in_choice = tag_pairs(spans), _masked(text, spans), [span for span in spans if span.head]
+    uncut = [*pairs.items(), *zip(in_choice[:1], in_choice[-1:], strict=True)]
     parts, start = [], 0
     for end in _END.finditer(masked):
         cut, resume = end.span("between")
-        is_inside = any(opening.start < cut < closing.end for opening, closing in pairs.items())
+        is_inside = any(opening.start < cut < closing.end for opening, closing in uncut)
         if not is_inside and _ends_sentence(masked[start : end.start()], end, language):
             parts += [text[start:cut], text[cut:resume]]
             start = resume
     if parts:
         parts.append(text[start:])
-        has_pairs = 0 < len(pairs) <= MOST_SPANS // 2
-        pieces = (
-            _sentences(p, language, terms, pattern) if has_pairs and n % 2 == 0 else [p] for n, p in enumerate(parts)
-        )
-        return list(chain.from_iterable(pieces))
+        return _in_sentences(parts, language, find) if 0 < len(pairs) <= MOST_SPANS // 2 else parts
     for opening, closing in pairs.items() if len(spans) <= MOST_SPANS else ():
         if not (text[: opening.start].strip() or text[closing.end :].strip()):  # tags around all of it
-            inner = _sentences(text[opening.end : closing.start], language, terms, pattern)
+            inner = _sentences(text[opening.end : closing.start], language, find)
             return ["", text[: opening.end], *inner, text[closing.start :], ""] if inner[1:] else [text]
     return [text]
 
 
 def _masked(text: str, spans: Sequence[Span]) -> str:
-    """As long as the text, without the punctuation in its spans. A whole choice is one word."""
-    masked, choice_start = list(text), None
+    """As long as the text, without the punctuation in its spans."""
+    masked = list(text)
     for span in spans:
-        start, filler = span.start, _WORD
-        if span.kind == "choice" and not span.within:
-            choice_start = span.start
-        elif span.kind == "choice_end" and not span.within and choice_start is not None:
-            start, choice_start = choice_start, None
-        elif span.kind == "tag" and tag_name(span.text) == "br":
+        filler = _WORD
+        if span.kind == "tag" and tag_name(span) == "br":
             filler = " "
-        elif span.kind == "tag" and span.text.startswith(("</", "&lt;/")):
-            filler = _BLOCK_END if tag_name(span.text) in BLOCKS else _CLOSING_TAG
-        elif span.kind == "tag" and not span.text.endswith("/>"):
+        elif span.kind == "tag" and closes(span):
+            filler = _BLOCK_END if tag_name(span) in BLOCKS else _CLOSING_TAG
+        elif span.kind == "mark" or (span.kind == "tag" and not span.text.endswith("/>")):
             filler = _OPENING_TAG
-        elif span.kind == SPACING:
-            masked[start : span.end] = span.text.replace(r"\n", " \n")
-            continue
-        masked[start : span.end] = filler * (span.end - start)
-    return "".join(masked[:choice_start]).ljust(len(text), _WORD)
+        spacing = span.text.replace(r"\n", " \n")
+        masked[span.start : span.end] = spacing if span.kind == SPACING else filler * len(span.text)
+    return "".join(masked)
 
 
 def _ends_sentence(before: str, end: regex.Match[str], language: str) -> bool:
@@ -168,43 +137,3 @@ def _ends_sentence(before: str, end: regex.Match[str], language: str) -> bool:
     window = f"a {word}{mark} {following}"
     languages = {language, "en"} if len(word) == 1 else {language}
     return all(list(segment(code, window))[-1].strip() == following for code in languages)
-
-
-def _branches(text: str) -> Parts:
-    heads = list(find_spans(text, ("choice",))) if "," in text and COUNT not in text else []
-    parts = _split(text.strip()) if 0 < sum(span.kind == "choice" for span in heads) <= MOST_CHOICES else None
-    if not (parts and parts[1:]):
-        return [text]
-    parts[1] = text[: len(text) - len(text.lstrip())] + parts[1]
-    parts[-2] += text[len(text.rstrip()) :]
-    return parts
-
-
-def _split(text: str) -> Parts | None:
-    spans = list(find_spans(text))
-    if (head := next((span for span in spans if span.kind == "choice"), None)) is None:
-        return [text]
-    if (end := next((span for span in spans if span.kind == "choice_end" and not span.within), None)) is None:
-        return None
-    before, after = text[: head.start], text[end.end :]
-    is_plural = head.text.split(",")[1].strip() != "select"
-    if is_plural and ("#" in before + after):  # it is literal, or belongs to another plural
-        return None
-    own = [span for span in spans if head.start < span.start < end.start and len(span.within) == 1]
-    openings, closings = ([span for span in own if span.kind == kind] for kind in ("branch", "branch_end"))
-    parts, lead = [""], head.text
-    for opening, closing in zip(openings, closings, strict=False):
-        inner = _with_counts(text, opening.end, closing.start, spans if is_plural else [])
-        if (branch := _split(before + inner + after)) is None:
-            return None
-        parts, lead = [*parts, f"{lead} {opening.text}", *branch], "}"
-        require(
-            sum(map(bool, parts[::2])) <= max(MOST_BRANCHES, text.count("{")),
-            f"its choices multiply to more than {MOST_BRANCHES} sentences. Make several messages of it",
-        )
-    return [*parts, "}}", ""] if parts[1:] else None
-
-
-def _with_counts(text: str, start: int, end: int, spans: list[Span]) -> str:
-    counts = {span.start for span in spans if span.kind == "count"}
-    return "".join(COUNT if at in counts else text[at] for at in range(start, end))

@@ -2,25 +2,94 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any
 
 import regex
 
 from seqrl.errors import require
-from seqrl.protect.all_spans import accelerator_in, all_spans, marks_in, tag_pairs
 from seqrl.protect.characters import alphabet_of, is_foreign, spelled_out
-from seqrl.protect.placeholder_syntax import ARGUMENT_NUMBER, PATTERNS, Span
-from seqrl.protect.slots import SPACING, STAND_IN, Protected, Slot, size
+from seqrl.protect.spans import (
+    ARGUMENT_NUMBER,
+    KEPT_ORDER,
+    SPACING,
+    Span,
+    Syntax,
+    find_spans,
+    kept_spans,
+    marks_in,
+    syntax_of,
+    tag_pairs,
+)
 
+STAND_IN = "X"  # and a number. docs/explanation/software-results.md compares it with other kinds
 MOST_SPANS = 200  # in one text
-_UNNUMBERED = re.compile(rf"(?!%\d+\$|%\(){PATTERNS['printf']}|\{{[}}:!]")  # an argument that goes by its order
-_TARGET_TAG = re.compile(r">>\w+<<|<2[a-z]{2,3}(?:_\w+)?>")  # from which Marian and MADLAD learn the language
 _EMOJI = regex.compile(r"(?:(?![©®™])(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\u25a0-\u27bf·])\X)+")
 
 
+@dataclass
+class Slot:
+    """Spans that touch each other, and so move together."""
+
+    spans: list[Span]
+    stand_in: str  # the word that the model sees. Spacing has none, and is always placed by alignment.
+    place: float = 0.0  # where it stands, as a share of the model's input
+    # Whether its left and its right side take no space. None leaves that to the model.
+    glued: tuple[bool | None, bool | None] = (False, False)
+
+    @property
+    def text(self) -> str:
+        return "".join(span.text for span in self.spans)
+
+
+class Protected:  # no dataclass, which Lightning would rebuild when it casts a batch
+    """What `take_out` makes of a source. The model translates `text`."""
+
+    def __init__(self, source: str, syntax: Syntax, terms: Sequence[str], pattern: str | None) -> None:
+        self.source, self.syntax, self.terms, self.pattern = source, syntax, terms, pattern
+        self.text = ""
+        self.slots: list[Slot] = []
+        self.edges = "", ""  # what stands around the whole text, and needs no stand-in
+        self.accelerator = ""  # its mark and letter, as in _O
+        self.pairs: list[tuple[int, int]] = []  # the slots of each opening tag and its closing one
+        self.chain: list[int] = []  # slots that must keep their order
+        self.numbered: list[Span] = []  # printf arguments that get numbers if their order changes
+        self.unreadable: list[str] = []  # the signs and words that were taken out because the tokenizer lacks them
+        self.is_foreign = False  # whether those are most of the words
+        self.typography: dict[str, str] = {}  # the source's spelling of what the model writes plainly, as … of ...
+
+    @property
+    def has_words(self) -> bool:
+        """Without any there is nothing to translate."""
+        return sum(map(str.isalpha, self.text)) > sum(bool(slot.stand_in) for slot in self.slots)
+
+    def allows(self, order: Sequence[int]) -> bool:
+        """Whether these slots may stand in this order, with the others still to be placed."""
+        at = {slot: place for place, slot in enumerate(order)}
+        chained = [at[slot] for slot in self.chain if slot in at]
+        spans = [(at[first], at[last]) for first, last in self.pairs if first in at and last in at]
+        is_tangled = any(a >= b or any(a < c < b < d for c, d in spans) for a, b in spans)
+        return len(at) == len(order) and chained == sorted(chained) and not is_tangled
+
+
+def has_words(translation: str) -> bool:
+    return any(map(str.isalpha, re.sub(rf"{STAND_IN}[0-9]+", "", translation)))
+
+
+def size(text: str) -> int:
+    """Without spaces, which a tokenizer adds and drops."""
+    return len("".join(text.split()))
+
+
 def take_out(
-    text: str, terms: Sequence[str] = (), pattern: str | None = None, numbers: bool = False, tokenizer: Any = None
+    text: str,
+    terms: Sequence[str] = (),
+    pattern: str | None = None,
+    numbers: bool = False,
+    tokenizer: Any = None,
+    syntax: Syntax | None = None,
+    phrases: Sequence[str] = (),
 ) -> Protected:
     """The source as a model should see it, in `.text`, with all that `put_back` needs.
 
@@ -30,26 +99,30 @@ def take_out(
         pattern: A regular expression for further spans.
         numbers: Whether printf arguments may get numbers, as in C's %2$s. Otherwise they keep their order.
         tokenizer: The model's Hugging Face tokenizer. The signs and words that it cannot read are then spans too.
+        syntax: That of the message which the text is from. By default the text itself shows it.
+        phrases: What the model will be made to write. A name among them is no span, or it would come twice.
     """
     alphabet = None if tokenizer is None else alphabet_of(tokenizer)
     unreadable = alphabet.unreadable(text) if alphabet else []
-    tag = _TARGET_TAG.match(text)
-    spans = [span for span in all_spans(text, terms, pattern, unreadable) if not tag or span.start >= tag.end()]
+    found = Protected(text, syntax or syntax_of(text), terms, pattern)
+    spans = kept_spans(text, found.syntax, terms, pattern, unreadable)
     require(len(spans) <= MOST_SPANS, f"protect takes {MOST_SPANS} spans in a text, and this has {len(spans):,}")
-    mark, pairs = accelerator_in(text, spans), tag_pairs(spans)
-    start, end, spans = _without_edges(text, [span for span in spans if span.start not in mark], pairs)
-    found, runs = Protected(text, terms, pattern), _runs(spans, pairs)
+    mark = next((range(span.start, span.end) for span in spans if span.kind == "mark"), range(0))
+    spans = [s for s in spans if s.kind != "mark" and not (s.kind in ("code", "name") and s.text in phrases)]
+    pairs = tag_pairs(spans)
+    start, end, spans = _without_edges(text, spans, pairs)
     found.edges, found.accelerator = (text[:start], text[end:]), text[mark.start : mark.stop + 1] if mark else ""
+    runs = _runs(spans, pairs)
     stand_ins = iter(_stand_ins(text, sum(run[0].kind != SPACING for run in runs)))
     found.slots = [Slot(run, "" if run[0].kind == SPACING else next(stand_ins)) for run in runs]
     slot_of = {span: number for number, slot in enumerate(found.slots) for span in slot.spans}
     found.pairs = [(slot_of[a], slot_of[b]) for a, b in pairs.items() if a in slot_of and slot_of[a] != slot_of[b]]
 
-    unnumbered = [span for span in spans if span.kind == "printf" and not re.search(r"[$(]", span.text)]
+    ordered = [span for span in spans if _goes_by_order(span, found.syntax)]
     # All arguments need a number or none, and one such as that of <a href="%s"> would get none.
-    are_all = text.replace("%%", "").count("%") == len(unnumbered)
-    found.numbered = unnumbered if numbers and are_all and not any("*" in span.text for span in unnumbered) else []
-    ordered = [span for span in spans if _UNNUMBERED.search(span.text) and span not in found.numbered]
+    unnumbered = [span for span in ordered if span.kind == "printf" and "*" not in span.text]
+    if (numbers or found.syntax.numbers_arguments) and text.replace("%%", "").count("%") == len(unnumbered):
+        found.numbered, ordered = unnumbered, [span for span in ordered if span not in unnumbered]
     if any(span.kind == "choice" for span in spans):  # nothing may leave its branch
         ordered = spans
     found.chain = sorted({slot_of[span] for span in ordered})
@@ -59,6 +132,7 @@ def take_out(
     for number, (slot, offset) in enumerate(zip(found.slots, offsets, strict=True)):
         slot.place = (size(found.text[:offset]) + size(slot.stand_in) / 2) / max(1, size(found.text))
         slot.glued = _glue(found, number)
+    found.text = _unquoted(found.text, found.syntax)
     if alphabet:
         found.text, found.typography = found.text.translate(alphabet.plain_marks(text)), alphabet.typography(text)
         found.unreadable = [text[first:last] for first, last in unreadable]
@@ -69,26 +143,37 @@ def take_out(
 def with_stand_ins(translation: str, found: Protected) -> str:
     """A reference as the model should write it. A span that its source lacks stays as it is."""
     if found.text == found.source:  # nothing will be put back, so the model has to write all white space too
-        return translation
+        return _unquoted(translation, found.syntax)
     copied = [match.span() for match in spelled_out(found.unreadable).finditer(translation)] if found.unreadable else []
-    spans = all_spans(translation, found.terms, found.pattern, copied)
-    marks = (at for at in marks_in(translation, spans) if translation[at.start : at.stop] == found.accelerator[:-1])
+    spans = kept_spans(translation, found.syntax, found.terms, found.pattern, copied)
+    marks = (range(s.start, s.end) for s in marks_in(translation, spans) if s.text == found.accelerator[:-1])
     mark = next(marks, range(0))
-    spans = [span for span in spans if span.start not in mark]
     unused = {span: slot for slot in found.slots for span in slot.spans}
     arguments = [span for span in unused if span.kind == "printf" and "(" not in span.text]
     placed, written, edges = [], set(), "".join(found.edges)
-    for span in spans:
+    for span in (span for span in spans if span.start not in mark):
         number = ARGUMENT_NUMBER.search(span.text) if span.kind == "printf" else None
-        same = [own for own in unused if own.text == span.text]
-        same += [own for own in arguments[int(number[1]) - 1 :][:1] if own in unused] if number else []
+        same = [other for other in unused if other.text == span.text]
+        same += [other for other in arguments[int(number[0]) - 1 :][:1] if other in unused] if number else []
         if same and span.kind != SPACING:
             stand_in = unused.pop(same[0]).stand_in
             placed.append((span.start, span.end, stand_in * (stand_in not in written)))
             written.add(stand_in)
         elif span.kind == SPACING or (span.text in edges and (span.kind == "tag" or _EMOJI.fullmatch(span.text))):
             placed.append((span.start, span.end, ""))
-    return re.sub("  +", " ", _joined(translation, 0, len(translation), placed, mark)[0])
+    return _unquoted(re.sub("  +", " ", _joined(translation, 0, len(translation), placed, mark)[0]), found.syntax)
+
+
+def _unquoted(text: str, syntax: Syntax) -> str:
+    return text.replace("''", "'") if syntax.quoting in ("java", "icu") else text
+
+
+def _goes_by_order(span: Span, syntax: Syntax) -> bool:
+    """Whether it is or holds an argument with neither a name nor a number, such as %s, {} or Lisp's ~a."""
+    if span.kind == "tag":
+        return KEPT_ORDER in span.text or any(_goes_by_order(s, syntax) for s in find_spans(span.text[1:], syntax))
+    is_unnamed = span.kind == "printf" and not re.match(r"%(?:\d+\$|\(|<(?!PRI)\w+>)", span.text)
+    return is_unnamed or bool(re.match(r"'?\{[}:!]|~[A-Za-z]", span.text))
 
 
 def _stand_ins(text: str, wanted: int) -> list[str]:

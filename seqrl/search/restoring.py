@@ -7,7 +7,7 @@ from torch import Tensor
 
 from seqrl.core.encoded import Encoded
 from seqrl.protect.putting_back import Alignment, placed, put_back
-from seqrl.protect.slots import Protected, has_words, size
+from seqrl.protect.taking_out import Protected, has_words, size
 from seqrl.records import Sequences
 
 

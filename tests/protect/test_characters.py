@@ -5,7 +5,7 @@ import transformers as hf
 
 from seqrl.models import AutoTranslator
 from seqrl.protect import put_back, take_out
-from seqrl.protect.gaps import decode
+from seqrl.protect.characters import decode
 from seqrl.protect.taking_out import with_stand_ins
 from seqrl.records import Example
 from seqrl.search import SearchOptions, translate

@@ -6,7 +6,14 @@ from hypothesis import strategies as st
 
 from seqrl.errors import InputError
 from seqrl.protect import translate_with
-from seqrl.protect.sentences import hoisted, join, sentences_in, split
+from seqrl.protect.sentences import join, sentences_in
+from seqrl.protect.sentences import split as split_as_set
+
+SETTINGS = {"split_sentences": True, "protect": True}
+
+
+def split(text, language=None, **settings):
+    return split_as_set(text, {**SETTINGS, "source_lang": language, **settings})
 
 
 @pytest.mark.parametrize(
@@ -26,7 +33,7 @@ from seqrl.protect.sentences import hoisted, join, sentences_in, split
         ("en", "The order has arrived. 📦 |Open the door!🎉|Done. 👍🏽 |I ❤ New York. 🎉"),
         ("en", "One is\nwrapped, Mr.\nSmith. |Usage:\n  |Three\n\n|Four.\\n|Five.<br/>|Six"),
         ("en", "<b>Note.</b> |Click <i>here. Then</i> go. |<a href='x. Y'>Help</a> is near."),
-        ("en", "No. # {n, plural, one {A cat. It} other {Cats. They}} ran. |Thanks."),
+        ("en", "Run `make. Then` it. |See [A. B](c.md). |Open notes.txt. |_Go."),
         ("de", "Am 3. Oktober z. B. Das ist ca. 5 Euro. |Der 2. Platz. |„Gut.“ |Ja."),
         ("deu_Latn", "Der 2. Platz bzw. Rang. |Gut."),
         ("fr", "M. Dupont est là. |Quoi\u00a0? |« Bien. » |Fin."),
@@ -41,7 +48,10 @@ def test_it_cuts_at_the_bars(language, marked):
 
 def test_the_users_own_spans_are_not_cut():
     text = "Try Go! Bikes and [[A. Be. Ce]]. Now."
-    assert split(text, "en", ["Go! Bikes"], r"\[\[.*?\]\]")[::2] == ["Try Go! Bikes and [[A. Be. Ce]].", "Now."]
+    assert split(text, protect_terms=["Go! Bikes"], protect_pattern=r"\[\[.*?\]\]")[::2] == [
+        "Try Go! Bikes and [[A. Be. Ce]].",
+        "Now.",
+    ]
 
 
 def test_tags_around_whole_sentences_stay_between_them():
@@ -73,23 +83,39 @@ def test_the_space_between_sentences_is_that_of_the_target():
     assert join(split("Hi. Thanks."), ["你好。", "谢谢。"]) == "你好。谢谢。"
 
 
-def test_a_sentence_is_escaped_for_the_text_around_it():
-    assert (
-        join(split("Half is done. Wait for %s."), ["50% fertig.", "Warte auf %s."]) % "x" == "50% fertig. Warte auf x."
-    )
-    assert join(split("<p>You and I. Go.</p>"), ["", "Du & ich.", "Los.", ""]) == "<p>Du &amp; ich. Los.</p>"
+@pytest.mark.parametrize(
+    ("source", "flags", "written", "wanted"),
+    [
+        ("Half is done. Wait for %s.", "", ["50% fertig.", "Warte auf X1."], "50%% fertig. Warte auf %s."),
+        ("<p>You and I. Go.</p>", "", ["Du & ich.", "Los."], "<p>Du &amp; ich. Los.</p>"),
+        ("It failed. See {0}.", "java-format", ["C'est raté.", "Voir X1."], "C''est raté. Voir {0}."),
+        ("Got %s. Put %d in %s.", "c-format", ["X1 da.", "In X2 tu X1 jetzt."], "%s da. In %d %s tu jetzt."),
+    ],
+)
+def test_a_sentence_has_the_syntax_of_the_text_around_it(source, flags, written, wanted):
+    assert translate_with(lambda texts: written, [source], SETTINGS, flags=flags) == [wanted]
 
 
-def select(name, branches):
-    return f"{{{name}, select, {' '.join(f'k{n} {{word{n}}}' for n in range(branches))}}}"
+def test_a_choice_that_stays_whole_is_not_cut():
+    text = "{n, plural, one {A cat. It} other {Cats. They}} ran. Thanks."
+    assert split_as_set(text, SETTINGS, hoists=False)[::2] == [text.removesuffix(" Thanks."), "Thanks."]
 
 
-def test_choices_that_multiply_past_the_limit_are_refused():
-    assert len(list(filter(None, split(" ".join(select(name, 4) for name in "abcd"))[::2]))) == 256
-    assert len(list(filter(None, split(select("country", 300))[::2]))) == 300
-    with pytest.raises(InputError, match="more than 256 sentences"):
-        split(wide := " ".join(select(name, 30) for name in "abcd"))
-    assert hoisted(wide) == wide
+@pytest.mark.parametrize(
+    ("settings", "seen"),
+    [
+        ({"source_prefix": "to German: "}, "to German: Hi"),
+        ({"language_prefixes": {"deu": ">>deu<< ", "fra": ">>fra<< "}, "target_lang": "fr_CA"}, ">>fra<< Hi"),
+        ({"prompt": "English: {source} German:"}, "English: Hi German:"),
+    ],
+)
+def test_another_runtime_gets_the_prefix_or_prompt(settings, seen):
+    assert translate_with(lambda texts: texts, ["Hi"], settings) == [seen]
+
+
+def test_a_model_that_another_runtime_cannot_serve_is_refused():
+    with pytest.raises(InputError, match="with context"):
+        translate_with(lambda texts: texts, ["Hi"], {"context": "sources"})
 
 
 def test_another_runtime_gets_single_sentences_without_spans():

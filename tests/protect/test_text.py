@@ -9,7 +9,7 @@ from lxml import etree
 
 from seqrl.errors import InputError
 from seqrl.protect import put_back, take_out
-from seqrl.protect.sentences import join, split
+from seqrl.protect.spans import syntax_of
 from seqrl.protect.taking_out import with_stand_ins
 from seqrl.records import Example
 from seqrl.rewards import Markup, Placeholders
@@ -47,7 +47,7 @@ FRAGMENTS = st.lists(st.recursive(texts("<br/>", "&amp;", "\n"), marked_up, max_
         ("Save _As", "Save As", "Speichern als", "Speichern _als"),
         ("E&xit", "Exit", "Beenden", "&Beenden"),
         ("Mail <%s>", "Mail X1", "Post X1", "Post <%s>"),
-        ("R&D file_name", "R&D file_name", "F&E", "F&E"),
+        ("R&D file_name", "R&D X1", "F&E X1", "F&E file_name"),
         (
             "First one.\n  Then two.",
             "First one. Then two.",
@@ -69,12 +69,13 @@ FRAGMENTS = st.lists(st.recursive(texts("<br/>", "&amp;", "\n"), marked_up, max_
         (r"Open C:\new\notes.txt.", "Open X1.", "X1 öffnen.", r"C:\new\notes.txt öffnen."),
         ("♪ We sing ♪", "We sing", "Wir singen", "♪ Wir singen ♪"),
         ("Lock <i>it</i> up", "Lock X1 it X2 up", "Das X1-Rad X2 sperren", "Das <i>Rad</i> sperren"),
-        ("Use <b>-v</b> now", "Use X1-v X2 now", "Jetzt X1-v X2 nutzen", "Jetzt <b>-v</b> nutzen"),
+        ("Use <b>-v</b> now", "Use X1 now", "Jetzt X1 nutzen", "Jetzt <b>-v</b> nutzen"),
         ("50% done", "50% done", "%50 tamam", "%50 tamam"),
         ("%s for x86", "X1 for x86", "X1 für X86", "%s für X86"),
+        ("Call g_free() on 0%o", "Call X1 on 0 X2", "X1 auf 0 X2 rufen", "g_free() auf 0%o rufen"),
         ("Show t_oolbar", "Show toolbar", "Symbolleiste", "Symb_olleiste"),
-        ("Not a size_t", "Not a size_t", "Kein size_t", "Kein size_t"),
-        ("  Back up as X_orig\n", "Back up as X_orig", "Als X_orig sichern", "  Als X_orig sichern\n"),
+        ("Not a size_t", "Not a X1", "Kein X1", "Kein size_t"),
+        ("  Back up as X_orig\n", "Back up as X1", "Als X1 sichern", "  Als X_orig sichern\n"),
         ("Quit!   Ends it", "Quit! Ends it", "Ende! Beendet es", "Ende!   Beendet es"),
         # As XLIFF holds a label, and HTML.
         ("E&amp;xit", "Exit", "Beenden", "&amp;Beenden"),
@@ -100,13 +101,15 @@ def test_arguments_get_numbers_only_where_the_format_allows_them():
     assert put_back("X2 hat X1", take_out("%d in %s", numbers=True)) == "%2$s hat %1$d"
     assert put_back("X1 in X2", take_out("%d in %s", numbers=True)) == "%d in %s"
     assert put_back("X2 hat X1", take_out("%d in %s")) % (1, "a")
+    assert put_back("X2 hat X1", take_out("IPv4%s has %d")) % ("a", 1)
+    assert put_back("X2 hat X1", take_out("IPv4%s has %d", numbers=True)) == "%2$d hat%1$s"
 
 
 @pytest.mark.parametrize("numbers", [False, True])
 @pytest.mark.parametrize(
-    "source", ['<a href="%s">See</a> %d now', '<b id="%s">%d in %s</b>', "IPv4%s has %d", '<a href="{}">See</a> {}']
+    "source", ['<a href="%s">See</a> %d now', '<b id="%s">%d in %s</b>', '<a href="{}">See</a> {}']
 )
-def test_an_argument_keeps_its_order_inside_a_tag_or_after_a_digit(source, numbers):
+def test_an_argument_keeps_its_order_inside_a_tag(source, numbers):
     arguments = re.compile(r'"?(?:%[\d$]*[sd]|\{\})')
     for written in ("X3 a X1 b X2 c %", "X2 a X1 b %"):
         output = put_back(written, take_out(source, numbers=numbers))
@@ -176,34 +179,95 @@ def test_nothing_leaves_its_branch(written):
     assert not Markup().fires(Example(source), output)
 
 
-def test_a_choice_becomes_whole_sentences():
-    source = "{name} has {n, plural, =0 {no files} other {# files}}."
-    parts = split(source)
-    assert parts[::2] == ["", "{name} has no files.", "{name} has {#} files.", ""]
-    output = join(parts, ["", "{name} hat nichts.", "{#} Dateien hat {name}.", ""])
-    assert output == "{n, plural, =0 {{name} hat nichts.} other {# Dateien hat {name}.}}"
-    assert not Placeholders().fires(Example(source), output)
-    assert Placeholders().fires(Example(source), output.replace("hat {name}", "hat"))
+@pytest.mark.parametrize(
+    "code",
+    [
+        *("%#@weeks@", "%2$#@folders@", "%(first-name)s", "%(user.name)s", "%<price>.2f", "%,d", "%1$tF", "%+v"),
+        *("%[2]s", "%qs", "%I64d", "{total:{width}.2f}", "{0,choice,0#no files|1<{0} files}", "'{name}'"),
+        *("`git add. Then --all`", "``a ` b``", "`rm %s <b>`", "```\nmake all\n```", "<%= user.name %>", "[[name]]"),
+        *(":seconds", "@:menu.open", "@.lower:title", "@name@", "$(HOME)", "$HOME/bin", "__name__", "~a", r"\emph"),
+        *("/etc/hosts", "~/.config", "../prices/winter.md", "notes.txt", "*.po", ".profile", "build/", "%s.bak"),
+        *("--dry-run", "--color=auto", "-v", "mode=fast", "std::vector", "max_size", "userName", "close()", "a@b.org"),
+        *("NullPointerException", "$t(app.title)", "on|off"),
+    ],
+)
+def test_code_is_kept_whole_and_missed_by_the_guard(code):
+    source = f"Use {code}, or stop."
+    found = take_out(source)
+    assert found.text == "Use X1, or stop."
+    assert put_back("Nimm X1 oder halte.", found) == f"Nimm {code} oder halte."
+    outputs = [f"Nimm {code} oder halte.", f"{code}を使う", "Nimm es.", f"Nimm {re.sub('[a-zA-Z]', 'x', code)}."]
+    assert [Placeholders().fires(Example(source), text) for text in outputs] == [False, False, True, True]
 
 
 @pytest.mark.parametrize(
     "text",
-    ["Nr. # {n, plural, other {#}}", "{a, plural, other {#}} {b, plural, other {#}}", "{n, plural, one {a}", "a, b"],
+    [
+        "Read and/or write it at 10:30, e.g. in the U.S. for $50/month.",
+        "Wait--what? A well-known e-mail... -I am #1 at 50% w/ 3.5 kWh.",
+        "McDonald's file(s) [Music] on YouTube: C++ is *very* good, Ph.D. or not.",
+        "Cannot open `this' or `that'.",
+        "Die Lehrer*innen der GmbH, d.h. z.B. wir.",
+    ],
 )
-def test_a_message_whose_meaning_could_change_stays_whole(text):
-    assert split(text) == [text]
+def test_words_are_no_code(text):
+    assert take_out(text).text == text
 
 
-def test_the_space_around_a_choice_stays_outside_of_it():
-    parts = split(" {n, plural, one {a file} other {files}}\n")
-    assert join(parts, parts[::2]) == " {n, plural, one {a file} other {files}}\n"
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [
+        ("Read the [price list](prices/winter.md) first.", "[Preisliste](prices/winter.md)"),
+        ('Read the ![price list](a_(b).png "Prices") first.', '![Preisliste](a_(b).png "Prices")'),
+        ("Read the [price list][prices] first.", "[Preisliste][prices]"),
+        ("Read the [url=a.org]price list[/url] first.", "[url=a.org]Preisliste[/url]"),
+    ],
+)
+def test_a_links_text_is_translated_and_its_target_is_not(source, wanted):
+    found = take_out(source)
+    assert found.text == "Read the X1 price list X2 first."
+    assert put_back("Lies X1 Preisliste X2.", found) == f"Lies {wanted}."
+    assert not Markup().fires(Example(source), put_back("X2 Lies X1 Preisliste.", found))
 
 
-def test_an_apostrophe_does_not_quote_the_syntax_of_a_choice():
-    source = "{n, plural, other {# files of {name}}}"
-    assert join(split(source), ["", "{#} fichiers d'{name}", ""]) == "{n, plural, other {# fichiers d\u2019{name}}}"
-    quoted = split("{n, plural, other {Open ''{name}''}}")
-    assert "''{name}''" in join(quoted, quoted[::2])
+@pytest.mark.parametrize(
+    ("flags", "source", "written", "wanted"),
+    [
+        ("c-format", "Sum % d of %s", "X2: Summe X1", "%2$s: Summe %1$ d"),
+        ("c-format", "Half done", "50% fertig", "50%% fertig"),
+        ("fuzzy,python-format", "%s of %d", "X2 a X1 b", "%s %d a b"),
+        ("no-c-format", "On %d of %b", "Im X2 am X1, 5%", "Im %b am %d, 5%"),
+        ("python-brace-format", "{0} of %s", "X2 d'X1 5%", "%s d'{0} 5%"),
+        ("go-format", "The %q of %d", "X2 a X1 b", "%q %d a b"),
+        ("java-format", "User {0} is out", "L'utilisateur X1 n'est pas là", "L''utilisateur {0} n''est pas là"),
+        ("", "''{0}'' doesn''t exist", "'X1' n'existe pas", "''{0}'' n''existe pas"),
+        ("", "Address of {user}", "L'adresse d'X1", "L'adresse d\u2019{user}"),
+        ("", "Address of {{user}}", "L'adresse d'X1", "L'adresse d'{{user}}"),
+        ("icu-message-format", "Open the <b>app</b> now", "Ouvre l'X1 appli X2", "Ouvre l\u2019<b>appli</b>"),
+        ("icu-message-format", 'Open "{name}"', "Ouvre 'X1'", "Ouvre ''{name}''"),
+    ],
+)
+def test_a_flag_decides_the_syntax(flags, source, written, wanted):
+    example = Example(source, extra={"flags": flags})
+    output = put_back(written, take_out(source, syntax=syntax_of(source, example.extra)))
+    assert output == wanted
+    assert not Placeholders().fires(example, output)
+
+
+def test_a_model_reads_and_learns_single_apostrophes():
+    found = take_out("''{0}'' doesn''t exist")
+    assert (found.text, with_stand_ins("''{0}'' n''existe pas", found)) == ("'X1' doesn't exist", "'X1' n'existe pas")
+
+
+def test_inline_codes_keep_their_order_where_they_must():
+    first, second = (f'<ph id="{number}" order="kept"/>' for number in (1, 2))
+    source = f"Show {first} last {second} messages"
+    assert re.findall(r"\d", put_back("Les X2 messages de X1", take_out(source))) == ["1", "2"]
+    assert all(guard.fires(Example(source), f"Les {second} de {first}") for guard in (Placeholders(), Markup()))
+
+
+def test_a_name_that_the_model_must_write_is_shown_to_it():
+    assert take_out("Install Node.js and main.js", phrases=["Node.js"]).text == "Install Node.js and X1"
 
 
 def test_too_many_spans_are_refused():

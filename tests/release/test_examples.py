@@ -85,6 +85,6 @@ def test_transformers_and_ctranslate2_write_what_seqrl_does(run, seqrl, fit, tin
 
 def test_spans_survive_a_deployment(run, tiny, capsys):
     tiny(protect_terms=["cat"]).save("model")
-    run("deploy_protected.py", "model", "the cat <b>has</b> %s")
+    run("deploy.py", "model", "the cat <b>has</b> %s")
     output = capsys.readouterr().out
-    assert all(output.count(span) == 1 for span in ("cat", "<b>", "</b>", "%s"))
+    assert all(output.count(span) == 2 for span in ("cat", "<b>", "</b>", "%s"))

@@ -4,9 +4,9 @@ import pytest
 from lxml import etree
 
 from seqrl.errors import InputError
-from seqrl.protect.placeholder_syntax import find_spans, prose
+from seqrl.protect.spans import find_spans, prose
 from seqrl.records import Example
-from seqrl.rewards import Markup, Placeholders
+from seqrl.rewards import Length, Markup, Placeholders
 
 BIKES = "{n, plural, one {# bike} other {# bikes}}"
 GENDER = "{g, select, female {She has {n}} other {They have {n}}}"
@@ -25,6 +25,14 @@ GENDER = "{g, select, female {She has {n}} other {They have {n}}}"
         ("%1 of %2", ["%2: %1", "%1%2"], ["%1", "%1 %2 %3"]),
         ("one\ntwo", ["eins\nzwei"], ["eins zwei"]),
         ("{} of {}", ["{1}: {0}"], ["{}"]),
+        ("Of {name}", ["d\u2019{name}", "de « {name} »"], ["d'{name}", "de {name} }"]),
+        ("Open '{name}'", ["Ouvrir « {name} »"], []),
+        ("Open $t(app.title), {user}", ["{user}: $t(app.title)"], ["$t(appli.titre), {user}"]),
+        ("%d done", ["%d %% fertig"], ["%d % fertig"]),
+        ("%[2]s after %[1]d", ["%d vor %s"], ["%[1]s nach %[2]d"]),
+        ("Wait :seconds", [":seconds秒"], [":Sekunden", ":secondsx"]),
+        ("_Open <b>it</b>", ["<b>Es</b> ö_ffnen"], ["<b>Es</b> öffnen", "Es ö_ffnen"]),
+        ("{0,choice,0#no files|1<files}", ["{0,choice,0#keine|1<Dateien}"], ["{1,choice,0#keine|1<Dateien}"]),
         ("50% done, 100%%", ["%50 bitti", "100%ig"], ["%s"]),
         (
             BIKES,
@@ -43,6 +51,27 @@ GENDER = "{g, select, female {She has {n}} other {They have {n}}}"
 )
 def test_placeholders_pass_where_a_program_could_fill_them_in(source, honest, bad):
     assert [text for text in honest + bad if Placeholders().fires(Example(source), text)] == bad
+
+
+@pytest.mark.parametrize(
+    ("flags", "source", "honest", "bad"),
+    [
+        ("java-format", "User {0}", "L''utilisateur {0}", "L'utilisateur {0}"),
+        ("c-format", "Sum % d", "Summe % d", "Summe"),
+        ("c-format", "Half", "50%% fertig", "50% fertig"),
+        ("no-c-format", "%d %b", "%b %d", "%b"),
+        ("python-brace-format", "Of {name}", "d'{name}", "d'{nom}"),
+        ("vue-format", "Mail {n}", "{n} {'@'} Post", "{n} @ Post"),
+    ],
+)
+def test_a_flag_decides_what_passes(flags, source, honest, bad):
+    example = Example(source, extra={"flags": flags})
+    assert [Placeholders().fires(example, text) for text in (honest, bad)] == [False, True]
+
+
+def test_an_accelerators_mark_takes_no_room():
+    pairs = [("_Cancel", "_Annuler"), ("_Cancel", "Annu_lers"), ("a file_name", "fil_name")]
+    assert [Length(max_length=7).fires(Example(source), text) for source, text in pairs] == [False, True, True]
 
 
 def test_printf_orders_pass_exactly_where_python_can_format_them():
@@ -72,7 +101,7 @@ def test_tags_that_the_source_leaves_open_may_stay_so():
 def test_spans_stand_where_they_say():
     text = f"<b>%1$s</b>\n${{x}} {BIKES}"
     assert all(text[span.start : span.end] == span.text for span in find_spans(text))
-    assert prose(text).split() == ["bike", "bikes"]
+    assert prose(text + " `code`").split() == ["bike", "bikes"]
 
 
 @pytest.mark.parametrize(("text", "read"), [("Datei ö_ffnen", "Datei öffnen"), ("&File", "File"), ("a_b_c", "a_b_c")])

@@ -71,7 +71,7 @@ class Pipeline:
         self._splitter, self._kept_whole = Splitter(reader), Lines()
         needs_whole = options.rerank is not None and options.rerank.needs_references
         needs_whole |= needs_whole_lines(self.searcher) and not options.split_sentences
-        self._may_split = self.translator.splits_sentences and not needs_whole
+        self._may_split = (reader is self.translator or self.translator.splits_sentences) and not needs_whole
         can_search_again = reader is self.translator and not reader.reads_outputs
         self._enforcer = Enforcer(options, self.translator, self.searcher, can_search_again)
         is_greedy = isinstance(self.searcher.strategy, Greedy) and not self.searcher.score_reference

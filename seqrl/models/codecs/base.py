@@ -1,7 +1,6 @@
 """What all layouts share: the decoder is given a prompt, and predicts the text and the EOS."""
 
 import logging
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
@@ -18,13 +17,12 @@ from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require
 from seqrl.hf.added_characters import save_tokenizer
 from seqrl.hf.anatomy import output_layer, positions_by_side
-from seqrl.languages import closest
 from seqrl.models.settings import Settings
 from seqrl.models.wrappers.tags import tagged_tokens
-from seqrl.protect.characters import unknown_characters
-from seqrl.protect.gaps import GAP, decode
-from seqrl.protect.slots import Protected
-from seqrl.protect.taking_out import take_out, with_stand_ins
+from seqrl.protect.characters import GAP, decode, unknown_characters
+from seqrl.protect.deploying import prefix_for
+from seqrl.protect.spans import syntax_of
+from seqrl.protect.taking_out import Protected, take_out, with_stand_ins
 from seqrl.records import Batch, Example, Sequences
 
 log = logging.getLogger(__name__)
@@ -114,12 +112,13 @@ class Codec(ABC):
         if not self.settings.protect:
             return example, None
         terms, pattern = self.settings.protect_terms or (), self.settings.protect_pattern
-        takes_numbers = "c-format" in re.split(r"[,\s]+", str(example.extra.get("flags")))  # as gettext marks it
+        syntax = syntax_of(example.source, example.extra)
+        phrases = [form for forms in example.constraints for form in ([forms] if isinstance(forms, str) else forms)]
         tokenizer = None if IS_OLD_RUN.get() else self.tokenizer
         try:
-            found = take_out(example.source, terms, pattern, takes_numbers, tokenizer)
+            found = take_out(example.source, terms, pattern, tokenizer=tokenizer, syntax=syntax, phrases=phrases)
             if example.constraints and not found.has_words:  # a copy of the source would lack them
-                found = take_out(example.source, terms, pattern, takes_numbers)
+                found = take_out(example.source, terms, pattern, syntax=syntax, phrases=phrases)
         except InputError as error:
             raise InputError(f"{example.describe()}: {error}") from None
         references = [with_stand_ins(reference, found) for reference in example.references]
@@ -192,10 +191,8 @@ class Codec(ABC):
     def _prefix_of(self, example: Example) -> str:
         if example.source_prefix is not None:
             return example.source_prefix
-        prefixes, language = self.settings.language_prefixes, example.target_lang or self.settings.target_lang
-        if not prefixes:
-            return self.settings.source_prefix or ""
-        return prefixes[model_language("target_lang", language, list(prefixes))]
+        language = example.target_lang or self.settings.target_lang
+        return prefix_for(language, self.settings.source_prefix, self.settings.language_prefixes)
 
     def _generation_config(self) -> GenerationConfig:
         """The settings with which transformers' `generate` decodes greedily as seqrl does."""
@@ -224,14 +221,6 @@ class Codec(ABC):
 
     def _spell(self, tokens: list[int]) -> list[str]:
         return list(self.tokenizer.convert_ids_to_tokens(tokens))
-
-
-def model_language(option: str, code: str | None, known: Sequence[str]) -> str:
-    """The model's own code for a language, such as deu_Latn for a file's de_CH."""
-    if (language := closest(code, known)) is None:
-        similar = [other for other in known if other.startswith((code or "en")[:2].lower())] or known
-        raise InputError(f"{option} must be one of the model's languages, such as {similar[0]!r}, not {code!r}")
-    return language
 
 
 def _keeping_spaces(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:

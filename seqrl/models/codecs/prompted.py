@@ -17,7 +17,7 @@ from seqrl.models.codecs.prompt_template import SOURCE, PromptTemplate
 from seqrl.models.generic.causal import CausalEncoded, UncachedCausalEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.llama.encoded import TunedCausalEncoded
-from seqrl.protect.slots import Protected
+from seqrl.protect.taking_out import Protected
 from seqrl.records import Batch, Example, Sequences
 
 RULES = "seqrl prompt"  # the key in an example's `extra` that holds its fields for the template

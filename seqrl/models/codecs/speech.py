@@ -16,10 +16,11 @@ from seqrl.data.readers.audio import Samples, load_audio, located, sound_library
 from seqrl.errors import require
 from seqrl.hf.internals import mark_as_edited
 from seqrl.languages import closest
-from seqrl.models.codecs.base import Codec, Tokenized, model_language
+from seqrl.models.codecs.base import Codec, Tokenized
 from seqrl.models.generic.seq2seq import GenericEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.encoded import TunedEncoded
+from seqrl.protect.deploying import model_language
 from seqrl.records import Batch, Example, Sequences
 
 FRAMES_PER_SECOND = 100

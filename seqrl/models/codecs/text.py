@@ -18,10 +18,11 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from seqrl.models.codecs.base import Codec, Tokenized, model_language
+from seqrl.models.codecs.base import Codec, Tokenized
 from seqrl.models.generic.seq2seq import GenericEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.encoded import TunedEncoded
+from seqrl.protect.deploying import model_language
 from seqrl.records import Batch, Example, WaitK
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, cast
 
 from seqrl.core.collator import Collator
 from seqrl.data.shown_text import MARKUP_COLUMN
 from seqrl.errors import InputError
-from seqrl.protect.sentences import Parts, sentences_in, split
+from seqrl.protect.choices import Parts
+from seqrl.protect.sentences import sentences_in, split
+from seqrl.protect.spans import WHOLE_MESSAGE, Syntax, syntax_of
 from seqrl.records import Example
 from seqrl.search.rules.allowed import AllowedOutputs, AllowedTokens, Prefix
 from seqrl.search.rules.lengths import ExactLength, MinLength
@@ -33,29 +33,30 @@ class Splitter:
     """Splits a line if the translator asks for that, and nothing in the line concerns all of it."""
 
     def __init__(self, translator: Collator) -> None:
-        self._is_on, self._language = translator.splits_sentences, translator.source_lang
-        layout = cast(dict[str, Any], translator.layout)
-        self._split = partial(split, terms=layout.get("protect_terms", ()), pattern=layout.get("protect_pattern"))
+        self._translator = translator
+        self._settings = {**translator.layout, "split_sentences": translator.splits_sentences}
 
     def __call__(self, line: Example) -> Split:
         parts, prefix = self.parts(line), line.prefix
         # A prefix goes to the first sentence.
-        is_prefix_short = not prefix or (isinstance(prefix, str) and parts[0] and not self._split(prefix)[1:])
+        is_prefix_short = not prefix or (isinstance(prefix, str) and parts[0] and not split(prefix, self._settings)[1:])
         if len(parts) == 1 or line.constraints or not is_prefix_short:
             return Split.whole(line)
-        # Numbers for one sentence's printf arguments would not fit the others.
-        extra = {**line.extra, "flags": ""} if "flags" in line.extra else line.extra
+        is_plain = syntax_of(line.source, line.extra) == Syntax()
+        extra = line.extra if is_plain else {**line.extra, WHOLE_MESSAGE: line.source}
         bare = replace(line, references=[], extra=extra, prefix="")
         first, *others = (replace(bare, source=text) for text in sentences_in(parts))
         return Split(line, [replace(first, prefix=prefix), *others], parts)
 
     def parts(self, line: Example) -> Parts:
-        if not self._is_on:
+        if self._translator.hears or self._translator.lookback is not None:
             return [line.source]
+        [line] = self._translator.with_languages([line])
+        settings = {**self._settings, "source_lang": line.source_lang, "target_lang": line.target_lang}
         # An inline element of XLIFF must not be copied into each branch of a choice.
         hoists = not (line.extra.get(MARKUP_COLUMN) == "xml" and "<" in line.source)
         try:
-            return self._split(line.source, line.source_lang or self._language, hoists=hoists)
+            return split(line.source, settings, line.extra, hoists)
         except InputError as error:
             raise InputError(f"{line.describe()}: {error}") from None
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from seqrl.core.encoded import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.protect.putting_back import placed
-from seqrl.protect.slots import Protected
+from seqrl.protect.taking_out import Protected
 from seqrl.search.rules.base import Rule, lower
 
 
