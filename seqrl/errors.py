@@ -17,9 +17,8 @@ WRAPPERS = re.compile(
     r"|Type .* expects a function or a callable class:|\. Got value: .*"
 )
 PLAIN_WORDS = {
-    r"(?:Option '(.*)' is not accepted|.* does not accept option '(.*)'|unrecognized arguments: --([^\s=]*).*)": (
-        r"there is no option '\1\2\3'"
-    ),
+    r"Option '(.*)' is not accepted|unrecognized arguments: --([^\s=]*).*": r"there is no option '\1\2'",
+    r"Group '(.*)' does not accept option '(.*)'": r"there is no option '\1.\2'",
     r"unrecognized arguments: ([^-].*)": r"""unexpected '\1'. A list is one argument, as in "[a.en, a.de]".""",
     r"Unable to load config '(.*)'": r"'\1' is no group of options, nor a YAML file of them. --help lists its keys.",
     r"Expected a dot import path string: (.*)": r"there is no class '\1'",
@@ -74,5 +73,5 @@ def condense(report: str) -> str:
     choices = [reason for reason in reasons if "Literal" in reason]
     reason = max(choices, key=len) if choices else reasons[0]
     for pattern, words in PLAIN_WORDS.items():
-        reason = re.sub(f"^{pattern}$", words, reason)
+        reason = re.sub(f"^(?:{pattern})$", words, reason)
     return f"{option}: {reason}" if option else reason

@@ -1,12 +1,13 @@
-"""How YAML in a config or a flag becomes the values of options.
+"""The parser that turns flags, YAML and Python values into options.
 
 YAML takes `no` for false and `1e-4` for a number, though one may be Norwegian and the other a folder. Only an option's
-type can tell, and jsonargparse has no public way to ask it, so importing this module wraps three of its functions. They
-change nothing for parsers whose mode is not `PARSER_MODE`. No other file uses its private parts.
+type can tell, and jsonargparse has no public way to ask it. So some of its functions are replaced while a `Parser` is
+at work, and at no other time. No other file uses its private parts.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,8 +15,7 @@ from typing import Any, cast
 
 import yaml
 from jsonargparse import ActionYesNo, ArgumentParser, Namespace, _typehints, get_loader, set_dumper, set_loader
-from jsonargparse._common import load_value_mode, parent_parser
-from jsonargparse._loaders_dumpers import dump_yaml_kwargs, get_yaml_default_loader
+from jsonargparse._loaders_dumpers import dump_yaml_kwargs, dumpers, get_yaml_default_loader
 from jsonargparse._paths import Path as ConfigPath
 from jsonargparse._util import config_load_stack
 
@@ -24,6 +24,15 @@ from seqrl.errors import InputError
 
 PARSER_MODE = "seqrl"
 NULLS = ("", "~", "null", "Null", "NULL")
+SWITCH: dict[str, Any] = {"action": ActionYesNo, "nargs": "?", "default": False}  # a flag that needs no value
+_IS_PATCHED = ContextVar("is_patched", default=False)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    options: Namespace
+    left_out: set[str]  # those of the open options that nobody has given. They have their defaults
+    files: list[Path]  # the configs, and the files that stand for an option's value
 
 
 @dataclass(frozen=True)
@@ -42,9 +51,13 @@ class _Refusal(BaseException):
 
 
 @contextmanager
-def reading_configs() -> Iterator[list[Path]]:
-    """Config files are UTF-8, where jsonargparse would take the locale's encoding. Gives the files that are read."""
-    read_text, files = ConfigPath.read_text, []
+def _patched() -> Iterator[list[Path]]:
+    """Gives the files that are read meanwhile. They are UTF-8, where jsonargparse would take the locale's encoding."""
+    files: list[Path] = []
+    if _IS_PATCHED.get():  # a parser makes further ones for the classes among its options
+        yield files
+        return
+    read_text = ConfigPath.read_text
 
     def read_utf8(self: ConfigPath) -> str:
         if not Path(self.absolute).is_file():
@@ -52,15 +65,62 @@ def reading_configs() -> Iterator[list[Path]]:
         files.append(Path(self.absolute))
         return files[-1].read_text("utf-8")
 
-    ConfigPath.read_text = read_utf8  # type: ignore[method-assign]
-    try:
-        yield files
-    except _Refusal as refusal:
-        raise InputError(str(refusal)) from None
-    except UnicodeDecodeError as error:
-        raise InputError("config: the file is not UTF-8 text") from error
-    finally:
-        ConfigPath.read_text = read_text  # type: ignore[method-assign]
+    with ExitStack() as undo:
+        undo.callback(_IS_PATCHED.reset, _IS_PATCHED.set(True))
+        for owner, name, replacement in (
+            (ConfigPath, "read_text", read_utf8),
+            (ActionYesNo, "_check_type", lambda _, value: ActionYesNo._boolean_type(_settled(value))),
+            (_typehints, "adapt_typehints", _by_type(_typehints.adapt_typehints)),
+            (_typehints, "resolve_class_path_by_name", _with_nearest(_typehints.resolve_class_path_by_name)),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, replacement)
+        undo.callback(set_dumper, "yaml", dumpers["yaml"])
+        set_dumper("yaml", lambda data: yaml.dump(data, Dumper=_Dumper, **cast(dict[str, Any], dump_yaml_kwargs)))
+        try:
+            yield files
+        except _Refusal as refusal:
+            raise InputError(str(refusal)) from None
+        except UnicodeDecodeError as error:
+            raise InputError("config: the file is not UTF-8 text") from error
+
+
+class Parser(ArgumentParser):
+    """A bad option raises an error, and none may be abbreviated."""
+
+    def __init__(self, **settings: Any) -> None:
+        set_loader(PARSER_MODE, _load, (yaml.YAMLError,))
+        super().__init__(**settings | {"exit_on_error": False, "allow_abbrev": False, "parser_mode": PARSER_MODE})
+
+    parse_args = _patched()(ArgumentParser.parse_args)
+    parse_object = _patched()(ArgumentParser.parse_object)
+    dump = _patched()(ArgumentParser.dump)
+
+    def read(
+        self, words: Sequence[str], values: Sequence[Mapping[str, Any]] = (), open_options: Collection[str] = ()
+    ) -> Parsed:
+        """The words of a command line, and then Python values. An open option counts as left out if it is None."""
+        printing = [word for word in words if word.startswith("--print_config")]
+        with _patched() as files:
+            # A value that equals its default would look left out, so the defaults of the open options come last.
+            options = self.get_defaults()
+            for name in open_options:
+                options.pop(name)
+            words = [word for word in words if word not in printing]
+            options = self.parse_args(words, options, defaults=False, _skip_validation=True)
+            for mapping in values:
+                options = self.parse_object(dict(mapping), options, defaults=False, _skip_validation=True)
+            left_out = {name for name in open_options if options.get(name) is None}
+            for name in left_out:
+                options.pop(name)
+            options = self.parse_args(printing, options)
+        return Parsed(options, {name for name in left_out if name in options}, files)
+
+    def keep_paths_as_text(self, prefix: str) -> None:
+        """jsonargparse would read the files that these options name, as their values."""
+        for action in self._actions:
+            if action.dest.startswith(prefix):
+                vars(action)["_enable_path"] = False
 
 
 class _Loader(get_yaml_default_loader()):  # type: ignore[misc]
@@ -102,24 +162,9 @@ def _load(text: str, path: str = "") -> Any:
 
 
 def read_options(path: Path) -> Any:
-    """A YAML file's content, for a parser in `PARSER_MODE`."""
+    """A YAML file's content, for a `Parser`."""
     read_yaml(path)  # which names the line of a fault
     return yaml.load(path.read_bytes(), _Loader)
-
-
-def keep_paths_as_text(parser: ArgumentParser, prefix: str) -> None:
-    """jsonargparse would read the files that these options name, as their values."""
-    for action in parser._actions:
-        if action.dest.startswith(prefix):
-            vars(action)["_enable_path"] = False
-
-
-def reword_help(parser: ArgumentParser, helps: Mapping[str, str]) -> None:
-    """For options that a library has added to a parser or its commands, by their names."""
-    for action in parser._actions:
-        action.help = helps.get(action.dest, action.help)
-        for command in action.choices.values() if isinstance(action.choices, dict) else ():
-            reword_help(command, helps)
 
 
 def _file_with(text: str, path: str) -> str | None:
@@ -148,8 +193,7 @@ def _by_type(adapt: Callable[..., Any]) -> Callable[..., Any]:
 def _with_nearest(resolve: Callable[[Any, str], str]) -> Callable[..., str]:
     def resolve_or_suggest(base: Any, name: str) -> str:
         path = resolve(base, name)
-        mode = load_value_mode.get() or getattr(parent_parser.get(), "parser_mode", None)
-        if "." not in path and not isinstance(base, tuple) and mode == PARSER_MODE:
+        if "." not in path and not isinstance(base, tuple):
             names = [known.rpartition(".")[2] for known in _typehints.get_all_subclass_paths(base)]
             by_lower_case = {known.lower(): known for known in names}
             for nearest in get_close_matches(name.lower().replace("_", ""), by_lower_case, n=1):
@@ -169,10 +213,3 @@ def _settled(value: Any) -> Any:
         for place in value if isinstance(value, dict) else range(len(value)):
             value[place] = _settled(value[place])
     return value
-
-
-set_loader(PARSER_MODE, _load, (yaml.YAMLError,))
-set_dumper("yaml", lambda data: yaml.dump(data, Dumper=_Dumper, **cast(dict[str, Any], dump_yaml_kwargs)))
-_typehints.adapt_typehints = _by_type(_typehints.adapt_typehints)
-_typehints.resolve_class_path_by_name = _with_nearest(_typehints.resolve_class_path_by_name)
-ActionYesNo._check_type = lambda self, value: ActionYesNo._boolean_type(_settled(value))  # type: ignore[method-assign,no-untyped-call]

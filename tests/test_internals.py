@@ -2,23 +2,26 @@
 
 import json
 import signal
+import sys
+from inspect import isfunction
 
+import jsonargparse
 import pytest
 import sacrebleu
 import torch
 import transformers
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentError
 from peft import LoraConfig, inject_adapter_in_model
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.cli import LightningCLI
 from pytorch_lightning.plugins import MixedPrecision
 from pytorch_lightning.strategies import DDPStrategy
 
-from seqrl.data.readers.option_values import PARSER_MODE, keep_paths_as_text
 from seqrl.hf import internals as hf
 from seqrl.lightning import internals as lightning
 from seqrl.nn import internals as nn
 from seqrl.nn.lora import is_plain_lora, lora_scales, merged
+from seqrl.options import Parser
 from seqrl.records import Example
 from seqrl.rewards.lexical import sacre
 
@@ -224,19 +227,32 @@ class TestPeft:
 class TestJsonargparse:
     def test_keep_paths_as_text(self, tmp_path):
         (path := tmp_path / "names.json").write_text(json.dumps(["a"]))
-        parser = ArgumentParser()
+        parser = Parser()
         for option in ("--data.x", "--y"):
             parser.add_argument(option, type=list[str] | str, sub_configs=True)
-        keep_paths_as_text(parser, "data.")
+        parser.keep_paths_as_text("data.")
         options = parser.parse_args([f"--data.x={path}", f"--y={path}"])
         assert (options.data.x, options.y) == (str(path), ["a"])
 
     def test_an_unquoted_value_goes_by_its_type(self):
-        parser = ArgumentParser(parser_mode=PARSER_MODE)
+        parser = Parser()
         parser.add_argument("--language", type=str)
         parser.add_argument("--is_on", type=bool)
-        options = parser.parse_string("{language: no, is_on: no}")
+        parser.add_argument("--config", action="config")
+        options = parser.parse_args(["--config", "{language: no, is_on: no}"])
         assert (options.language, options.is_on) == ("no", False)
+
+    def test_nothing_of_it_stays_replaced(self):
+        parser = Parser()
+        parser.add_argument("--number", type=int)
+        assert parser.dump(parser.parse_args(["--number", "1"])) == "number: 1\n"
+        with pytest.raises(ArgumentError):
+            parser.parse_args(["--number", "one"])
+        modules = [module for name, module in sys.modules.items() if name.startswith("jsonargparse")]
+        members = [member for module in modules for member in vars(module).values()]
+        members += [part for member in members if isinstance(member, type) for part in vars(member).values()]
+        members += jsonargparse._loaders_dumpers.dumpers.values()
+        assert not [member for member in members if isfunction(member) and member.__module__.startswith("seqrl")]
 
 
 def test_torch_keeps_a_modules_loading_hooks_by_their_handles():

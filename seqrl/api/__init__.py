@@ -1,5 +1,1 @@
-"""The commands that fit in one file."""
-
-from seqrl._moved import forwarding
-
-__getattr__ = forwarding(__name__)
+"""`fit`, `translate` and `check`, for Python and for the command line."""

@@ -1,110 +1,168 @@
 """`check`, which says whether a model's or any system's outputs meet requirements."""
 
-import json
 import logging
-import sys
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, cast
 
 from jsonargparse import ArgumentParser, Namespace
 from tqdm import tqdm
 
-from seqrl.cli import output
-from seqrl.cli.commands.judged import has_units, read_judged, references_of
-from seqrl.cli.inputs import named_in
-from seqrl.cli.parsing import new_parser, parse
-from seqrl.cli.translate import declared, models
-from seqrl.cli.translate.faults import Faults
+from seqrl.api import models
+from seqrl.api.files import has_units
+from seqrl.api.messages import in_python, printable
+from seqrl.api.translating.enforcing import with_own_limits
+from seqrl.api.translating.pipeline import Faults
+from seqrl.api.values import IN_MEMORY, Rows, as_list, as_options, as_requirements, is_path, rows_of
 from seqrl.data import FileFormat
-from seqrl.data.catalogues import is_catalogue
+from seqrl.data.catalogues.finding import is_catalogue, is_many
+from seqrl.data.catalogues.opening import KINDS
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.corpus import stream_corpus
-from seqrl.errors import if_memory_runs_out, require
+from seqrl.data.readers.file_format import suffix_of
+from seqrl.data.readers.lines import read_lines
+from seqrl.data.readers.tables import name_of
+from seqrl.errors import InputError, if_memory_runs_out, require
+from seqrl.options import Parser
 from seqrl.records import Example
 from seqrl.requirements.files import given, remembered
-from seqrl.requirements.findings import failing_lines, findings, misses, verdict_table
+from seqrl.requirements.findings import Finding, failing_lines, findings, misses, verdict_table
 from seqrl.requirements.requirement import Requirements
 from seqrl.search import SearchOptions, Translation, fixed_weights, translate
 
 log = logging.getLogger(__name__)
 
-INPUTS = ("requirements", "source", "references", "hypotheses", "model", "lm", "search.rules", "search.strategy")
+SHOWN_LINES = 10  # that fail, for each requirement
 FOR_A_MODEL = (*models.OPTIONS, "device", "dtype", "batch_size", "search")
 
 
-def run(words: list[str]) -> None:
-    parser = _parser()
-    options = parse(parser, words)
-    _check_options(parser, options)
-    requirements, target = _requirements(options), None if options.json in (None, "-") else Path(options.json)
-    if target is not None:
-        read = [str(path) for one in requirements for path in one.guard._paths().values()]
-        output.check_output(target, [*named_in(options, INPUTS), *read], "json", start='{\n  "met": ')
-    judge = _translated if options.model is not None else _read
-    examples, outputs = judge(parser.instantiate(options), requirements)
+@dataclass(frozen=True, repr=False)
+class Checked:
+    """How outputs fare against requirements. It prints as a table."""
+
+    lines: int  # how many there are
+    missing: list[str]  # where a source has no output
+    requirements: list[Finding]  # each one's name, required, rate, interval, applicable, passed, met and failing
+
+    @property
+    def met(self) -> bool:
+        return not self.missed
+
+    @property
+    def missed(self) -> list[str]:
+        """What keeps it from being met, in words."""
+        lacking = f"{len(self.missing):,} of {self.lines:,} translations are missing, the first at "
+        return [lacking + origin for origin in self.missing[:1]] + misses(self.requirements)
+
+    @property
+    def rates(self) -> dict[str, float]:
+        """By name, for the requirements that apply to a line."""
+        return {finding["name"]: finding["rate"] for finding in self.requirements if finding["applicable"]}
+
+    @property
+    def failing(self) -> list[dict[str, Any]]:
+        """Each has the requirement, line, origin, source, output and why."""
+        return [
+            {"requirement": finding["name"], **line} for finding in self.requirements for line in finding["failing"]
+        ]
+
+    def describe(self, most_lines: int = SHOWN_LINES) -> str:
+        parts = [verdict_table(self.requirements), failing_lines(self.requirements, most_lines)]
+        return "\n\n".join(filter(None, parts))
+
+    def __repr__(self) -> str:
+        return printable(self.describe())
+
+    def __bool__(self) -> bool:
+        return self.met
+
+
+def check(
+    requirements: Any, source: str | Path | Rows, hypotheses: str | Path | Iterable[str] | None = None, **options: Any
+) -> Checked:
+    """Check any system's outputs, or a model's, as `seqrl check` does.
+
+    Args:
+        requirements: A YAML file, or a list of {rate, guard}, in which a guard may be a function. A guard alone has
+            the rate 1. None stands for those that `model` remembers.
+        source: A file, a folder or a glob. Or a list of texts, pairs or dictionaries, a dataset or a DataFrame.
+        hypotheses: The outputs, as a file or a list. By default those of `model`, or the translations in `source`.
+        options: Those of the command, such as model or target_lang. Beside a list, `references` is a list of texts.
+    """
+    with in_python():
+        in_memory: dict[str, Any] = {}
+        if not is_path(source):
+            in_memory["source"] = _with_targets(rows_of(source, "source"), options.pop("references", None))
+        if not (hypotheses is None or is_path(hypotheses)):
+            in_memory["hypotheses"] = texts = list(cast(Iterable[str], hypotheses))
+            require(all(isinstance(text, str) for text in texts), "hypotheses: give a text for each source")
+        rules = None if requirements is None or is_path(requirements) else as_requirements(requirements)
+        options |= {"requirements": requirements if rules is None else None, "source": source, "hypotheses": hypotheses}
+        options |= dict.fromkeys(in_memory, IN_MEMORY)
+        add_arguments(parser := Parser())
+        parsed = parser.parse_object(as_options({name: value for name, value in options.items() if value is not None}))
+        rules = check_options(parser, parsed, rules)
+        built = parser.instantiate(parsed)
+        vars(built).update(in_memory)
+        return run(built, rules)
+
+
+def run(options: Namespace, requirements: Requirements) -> Checked:
+    examples, outputs = (_translated if options.model is not None else _read)(options, requirements)
     for name, requirement in requirements.by_name.items():
         if requirement.guard.uses_references and not any(example.references for example in examples):
             log.warning("Without --references, %s asks for all that matches the source, in whatever sense.", name)
-    requirements = declared.with_own_limits(requirements, examples)
-    found = findings(requirements, examples, [one.text for one in outputs], [one.finished for one in outputs])
-    pairs = zip(examples, outputs, strict=True)
-    missing = [
-        e.origin or e.describe() for e, translation in pairs if e.source.strip() and not translation.text.strip()
-    ]
-    missed = misses(found)
-    if missing:
-        missed.insert(0, f"{len(missing):,} of {len(examples):,} translations are missing, the first at {missing[0]}")
-    if options.json is not None:
-        result = {"met": not missed, "lines": len(examples), "missing": missing, "requirements": found}
-        output.write([[json.dumps(result, ensure_ascii=False, indent=2)]], target)
-    if options.json != "-":
-        print("\n\n".join(filter(None, [verdict_table(found), failing_lines(found, options.show)])), flush=True)
-    if missed:
-        sys.exit(f"Missed: {'; '.join(missed)}.")
+    texts, finished = [output.text for output in outputs], [output.finished for output in outputs]
+    unanswered = (example for example, text in zip(examples, texts, strict=True) if not text.strip())
+    missing = [example.origin or example.describe() for example in unanswered if example.source.strip()]
+    return Checked(len(examples), missing, findings(with_own_limits(requirements, examples), examples, texts, finished))
 
 
-def _parser() -> ArgumentParser:
-    parser = new_parser("check")
+def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--requirements", type=str | None, help="A YAML file of requirements. By default the model's own.")
     add("--source", "--input", type=str, required=True, help="Lines, a table, a catalogue, a folder or a glob.")
     add("--references", type=str | list[str] | None, help="References, for guards that use them, such as Terms.")
     add("--hypotheses", type=str | None, help="Any system's outputs. By default the translations in --source.")
-    add("--json", type=str | None, help="A file for the result, with every failing line. - is standard output.")
-    add("--show", type=int, default=10, help="How many failing lines to print for each requirement.")
     parser.add_class_arguments(FileFormat, instantiate=False)
     models.add_arguments(parser, "A model, which translates once and does not search again", required=False)
     models.add_hardware(parser)
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     parser.add_class_arguments(SearchOptions, "search")
-    return parser
 
 
-def _check_options(parser: ArgumentParser, options: Namespace) -> None:
+def check_options(parser: ArgumentParser, options: Namespace, rules: Requirements | None = None) -> Requirements:
+    """Gives the requirements: `rules`, or those of the option, or the model's own."""
     count = sum(option is not None for option in (options.model, options.hypotheses))
     require(count == 1 or (count == 0 and has_units(options.source)), "give one of --model and --hypotheses")
-    require(options.show >= 0, f"show must be at least 0, not {options.show}")
     if options.model is not None:
         models.check(options)
         require(not options.search.score_reference, "search.score_reference would pass the references off as outputs")
-        return
-    defaults = parser.get_defaults()
-    for name in FOR_A_MODEL:  # guards use the languages too
-        require(options[name] == defaults[name] or name.endswith("_lang"), f"{name} needs --model")
-
-
-def _requirements(options: Namespace) -> Requirements:
+    else:
+        defaults = parser.get_defaults()
+        for name in FOR_A_MODEL:  # guards use the languages too
+            require(options[name] == defaults[name] or name.endswith("_lang"), f"{name} needs --model")
     if options.requirements is not None:
-        return given(options.requirements)
-    own = remembered(options.model[0], options.trust_remote_code) if len(options.model or ()) == 1 else None
-    require(bool(own), "give --requirements, or a model that was trained with some")
-    assert own is not None
-    return own
+        rules = given(options.requirements)
+    elif rules is None and len(options.model or ()) == 1:
+        rules = remembered(options.model[0], options.trust_remote_code)
+    if not rules:
+        raise InputError("give --requirements, or a model that was trained with some")
+    return rules
+
+
+def _with_targets(rows: Sequence[Mapping[str, Any]], references: Iterable[Any] | None) -> Sequence[Mapping[str, Any]]:
+    if references is None:
+        return rows
+    targets = [] if is_path(references) else list(references)
+    require(len(targets) == len(rows), f"references: give a list with one for each of the {len(rows)} sources")
+    return [{**row, "target": target} for row, target in zip(rows, targets, strict=True)]
 
 
 def _corpus(options: Namespace, format: FileFormat) -> list[Example]:
     languages = options.source_lang, options.target_lang
-    return list(stream_corpus(options.source, references_of(options), format, languages, unfinished=True))
+    return list(stream_corpus(options.source, as_list(options.references), format, languages, unfinished=True))
 
 
 def _with_languages(examples: list[Example], options: Namespace) -> list[Example]:
@@ -116,21 +174,21 @@ def _with_languages(examples: list[Example], options: Namespace) -> list[Example
 
 def _read(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
     examples, texts = read_judged(options, FileFormat().with_options(vars(options)))
-    requirements.check(examples := _with_languages(examples, options), options.source)
-    is_lines = options.hypotheses is not None and not has_units(options.hypotheses)  # a unit's edges are its own
+    requirements.check(examples := _with_languages(examples, options), name_of(options.source))
+    is_lines = is_path(options.hypotheses) and not has_units(options.hypotheses)  # a unit's edges are its own
     return examples, [Translation(text.strip() if is_lines else text, finished=True) for text in texts]
 
 
 def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
     searcher, format = options.search.build(), FileFormat().with_options(vars(options))
-    units = _corpus(options, format) if is_catalogue(options.source) else None  # before the model loads
+    units = _corpus(options, format) if is_catalogue(name_of(options.source)) else None  # before the model loads
     language = Units(options.source, format, (options.source_lang, options.target_lang)).language if units else None
-    declared.offer_language(options, language)
+    models.offer_language(options, language)
     translator = models.build(options, options.device, options.dtype, for_catalogues=bool(units))
-    declared.check_language(translator.target_lang, language)
+    models.check_language(translator.target_lang, language)
     examples = units or _corpus(options, format.for_audio() if translator.hears else format)
     examples = translator.with_languages(_with_languages(examples, options))
-    requirements.check(examples, options.source)
+    requirements.check(examples, name_of(options.source))
     bar = tqdm(total=len(examples), desc="Translating", unit=" sentences", leave=False, disable=None)
     with (
         bar,
@@ -142,3 +200,33 @@ def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Ex
     faults.watch(examples, [replace(example, references=[]) for example in examples], outputs)
     faults.warn()
     return examples, outputs
+
+
+def read_judged(options: Namespace, format: FileFormat) -> tuple[list[Example], list[str]]:
+    """The examples and the outputs that `check` and `score` judge.
+
+    Without `hypotheses`, the outputs are the source's own translations, which are then no references.
+    """
+    source, hypotheses, references = options.source, options.hypotheses, as_list(options.references)
+    languages = options.get("source_lang"), options.target_lang
+    if hypotheses is None:
+        return Units(source, format, languages).judged(None, references)
+    name = name_of(hypotheses)
+    if not is_path(hypotheses) or not (is_catalogue(name) or is_many(name) or suffix_of(name) in (".tmx", ".parquet")):
+        hints = languages if "source_lang" in options or is_catalogue(source) else (None, None)  # score has but one
+        examples = list(stream_corpus(source, references, format, hints, unfinished=True))
+        lines = read_lines(Path(name), options.encoding) if is_path(hypotheses) else hypotheses
+        while len(lines) > len(examples) and not lines[-1].strip():  # blank lines at the end shift nothing
+            lines.pop()
+        while len(examples) > len(lines) and not examples[-1].source:
+            examples.pop()
+        # Lines may have any name, even a table's.
+        if len(lines) == len(examples) or not (suffix_of(name) in KINDS and has_units(source)):
+            require(
+                len(lines) == len(examples),
+                f"Aligned files differ in length: {name_of(source)} has {len(examples)} sources "
+                f"and {name} has {len(lines)} lines.",
+            )
+            return examples, lines
+    require(has_units(source), f"hypotheses: {hypotheses} holds units, so --source must be a file of that kind too")
+    return Units(source, format, languages).judged(hypotheses, references)

@@ -1,25 +1,45 @@
-"""Where and how the commands write."""
+"""Where and how results are written. A file appears whole or not at all, and replaces no input."""
 
+import glob
 import gzip
+import logging
 import os
 import re
+import signal
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import chain
+import threading
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
+from itertools import chain, count
 from pathlib import Path
-from typing import BinaryIO
+from stat import S_ISDIR
+from typing import Any, BinaryIO
 
-from seqrl.cli.inputs import is_input
-from seqrl.cli.streams import discard_output
-from seqrl.cli.whole_file import PartialLines, whole_file, writing
+from huggingface_hub import try_to_load_from_cache
+from jsonargparse import Namespace
+
+from seqrl.api.messages import discard_output
+from seqrl.data.catalogues.finding import is_many, paths_of
+from seqrl.data.catalogues.opening import KINDS
+from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import opened
-from seqrl.errors import require
+from seqrl.errors import InputError, require
+from seqrl.hf.loading import MODEL_FOLDER
 from seqrl.records import Example
+from seqrl.runs.atomic import create_like, place_beside, replacing, short_name
 from seqrl.runs.results import json_line
 from seqrl.search import Translation
 
+log = logging.getLogger(__name__)
+
 DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")  # of a file that the shell has opened
+CORPORA = ("input", "source", "references", "hypotheses")  # options that take a folder or a glob too
+# Users keep outputs in a model's folder too, so not every file there counts.
+MODEL_FILE = re.compile(
+    r".*\.(safetensors|bin|ckpt|model|spm|tiktoken|codes|jinja|py)|(vocab|merges)\.txt|hparams\.yaml"
+    r"|.*(config|index|vocab|token|modules|normalizer|template).*\.json"
+)
 
 
 def flaws_of(translation: Translation) -> list[str]:
@@ -28,13 +48,13 @@ def flaws_of(translation: Translation) -> list[str]:
     return flaws + ["the translation has a gap"] * translation.gap
 
 
-def as_text(line: Example, translations: Sequence[Translation]) -> str:
+def as_text(translations: Sequence[Translation]) -> str:
     return " ".join(translations[0].text.splitlines())
 
 
 def as_json(line: Example, translations: Sequence[Translation]) -> str:
-    nbest = [{name: value for name, value in vars(one).items() if value is not None} for one in translations]
-    record = {"id": line.id, "source": line.source, "translation": as_text(line, translations), "nbest": nbest}
+    nbest = [{name: value for name, value in vars(output).items() if value is not None} for output in translations]
+    record = {"id": line.id, "source": line.source, "translation": as_text(translations), "nbest": nbest}
     flaws = flaws_of(translations[0])
     return json_line(record | ({"incomplete": flaws} if flaws else {})).rstrip("\n")
 
@@ -61,7 +81,7 @@ def has_content(path: Path) -> bool:
     return not is_stream(path) and path.is_file() and path.stat().st_size > 0
 
 
-def write(blocks: Iterable[list[str]], path: Path | None, partial: PartialLines | None = None) -> None:
+def write(blocks: Iterable[list[str]], path: Path | None, partial: "PartialLines | None" = None) -> None:
     """Write blocks of lines as UTF-8. A file appears whole or not at all, and a stream gets each block at once."""
     encoded = ("".join(f"{line}\n" for line in lines).encode() for lines in blocks)
     if partial is None:
@@ -88,12 +108,163 @@ def write_bytes(blocks: Iterable[bytes], path: Path | None) -> None:
                     raise
 
 
-def _open(path: Path | None) -> AbstractContextManager[BinaryIO]:
-    if path is None:
-        return nullcontext(sys.stdout.buffer)
-    with writing(path):
-        return path.open("ab") if is_stream(path) else whole_file(path)
+@contextmanager
+def _open(path: Path | None) -> Iterator[BinaryIO]:
+    with ExitStack() as stack:
+        with writing(path or "stdout"):
+            if path is None:
+                file = sys.stdout.buffer
+            elif is_stream(path):
+                file = stack.enter_context(path.open("ab"))
+            else:
+                stack.enter_context(exit_on_signals())
+                new = stack.enter_context(replacing(_behind_links(path)))
+                file = stack.enter_context(new.open("wb"))
+        yield file
+
+
+def _behind_links(path: Path) -> Path:
+    target = Path(os.path.realpath(path))
+    return target.relative_to(Path.cwd()) if target.is_relative_to(Path.cwd()) else target
 
 
 def is_stream(path: Path) -> bool:
     return bool(DESCRIPTOR.fullmatch(str(path))) or (path.exists() and not path.is_file())
+
+
+def leaves(value: Any, option: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each value among nested options: its option's name, the list or dictionary that holds it, and its key there."""
+    holder = vars(value) if isinstance(value, Namespace) else value
+    for key in range(len(holder)) if isinstance(holder, list) else list(holder):
+        name = option if isinstance(holder, list) or key == "init_args" else f"{option}.{key}".lstrip(".")
+        if isinstance(holder[key], Namespace | dict | list):
+            yield from leaves(holder[key], name)
+        else:
+            yield name, holder, key
+
+
+def texts_in(value: Any) -> list[tuple[str, str]]:
+    """Each string among nested options, after its option's name."""
+    return [(option, holder[key]) for option, holder, key in leaves(value) if isinstance(holder[key], str)]
+
+
+def named_in(options: Namespace, keys: Collection[str]) -> list[str]:
+    """The config files, and all text at any depth under `keys`: any argument of a reward may name a file."""
+    # The parser keeps each config as a path object, also one that holds a single group's options.
+    configs = [os.fspath(holder[key]) for _, holder, key in leaves(options) if isinstance(holder[key], os.PathLike)]
+    texts = texts_in({key: options.get(key) for key in keys})
+    names = [text for option, text in texts if not option.endswith(".name")]  # that of a reward, in the logs
+    return [*configs, *names, *(path for option, text in texts if option in CORPORA for path in paths_of(text))]
+
+
+def has_units(name: object) -> bool:
+    return isinstance(name, str) and (suffix_of(name) in KINDS or is_many(name))
+
+
+def is_input(path: Path, names: Iterable[str]) -> bool:
+    """Whether an existing file is, by any link, one of `names`, a file of a model among them, or imported code."""
+    status = path.stat()
+    code = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    for name in [*filter(None, names), *(filter(None, code) if path.suffix == ".py" else ())]:
+        with suppress(OSError, ValueError):  # a missing input is reported when it is read
+            if any(os.path.samestat(status, other) for other in _statuses(name)):
+                return True
+    return False
+
+
+def fingerprint(request: object, names: Iterable[str]) -> str:
+    """The same for the same request on the same versions of its files."""
+    versions: list[object] = [request]
+    for name in filter(None, names):
+        with suppress(OSError, ValueError):
+            statuses = (status for status in _statuses(name) if not S_ISDIR(status.st_mode))
+            versions += sorted((status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses)
+    return sha256(ascii(versions).encode()).hexdigest()[:8]
+
+
+def _statuses(name: str) -> Iterator[os.stat_result]:
+    if name == "-":
+        yield os.fstat(sys.stdin.fileno())
+        return
+    path = Path(name).expanduser()
+    if not path.exists() and isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
+        path = Path(cached).parent
+    yield path.stat()
+    for depth in ("*", "*/*", f"{MODEL_FOLDER}/*/*"):
+        yield from (file.stat() for file in path.glob(depth) if MODEL_FILE.fullmatch(file.name) and file.is_file())
+
+
+class PartialLines:
+    """The lines that a job has finished for `path`. They wait in NAME.JOB.partial, for the same job to go on."""
+
+    def __init__(self, path: Path, job: str) -> None:
+        self._path, self._target = path, _behind_links(path)
+        self._stem = f"{short_name(self._target)}.{job}"
+        self._earlier = list(self._target.parent.glob(f"{glob.escape(self._stem)}*.partial"))
+        kept = max((partial.read_bytes() for partial in self._earlier), key=len, default=b"")
+        self.lines = kept[: kept.rfind(b"\n") + 1].decode().split("\n")[:-1]
+
+    @contextmanager
+    def gathering(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """Gives all the blocks at once, which begin with `lines`. They stay on disk until the caller has succeeded."""
+        with writing(self._path):
+            places = (place_beside(self._target, f"{self._stem}{f'.{n}' * (n > 1)}.partial") for n in count(1))
+            partial = next(place for place in places if not os.path.lexists(place))
+            create_like(partial, self._target)
+        with exit_on_signals(), partial.open("wb") as file:
+            try:
+                for block in blocks:
+                    with writing(self._path):
+                        file.write(block)
+                        file.flush()
+                    while self._earlier:
+                        self._earlier.pop().unlink(missing_ok=True)
+                yield partial.read_bytes()
+            except BaseException as error:
+                with suppress(OSError):
+                    file.close()
+                if not (lines := _keep_whole_lines(partial)):
+                    raise
+                where = (
+                    f"The first {lines:,} line(s) are in {partial}, and {self._path} is left as it was. "
+                    "The same command goes on from there, if its files have not changed."
+                )
+                if isinstance(error, InputError):
+                    raise InputError(f"{str(error).rstrip('.')}. {where}") from error
+                log.warning("Stopped before the end. %s", where)
+                raise
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"output: cannot write to {path}: {error.strerror}") from error
+
+
+def _keep_whole_lines(partial: Path) -> int:
+    """Cuts off a line that was half written, and counts the others. Without any, the file is removed."""
+    lines = 0
+    with suppress(OSError):
+        data = partial.read_bytes()
+        if lines := data.count(b"\n"):
+            os.truncate(partial, data.rfind(b"\n") + 1)
+        else:
+            partial.unlink()
+    return lines
+
+
+@contextmanager
+def exit_on_signals() -> Iterator[None]:
+    """By default these end the process without a word. One that is ignored, as under nohup, stays so."""
+
+    def leave(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as undo:
+        for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1") if hasattr(signal, name)):
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                undo.callback(signal.signal, number, signal.signal(number, leave))
+        yield

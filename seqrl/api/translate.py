@@ -4,30 +4,36 @@ import json
 import logging
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import count, islice, takewhile
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from jsonargparse import Namespace
 from tqdm import tqdm
 
-from seqrl.cli import output
-from seqrl.cli.translate import declared
-from seqrl.cli.translate.filling import Filler
-from seqrl.cli.translate.options import parse
-from seqrl.cli.translate.pipeline import Pipeline
-from seqrl.cli.whole_file import PartialLines
+from seqrl.api.files import PartialLines, as_json, as_text, check_output, flaws_of, is_stream, write
+from seqrl.api.messages import in_python
+from seqrl.api.models import check_language, offer_language
+from seqrl.api.translating.enforcing import with_own_limits
+from seqrl.api.translating.filling import Filler
+from seqrl.api.translating.options import add_arguments, complete, outputs
+from seqrl.api.translating.pipeline import Pipeline
+from seqrl.api.values import IN_MEMORY, Rows, as_options, as_requirements, is_path, rows_of
 from seqrl.data import FileFormat
 from seqrl.data.catalogues.finding import is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
-from seqrl.data.corpus import check_supported, with_documents
+from seqrl.data.corpus import stream_corpus, with_documents
+from seqrl.data.readers.file_format import check_supported
 from seqrl.data.readers.lines import opened
 from seqrl.data.readers.tables import HUB
 from seqrl.data.training.store import in_blocks
-from seqrl.data.translate_input import stream_examples
+from seqrl.data.translate_input import stream_examples, with_search_fields
 from seqrl.errors import CorpusWarning, require
+from seqrl.options import Parser
 from seqrl.records import Example
 from seqrl.search import Translation, fixed_weights
 
@@ -35,31 +41,102 @@ log = logging.getLogger(__name__)
 
 BATCHES_AT_ONCE = 4  # of a catalogue's units, or of the first lines. An interruption loses those that are under way
 
+Keep = Callable[[int, Sequence[Translation]], None]
+"""Is told of each line's number and final translations."""
 
-def run(words: list[str]) -> None:
-    options = parse(words)
+
+class Translations(list[str]):
+    """A text for each line or, if a file was filled in, for each unit that was open.
+
+    `nbest` has each one's candidates, with their scores and the requirements that they fail. `left_out` says which
+    texts are blank because their translation is not whole. `missed` has the rates that were missed, and `met` is true
+    if there are none.
+    """
+
+    def __init__(self) -> None:
+        self.nbest: list[Sequence[Translation]] = []
+        self.left_out: list[str] = []
+        self.missed: list[str] = []
+
+    @property
+    def met(self) -> bool:
+        return not self.missed
+
+
+def translate(
+    model: str | Path | Sequence[str | Path], input: str | Path | Rows, output: str | Path | None = None, **options: Any
+) -> Translations:
+    """Translate sentences or a file, as `seqrl translate` does.
+
+    Args:
+        model: A hub name, a model's folder or a run's folder. A list of them is an ensemble.
+        input: A file, a folder or a glob. Or sentences, as a list of texts or dictionaries, a dataset or a DataFrame.
+        output: A file to write, whose name decides its format. By default the translations are only returned.
+        options: Those of the command, such as target_lang="de" or search={"beam_size": 5}. `requirements` may be a
+            list, and a reward or a guard may be a function.
+    """
+    with in_python():
+        rows = None if is_path(input) else rows_of(input, "input")
+        are_objects = options.get("requirements") is not None and not is_path(options["requirements"])
+        rules = as_requirements(options.pop("requirements")) if are_objects else None
+        options |= {"model": model, "input": input if rows is None else IN_MEMORY, "output": output or "-"}
+        add_arguments(parser := Parser())
+        given = parser.parse_object(as_options({name: value for name, value in options.items() if value is not None}))
+        given.output = output and given.output
+        translations = run(complete(parser, given, rules, rows), rows, keeps_texts=True)
+        if translations.left_out:
+            log.warning("%s.", describe_left_out(translations.left_out))
+        if translations.missed:
+            log.warning("Missed: %s.", "; ".join(translations.missed))
+        return translations
+
+
+def run(options: Namespace, rows: Rows | None = None, keeps_texts: bool = False) -> Translations:
+    """Without `keeps_texts` the result has only the verdicts, and the input can be of any size."""
     warnings.simplefilter("ignore", CorpusWarning)  # it would speak of one buffer, and `Faults` speaks of all
+    result = Translations()
+    kept: dict[int, Sequence[Translation]] = {}
+
+    def keep(number: int, nbest: Sequence[Translation]) -> None:
+        if keeps_texts:
+            kept[number] = nbest
+
     with fixed_weights(int8=options.dtype == "int8"):
-        pipeline, left_out = (_fill_in if options.format == "same" else _write_lines)(options)
-    require(
-        not left_out,
+        if options.format == "same":
+            pipeline, result.left_out = _fill_in(options, keep)
+        else:
+            pipeline, result.left_out = _write_lines(options, rows, keep)
+    result.nbest = [kept[number] for number in sorted(kept)]
+    result += ["" if flaws_of(best) and not options.keep_incomplete else best.text for best, *_ in result.nbest]
+    result.missed = pipeline.missed()
+    return result
+
+
+def describe_left_out(left_out: Sequence[str]) -> str:
+    return (
         f"{len(left_out):,} translation(s) are left out of the output, which has all the others. "
-        f"The first is {''.join(left_out[:1])}. To write those that are not whole, give --keep_incomplete",
+        f"The first is {left_out[0]}. To write those that are not whole, give --keep_incomplete"
     )
-    pipeline.conclude()
 
 
 def _loaded(options: Namespace, language: str | None, sources: Sequence[Example]) -> Pipeline:
-    declared.offer_language(options, language)
-    options.enforced = declared.with_own_limits(options.enforced, sources)
+    offer_language(options, language)
+    options.enforced = with_own_limits(options.enforced, sources)
     pipeline = Pipeline(options)
-    declared.check_language(pipeline.translator.target_lang, language)
+    check_language(pipeline.translator.target_lang, language)
     pipeline.check_requirements(sources)
     return pipeline
 
 
-def _fill_in(options: Namespace) -> tuple[Pipeline, list[str]]:
-    filler = Filler(options)  # a broken file should not wait for the model to load
+def _fill_in(options: Namespace, keep: Keep) -> tuple[Pipeline, list[str]]:
+    filler = Filler(  # first, as a broken file should not wait for the model to load
+        options.input,
+        {} if options.output == "-" else outputs(options.input, options.output),
+        FileFormat().with_options(vars(options)),
+        (options.source_lang, options.target_lang),
+        overwrite=options.overwrite,
+        keep_incomplete=options.keep_incomplete,
+    )
     pipeline = _loaded(options, filler.language, filler.sources)
     require(not pipeline.reader.hears, "a speech model writes text or jsonl, and cannot fill in its input")
     units = filler.start(pipeline.translator.target_lang)
@@ -70,11 +147,16 @@ def _fill_in(options: Namespace) -> tuple[Pipeline, list[str]]:
     if not pipeline.reader.reads_outputs:  # so that small windows have little padding
         units.sort(key=lambda unit: len(unit.source))
     windows = in_blocks(units, min(options.buffer_size, BATCHES_AT_ONCE * options.batch_size))
+
+    def translated() -> Iterator[tuple[int, Translation]]:
+        for window in windows:
+            for place, nbest in pipeline(window, bar.update):
+                keep(window[place].id, nbest)
+                yield window[place].id, nbest[0]
+
     with tqdm(desc="Translating", total=len(units), unit=" units", file=sys.stderr, leave=False) as bar:
         try:
-            filler.write(
-                (window[place].id, nbest[0]) for window in windows for place, nbest in pipeline(window, bar.update)
-            )
+            filler.write(translated())
         finally:
             bar.clear()
             pipeline.report()
@@ -82,20 +164,21 @@ def _fill_in(options: Namespace) -> tuple[Pipeline, list[str]]:
     return pipeline, left_out
 
 
-def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
-    source, target = (None if name == "-" else Path(name) for name in (options.input, options.output))
+def _write_lines(options: Namespace, rows: Rows | None, keep: Keep) -> tuple[Pipeline, list[str]]:
+    source, target = (None if name in (None, "-") else Path(name) for name in (options.input, options.output))
     typed = source is None and sys.stdin.isatty()
-    pipeline, lines = _with_lines(options, source)
-    partial = None if target is None or output.is_stream(target) else PartialLines(target, options.job)
+    pipeline, lines = _with_lines(options, source, rows)
+    partial = None if target is None or is_stream(target) else PartialLines(target, options.job)
     # A model that reads its earlier outputs would lack them.
     earlier = [] if partial is None or pipeline.reader.reads_outputs else partial.lines
     left_out: list[str] = []
 
     def rendered(line: Example, nbest: Sequence[Translation]) -> str:
+        keep(line.id, nbest)
         if options.format == "jsonl":
-            return output.as_json(line, nbest)
-        flaws = [] if options.keep_incomplete else output.flaws_of(nbest[0])
-        return checked(line, "" if flaws else output.as_text(line, nbest), flaws)
+            return as_json(line, nbest)
+        flaws = [] if options.keep_incomplete else flaws_of(nbest[0])
+        return checked(line, "" if flaws else as_text(nbest), flaws)
 
     def checked(line: Example, text: str, flaws: Sequence[str] = ()) -> str:
         if line.source and not (text.strip() or options.keep_incomplete):
@@ -104,7 +187,9 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
 
     def taken_over(line: Example, text: str) -> str:
         first = json.loads(text)["nbest"][0] if options.format == "jsonl" else {}
-        pipeline.count(line, Translation(first.get("text", text), first.get("finished", True)))
+        translation = Translation(first.get("text", text), first.get("finished", True))
+        pipeline.count(line, translation)
+        keep(line.id, [translation])
         return checked(line, text)
 
     def blocks() -> Iterator[list[str]]:
@@ -114,7 +199,7 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
         size = 1 if typed else min(options.buffer_size, BATCHES_AT_ONCE * options.batch_size)
         while window := list(islice(lines, size)):
             if target is not None and pipeline.reader.hears:
-                output.check_output(target, (line.audio_path for line in window))
+                check_output(target, (line.audio_path for line in window))
             results: dict[int, Sequence[Translation]] = {}
             try:
                 results.update(pipeline(window, bar.update))
@@ -129,7 +214,10 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
 
     with tqdm(desc="Translating", unit=" sentences", file=sys.stderr, leave=False, disable=typed) as bar:
         try:
-            output.write(blocks(), target, partial)
+            if options.output is None:
+                deque(blocks(), maxlen=0)
+            else:
+                write(blocks(), target, partial)
         finally:  # the lines that were written have these faults, even if a later one stopped the work
             pipeline.report()
     if pipeline.lags:
@@ -137,11 +225,17 @@ def _write_lines(options: Namespace) -> tuple[Pipeline, list[str]]:
     return pipeline, left_out
 
 
-def _with_lines(options: Namespace, source: Path | None) -> tuple[Pipeline, Iterator[Example]]:
+def _with_lines(options: Namespace, source: Path | None, rows: Rows | None) -> tuple[Pipeline, Iterator[Example]]:
     """A missing or broken file should not wait for the model to load."""
     format = FileFormat().with_options(vars(options))
-    if is_catalogue(options.input):
-        units = Units(options.input, format, (options.source_lang, options.target_lang))
+    languages = options.source_lang, options.target_lang
+    if rows is not None:
+        examples = list(
+            map(with_search_fields, stream_corpus(rows, [], format, languages, unfinished=True) if rows else ())
+        )
+        pipeline, lines = _loaded(options, None, examples), iter(examples)
+    elif is_catalogue(options.input):
+        units = Units(options.input, format, languages)
         pipeline = _loaded(options, units.language, examples := units.examples())
         lines = iter(examples)
     else:

@@ -17,9 +17,9 @@ from seqrl.analysis.significance import (
     reward_measure,
     standard_measures,
 )
-from seqrl.cli import output
-from seqrl.cli.inputs import named_in
-from seqrl.cli.parsing import new_parser, parse
+from seqrl.api.files import check_output, named_in, write
+from seqrl.api.values import as_list
+from seqrl.cli.parsing import new_parser
 from seqrl.data import FileFormat, read_corpus
 from seqrl.errors import require
 from seqrl.records import Example
@@ -36,14 +36,14 @@ RESAMPLES = 1000
 
 def run(words: list[str]) -> None:
     parser = _parser()
-    options = parse(parser, words)
+    options = parser.parse_args(words[1:])
     require(options.resamples >= 1, f"resamples must be at least 1, not {options.resamples}")
-    references = [options.references] if isinstance(options.references, str) else options.references or []
+    references = as_list(options.references)
     inputs = named_in(options, ("systems", "source", "references", "rewards"))
     rewards = parser.instantiate(options).rewards or []
     if options.csv is not None:
         kept = [str(path) for name in options.systems for file in RUN_FILES for path in Path(name).glob(file)]
-        output.check_output(Path(options.csv), [*inputs, *kept], "csv", start="system,runs,")
+        check_output(Path(options.csv), [*inputs, *kept], "csv", start="system,runs,")
     runs = [Run.read(name, options.split, options.encoding) for name in options.systems]
     examples = _corpus(options, references, runs)
     _warn_of_idle_options(parser, options, runs, is_testable(len(group(runs)), len(examples)))
@@ -76,7 +76,7 @@ def show(
     for measure in filter(lambda measure: measure.signature, measures):
         print(f"{TITLES[measure.name]}: {measure.signature}")
     if csv_file is not None:
-        output.write([csv_lines(systems, results)], csv_file)
+        write([csv_lines(systems, results)], csv_file)
 
 
 def _parser() -> ArgumentParser:
@@ -124,7 +124,7 @@ def _corpus(options: Namespace, references: list[str], runs: Sequence[Run]) -> l
         require(bool(kept) or not options.rewards, "rewards may read the sources: give --source too")
         name, examples = references[0], read_corpus(references[0], references, format)
         if len(kept) == len(examples):
-            examples = [replace(own, references=new.references) for own, new in zip(kept, examples, strict=True)]
+            examples = [replace(old, references=new.references) for old, new in zip(kept, examples, strict=True)]
     else:
         require(bool(kept), "files of outputs need --references, or --source with a table")
         examples = kept

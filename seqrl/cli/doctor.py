@@ -11,8 +11,9 @@ from tabulate import tabulate
 
 from seqrl import __version__
 from seqrl.analysis.doctor.checks import SAMPLES, TOKENS, examine
-from seqrl.cli import parsing
-from seqrl.cli.translate.models import SETTINGS
+from seqrl.api.models import add_settings
+from seqrl.api.values import as_list
+from seqrl.cli.parsing import new_parser
 from seqrl.data import read_corpus
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.hf.kernels import wants_kernels
@@ -31,11 +32,7 @@ def run(words: list[str]) -> None:
     options = _parse(words)
     device = choose_device(options.device, "the device")
     _show(_machine(device))  # first, as a report needs it most when what follows fails
-    paths = (
-        [options.data]
-        if isinstance(options.data, str)
-        else options.data or [str(files("seqrl.data") / "sample/val.tsv")]
-    )
+    paths = as_list(options.data) or [str(files("seqrl.data") / "sample/val.tsv")]
     examples = [
         example for example in read_corpus(paths[0], paths[1:] or None) if example.source and example.references
     ]
@@ -43,41 +40,33 @@ def run(words: list[str]) -> None:
     with if_memory_runs_out("try --dtype bfloat16, or a smaller model of the same family"):
         translator = _load(options).to(device)
         size = sum(parameter.numel() for parameter in translator.parameters())
-        path = "seqrl's own implementation" if translator._is_tuned else "the model's forward pass, which is slower"
+        path = "seqrl's own implementation" if translator.is_tuned else "the model's forward pass, which is slower"
         kind = f"{type(translator.model).__name__}, {size:,} parameters in {options.dtype}"
         _show({"Model": f"{options.model} ({kind})", "Runs through": path})
         print("\nChecking, for up to two minutes.", flush=True)
         count, findings = examine(translator, list(translator.read(examples[:MOST_SOURCES])))
-    rows = [
-        [
-            one.work,
-            "ok" if one.is_right else "WRONG",
-            one.seconds,
-            one.plain_seconds,
-            one.plain_seconds / one.seconds,
-            one.evidence,
-        ]
-        for one in findings
-    ]
+    rows = []
+    for finding in findings:
+        times = finding.seconds, finding.plain_seconds, finding.plain_seconds / finding.seconds
+        rows.append([finding.work, "ok" if finding.is_right else "WRONG", *times, finding.evidence])
     print(f"The first source is {examples[0].source!r}, and its output {findings[0].first_output!r}.")
     print(f"\n{count} source(s), {SAMPLES} samples of each, and at most {TOKENS} tokens:\n")
     print(tabulate(rows, ["Work", "Check", "seqrl s", "transformers s", "Speed-up", "Evidence"], floatfmt=".2f"))
-    if not all(one.is_right for one in findings):
+    if not all(finding.is_right for finding in findings):
         advice = " Until it is mended, train with model.translator.tuned false, and translate with --device cpu."
-        sys.exit("\nPlease report all of the above." + advice * translator._is_tuned)
+        sys.exit("\nPlease report all of the above." + advice * translator.is_tuned)
     print("\nseqrl agrees with transformers on this machine and model.")
 
 
 def _parse(words: list[str]) -> Namespace:
-    parser = parsing.new_parser("doctor", reads_config=False)
+    parser = new_parser("doctor", reads_config=False)
     parser.add_argument("--model", type=str, default=MODEL, help="A hub name, model folder or run folder.")
-    for name in OF_THE_MODEL:
-        parser.add_argument(f"--{name}", **SETTINGS[name])
+    add_settings(parser, OF_THE_MODEL)
     corpus = "A corpus with references, as one file or [SOURCES, REFERENCES]. By default English and German sentences."
     parser.add_argument("--data", type=str | list[str] | None, help=corpus)
     parser.add_argument("--device", type=str | None, help="By default CUDA or MPS, if there is one.")
     parser.add_argument("--dtype", type=ModelDtype, default="float32", help="The model's precision.")
-    return parsing.parse(parser, words)
+    return parser.parse_args(words[1:])
 
 
 def _load(options: Namespace) -> AutoTranslator:
@@ -91,7 +80,7 @@ def _load(options: Namespace) -> AutoTranslator:
 
 
 def _machine(device: torch.device) -> dict[str, str]:
-    installed = {one.name.lower().replace("_", "-"): one.version for one in distributions()}
+    installed = {package.name.lower().replace("_", "-"): package.version for package in distributions()}
     features = [
         *([torch.cpu.get_capabilities().get("cpu_name", "")] if hasattr(torch.cpu, "get_capabilities") else []),
         torch.backends.cpu.get_cpu_capability(),

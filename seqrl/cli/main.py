@@ -11,14 +11,30 @@ from traceback import format_exception
 from typing import Any
 
 from seqrl import __version__
-from seqrl.cli.command_table import COMMANDS
-from seqrl.cli.parser_errors import explain
-from seqrl.cli.streams import printable, safe_streams
-from seqrl.cli.terminal import tidy_messages
+from seqrl.api.messages import explain, printable, tidy_messages
+from seqrl.cli.streams import safe_streams
 from seqrl.errors import MissedRate
 from seqrl.nn.collector import without_collector
 
 MISSED_RATE_STATUS = 3  # 1 is for an error, and 2 for a wrong command line
+TRAINING = "seqrl.cli.training:run"
+# The function that runs each command, given all its words, and its summary. Listing them imports none.
+COMMANDS = {
+    "init": ("seqrl.cli.folders:run_init", "Write a config and sample data into a folder."),
+    "fit": (TRAINING, "Train a translator or an evaluator."),
+    "validate": (TRAINING, "Score a model on the validation data."),
+    "test": (TRAINING, "Score a model on the test data."),
+    "predict": (TRAINING, "Translate a corpus with a run's config."),
+    "translate": ("seqrl.cli.translating:run_translate", "Translate text, line by line."),
+    "check": ("seqrl.cli.translating:run_check", "Check a model or a file of outputs against requirements."),
+    "score": ("seqrl.cli.scoring:run_score", "Score translations with an evaluator or any reward, line by line."),
+    "audit": ("seqrl.cli.scoring:run_audit", "Count how often a reward puts bad outputs level with the reference."),
+    "compare": ("seqrl.cli.compare:run", "Compare runs or files of outputs, with paired significance."),
+    "sweep": ("seqrl.cli.sweep.command:run", "Train a config's variants and seeds, beside fine-tuning for as long."),
+    "report": ("seqrl.cli.folders:run_report", "Write a page about a run, or about several side by side."),
+    "export": ("seqrl.cli.folders:run_export", "Turn a checkpoint into a Hugging Face folder."),
+    "doctor": ("seqrl.cli.doctor:run", "Check and time seqrl against transformers, on this machine."),
+}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -55,9 +71,9 @@ def _run(words: list[str], owns_process: bool) -> None:
 def _import_for_good(name: str) -> Any:
     """Keeps the libraries' million objects from the garbage collector, which saves seconds at the start and the end."""
     with without_collector():
-        found = resolve_name(name)
+        function = resolve_name(name)
         gc.freeze()
-    return found
+    return function
 
 
 def _show_traceback(_: object, error: BaseException, __: object) -> None:

@@ -11,10 +11,11 @@ from jsonargparse import ArgumentParser, Namespace
 from tabulate import tabulate
 from tqdm import tqdm
 
-from seqrl.cli import output
-from seqrl.cli.commands.judged import has_units, read_judged, references_of
-from seqrl.cli.parsing import new_parser, parse
-from seqrl.cli.translate.models import load
+from seqrl.api.check import read_judged
+from seqrl.api.files import has_units, write
+from seqrl.api.models import load
+from seqrl.api.values import as_list
+from seqrl.cli.parsing import new_parser
 from seqrl.data import FileFormat, read_corpus
 from seqrl.data.catalogues import is_catalogue
 from seqrl.data.readers.file_format import CORPUS_ROLES
@@ -38,11 +39,11 @@ EVALUATOR_OPTIONS = [name for name in signature(CrossEncoder).parameters if name
 def run_score(words: list[str]) -> None:
     parser = _parser("score")
     parser.add_argument("--hypotheses", type=str | None, help="The outputs. By default the translations in --source.")
-    options = parse(parser, words)
+    options = parser.parse_args(words[1:])
     require(options.hypotheses is not None or has_units(options.source), "the option --hypotheses is required")
     format = FileFormat().with_options(vars(options))
     examples, hypotheses = read_judged(options, format)
-    warn_of_unused(format, [Use(file, CORPUS_ROLES) for file in (options.source, *references_of(options))])
+    warn_of_unused(format, [Use(file, CORPUS_ROLES) for file in (options.source, *as_list(options.references))])
     examples = [replace(example, target_lang=options.target_lang or example.target_lang) for example in examples]
     reward = _reward(parser, options)
     if reward.needs_references and is_catalogue(options.source):
@@ -54,7 +55,7 @@ def run_score(words: list[str]) -> None:
     card = Scorecard(examples, hypotheses)
     with _bar(examples) as bar:
         scores = card.run(reward, bar.update)
-    output.write([[f"{score:.6f}" for score in scores.tolist()]], None)
+    write([[f"{score:.6f}" for score in scores.tolist()]], None)
     _report_cuts(reward)
     if not (tally := card.tally(reward)).is_mean or reward.weight != 1:
         print(f"corpus {tally.score:.6f}", file=sys.stderr)
@@ -78,7 +79,7 @@ def run_audit(words: list[str]) -> None:
     add("--seed", type=int, default=0, help="For making the bad outputs.")
     add("--model", type=str | None, help="A translator, whose greedy outputs take the place of references.")
     add("--source_prefix", type=str | None, help="For that model. A run's folder remembers its own.")
-    options = parse(parser, words)
+    options = parser.parse_args(words[1:])
     require(bool(options.model) or options.source_prefix is None, "source_prefix needs --model")
     require(not (options.model and options.references), "give --references or --model, not both")
     require(0 <= options.threshold <= 1, f"threshold is a share from 0 to 1, not {options.threshold}")
@@ -103,8 +104,12 @@ def run_audit(words: list[str]) -> None:
         print(f"  {case.score:.3f} {case.output!r}\n  {case.reference_score:.3f} {case.example.references[0]!r}")
     sys.stdout.flush()
     if failed:
-        sys.exit(f"The audit failed: {', '.join(one.kind for one in failed)} above {100 * options.threshold:g}%.")
-    require(any(one.tested for one in findings), f"nothing was tested, because no kind has {FEWEST_CASES} cases")
+        sys.exit(
+            f"The audit failed: {', '.join(finding.kind for finding in failed)} above {100 * options.threshold:g}%."
+        )
+    require(
+        any(finding.tested for finding in findings), f"nothing was tested, because no kind has {FEWEST_CASES} cases"
+    )
 
 
 def _parser(command: str) -> ArgumentParser:
@@ -131,8 +136,8 @@ def _with_own_outputs(corpus: list[Example], options: Namespace) -> list[Example
     translator = load(options.model, settings).to(choose_device(options.device, "the device")).eval()
     outputs = translate(translator, SearchOptions(beam_size=1).build(), corpus)
     return [
-        replace(example, references=[one.text] if one.finished and one.text else [])
-        for example, one in zip(corpus, outputs, strict=True)
+        replace(example, references=[output.text] if output.finished and output.text else [])
+        for example, output in zip(corpus, outputs, strict=True)
     ]
 
 

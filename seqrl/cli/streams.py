@@ -2,29 +2,16 @@
 
 import errno
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import IO, Any
 
+from seqrl.api.messages import discard_output, printable
 from seqrl.errors import InputError
 
-# Control characters but for tabs and line feeds, other line breaks, overrides of the text's direction, and surrogates.
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET)  # a closed pipe, terminal or socket
-
-
-def printable(text: str) -> str:
-    """The text, with what a terminal would obey spelled out as Python does."""
-    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def discard_output(stream: IO[Any]) -> None:
-    """Send a failed stream nowhere, or every later write, and Python's last flush, would fail too."""
-    with Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class SafeStream:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
-from seqrl.core.documents import ContextSide
 from seqrl.core.encoded import Encoded
 from seqrl.errors import require
 from seqrl.hf.added_characters import add_characters, add_missing_mask
@@ -41,8 +40,6 @@ class AutoTranslator(HFTranslator):
     Args:
         name: A hub name, a model folder or a run's folder; with `random_weights`, also a config.json.
         source_prefix: Text put before each source, such as "translate English to German: ".
-        source_lang: The source's language code, which multilingual models need.
-        target_lang: The target's language code. It also picks BLEU's tokenizer, for any model.
         max_length: The most tokens of a source or target. The default is the model's limit, or 1024 if it has none.
         dropout: The main dropout rate, and a cap on the model's other ones. The default is the model's own.
         freeze: Modules that are not trained, such as [encoder, shared]. `*` matches anything.
@@ -54,22 +51,8 @@ class AutoTranslator(HFTranslator):
         gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
         lora: Train low-rank adapters only.
         add_tokens: Characters to add to the tokenizer and the model, such as [Ä, ñ]. By default `fit` finds them.
-        language_prefixes: A source prefix for each target language, as in {de: "to German: ", fr: "to French: "}.
-        prompt: For a decoder-only model, a template in which {source} stands for the source.
-        chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
-        wait_k: Step t, from 0, sees only the first t + wait_k tokens of the source.
-        context: Condition each sentence on the sources or the outputs before it in its document.
-        context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
-        tags: The names of tags, of which a second head then gives one with each token.
-        protect: Keep placeholders, tags, URLs and line breaks from the model. By default on for a translation.
-        protect_terms: Words to protect too, which must not be translated.
-        protect_pattern: A regular expression for further spans to protect.
-        system_prompt: For a chat model, a system message before the user's turn.
-        thinking: Let the model reason first, which is left out of its output. By default off, if it has a switch.
-        prompt_glossary: A glossary file, whose terms in each sentence fill {terms} in the prompt.
-        prompt_length: The options of the guard Length, whose limit for each sentence fills {max_length} in the prompt.
-        split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.
         dtype: The precision in which the weights are loaded. LoRA's adapters stay in fp32.
+        settings: How the input is laid out, with the options of `HFTranslator`, such as target_lang or prompt.
     """
 
     def __init__(
@@ -77,8 +60,6 @@ class AutoTranslator(HFTranslator):
         name: str,
         source_prefix: str | None = None,
         *,
-        source_lang: str | None = None,
-        target_lang: str | None = None,
         max_length: int | None = None,
         dropout: float | None = None,
         freeze: list[str] | None = None,
@@ -90,22 +71,8 @@ class AutoTranslator(HFTranslator):
         gradient_checkpointing: bool = False,
         lora: LoRA = LoRA(),
         add_tokens: list[str] | None = None,
-        language_prefixes: dict[str, str] | None = None,
-        prompt: str | None = None,
-        chat: bool | None = None,
-        wait_k: int | None = None,
-        context: ContextSide | None = None,
-        context_size: int | None = None,
-        tags: list[str] | None = None,
-        protect: bool | None = None,
-        protect_terms: list[str] | None = None,
-        protect_pattern: str | None = None,
-        system_prompt: str | None = None,
-        thinking: bool | None = None,
-        prompt_glossary: str | None = None,
-        prompt_length: dict[str, Any] | None = None,
-        split_sentences: bool | None = None,
         dtype: ModelDtype = "float32",
+        **settings: Any,
     ) -> None:
         require(dtype in get_args(ModelDtype), f"dtype is {' or '.join(get_args(ModelDtype))}, not {dtype!r}")
         name = model_folder(name)
@@ -138,26 +105,10 @@ class AutoTranslator(HFTranslator):
             model,
             processor,
             source_prefix,
-            source_lang=source_lang,
-            target_lang=target_lang,
             max_length=max_length,
             tuned=tuned,
             gradient_checkpointing=gradient_checkpointing,
-            language_prefixes=language_prefixes,
-            prompt=prompt,
-            chat=chat,
-            wait_k=wait_k,
-            context=context,
-            context_size=context_size,
-            tags=tags,
-            protect=protect,
-            protect_terms=protect_terms,
-            protect_pattern=protect_pattern,
-            system_prompt=system_prompt,
-            thinking=thinking,
-            prompt_glossary=prompt_glossary,
-            prompt_length=prompt_length,
-            split_sentences=split_sentences,
+            **settings,
         )
         freeze_modules(model, freeze or [])
         if (start := (config or {}).get("decoder_start_token_id")) is not None and self.codec.prompt[:1] != [start]:

@@ -18,7 +18,28 @@ JOB_OPTIONS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """`HFTranslator` explains the fields. None leaves one open."""
+    """The one list of them. None leaves a setting as the model was saved or, failing that, as its job asks.
+
+    Args:
+        source_prefix: Text put before each source, such as "translate English to German: ".
+        source_lang: The source's language code, which multilingual models need.
+        target_lang: The target's language code. It also picks BLEU's tokenizer, for any model.
+        language_prefixes: A source prefix for each target language, as in {de: "to German: ", fr: "to French: "}.
+        prompt: For a decoder-only model, a template in which {source} stands for the source.
+        chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
+        wait_k: Step t, from 0, sees only the first t + wait_k tokens of the source.
+        context: Condition each sentence on the sources or the outputs before it in its document.
+        context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
+        tags: The names of tags, of which a second head then gives one with each token.
+        protect: Keep placeholders, tags, URLs and line breaks from the model. By default on for a translation.
+        protect_terms: Words to protect too, which must not be translated.
+        protect_pattern: A regular expression for further spans to protect.
+        system_prompt: For a chat model, a system message before the user's turn.
+        thinking: Let the model reason first, which is left out of its output. By default off, if it has a switch.
+        prompt_glossary: A glossary's terms, of which those in each sentence fill {terms} in the prompt.
+        prompt_length: The options of the guard Length, whose limit for each sentence fills {max_length} in the prompt.
+        split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.
+    """
 
     source_prefix: str | None = None
     language_prefixes: dict[str, str] | None = None
@@ -35,7 +56,7 @@ class Settings:
     protect_pattern: str | None = None
     system_prompt: str | None = None
     thinking: bool | None = None
-    prompt_glossary: list[Any] | None = None  # see `entries_of`
+    prompt_glossary: list[Any] | None = None  # as `entries_of` gives them
     prompt_length: dict[str, Any] | None = None
     split_sentences: bool | None = None
 

@@ -8,7 +8,6 @@ from typing import Any, cast
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from seqrl.core.documents import ContextSide
 from seqrl.core.encoded import Encoded
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
@@ -33,26 +32,11 @@ class HFTranslator(Translator):
         model: A text encoder-decoder, a causal language model, Whisper or Speech2Text, also in peft's LoRA wrapper.
         tokenizer: Its tokenizer or, for speech, its processor.
         source_prefix: Text put before each source, such as "translate English to German: ".
-        source_lang: The source's language code, which multilingual models need.
-        target_lang: The target's language code. It also picks BLEU's tokenizer, for any model.
         max_length: The most tokens of a source or target. The default is the model's limit, or 1024 if it has none.
         tuned: Use seqrl's fast implementation of the architecture. False calls the model's own forward pass.
         gradient_checkpointing: Keep only each layer's input for the backward pass, which computes the rest again.
-        language_prefixes: A source prefix for each target language, as in {de: "to German: ", fr: "to French: "}.
-        prompt: For a decoder-only model, a template in which {source} stands for the source.
-        chat: Whether a decoder-only model gets its prompt as a chat's turn. By default if it has a chat template.
-        wait_k: Step t, from 0, sees only the first t + wait_k tokens of the source.
-        context: Condition each sentence on the sources or the outputs before it in its document.
-        context_size: How many of those. The default is 1, and 0 switches a saved model's context off.
-        tags: The names of tags, of which a second head then gives one with each token.
-        protect: Keep placeholders, tags, URLs and line breaks from the model. By default on for a translation.
-        protect_terms: Words to protect too, which must not be translated.
-        protect_pattern: A regular expression for further spans to protect.
-        system_prompt: For a chat model, a system message before the user's turn.
-        thinking: Let the model reason first, which is left out of its output. By default off, if it has a switch.
         prompt_glossary: A glossary file, whose terms in each sentence fill {terms} in the prompt.
-        prompt_length: The options of the guard Length, whose limit for each sentence fills {max_length} in the prompt.
-        split_sentences: Translate a text's sentences apart, and join the results. By default on for a translation.
+        settings: The others of `Settings`, such as target_lang, prompt or protect.
     """
 
     def __init__(
@@ -61,47 +45,31 @@ class HFTranslator(Translator):
         tokenizer: PreTrainedTokenizerBase,
         source_prefix: str | None = None,
         *,
-        source_lang: str | None = None,
-        target_lang: str | None = None,
         max_length: int | None = None,
         tuned: bool = True,
         gradient_checkpointing: bool = False,
-        language_prefixes: dict[str, str] | None = None,
-        prompt: str | None = None,
-        chat: bool | None = None,
-        wait_k: int | None = None,
-        context: ContextSide | None = None,
-        context_size: int | None = None,
-        tags: list[str] | None = None,
-        protect: bool | None = None,
-        protect_terms: list[str] | None = None,
-        protect_pattern: str | None = None,
-        system_prompt: str | None = None,
-        thinking: bool | None = None,
         prompt_glossary: str | None = None,
-        prompt_length: dict[str, Any] | None = None,
-        split_sentences: bool | None = None,
+        **settings: Any,
     ) -> None:
         super().__init__()
         model = savable(model)
         saved = getattr(model.config, SAVED_SETTINGS, {})
-        given = source_prefix, language_prefixes, source_lang, target_lang, prompt, chat, wait_k, context, context_size
-        languages = source_lang or saved.get("source_lang"), target_lang or saved.get("target_lang")
-        for_prompts = system_prompt, thinking, entries_of(prompt_glossary, *languages), prompt_length
-        self._given = Settings(*given, tags, protect, protect_terms, protect_pattern, *for_prompts, split_sentences)
+        given = Settings(source_prefix=source_prefix, prompt_glossary=None, **settings)
+        languages = given.source_lang or saved.get("source_lang"), given.target_lang or saved.get("target_lang")
+        self._given = replace(given, prompt_glossary=entries_of(prompt_glossary, *languages))
         codec = codec_for(model.config, type(model).__name__)
-        settings = settings_for(self._given, model.config, tokenizer, codec.hears)
-        self.model, self.source_lang, self.target_lang = model, settings.source_lang, settings.target_lang
-        self.codec = codec(model, tokenizer, replace(settings, split_sentences=None), max_length)  # it gets sentences
-        self._split_sentences = settings.split_sentences
+        chosen = settings_for(self._given, model.config, tokenizer, codec.hears)
+        self.model, self.source_lang, self.target_lang = model, chosen.source_lang, chosen.target_lang
+        self.codec = codec(model, tokenizer, replace(chosen, split_sentences=None), max_length)  # it gets sentences
+        self._split_sentences = chosen.split_sentences
         self.max_length, self.hears, self.lookback = self.codec.max_length, self.codec.hears, self.codec.lookback
         self.gradient_checkpointing = gradient_checkpointing
-        if settings.tags and not hasattr(model, TAG_LAYERS):
-            model.add_module(TAG_LAYERS, layers := TagLayers(model, len(settings.tags)))
+        if chosen.tags and not hasattr(model, TAG_LAYERS):
+            model.add_module(TAG_LAYERS, layers := TagLayers(model, len(chosen.tags)))
             if saved.get("tags"):
                 with loading("tags of the model", name := str(model.name_or_path)):
                     layers.load_saved(name)
-        self._implementations = Implementations(self.codec, tuned and not settings.tags)  # tags work through hooks
+        self._implementations = Implementations(self.codec, tuned and not chosen.tags)  # tags work through hooks
         with torch.no_grad():
             self._implementations.choose(model)  # refuses a model that cannot be served
 
@@ -110,7 +78,7 @@ class HFTranslator(Translator):
         return self.codec.vocabulary
 
     @property
-    def _is_tuned(self) -> bool:
+    def is_tuned(self) -> bool:
         """Whether seqrl's own implementation runs the model, as it is now."""
         return issubclass(cast(type, self._implementations.choose(self.model)), Tuned)
 

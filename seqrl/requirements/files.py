@@ -10,12 +10,12 @@ from pkgutil import resolve_name
 from typing import Any, cast
 
 import yaml
-from jsonargparse import ArgumentError, ArgumentParser
+from jsonargparse import ArgumentError
 
 from seqrl import rewards
-from seqrl.data.readers.option_values import PARSER_MODE, read_options
 from seqrl.errors import InputError, condense, require
 from seqrl.hf.loading import model_folder
+from seqrl.options import Parser, read_options
 from seqrl.requirements.requirement import Requirement, Requirements
 from seqrl.rewards import CopiedSource, Terms
 from seqrl.rewards.guards.terms import SAVED_TERMS
@@ -130,7 +130,7 @@ def _entries(path: Path) -> list[dict[str, Any]]:
 
 
 def _build(entries: list[dict[str, Any]], path: Path, is_trusted: bool = True) -> list[Requirement]:
-    parser = ArgumentParser(exit_on_error=False, parser_mode=PARSER_MODE)
+    parser = Parser()
     parser.add_class_arguments(Requirement, as_group=False, instantiate=False)
     requirements = []
     for number, entry in enumerate(entries, start=1):

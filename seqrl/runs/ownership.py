@@ -5,15 +5,16 @@ Logs, reports and checkpoints show it by their content. The rest could be a user
 
 import os
 import re
+import shutil
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from seqrl.errors import InputError, require
 from seqrl.runs import results
-from seqrl.runs.atomic import append_text
+from seqrl.runs.atomic import append_text, replacing
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, LAST_CHECKPOINT, has_format, read_checkpoint
 from seqrl.runs.ledger import Entry, add_to_ledger, file_entry, read_ledger
 
@@ -53,8 +54,8 @@ def is_own(root: Path, name: str) -> bool:
 
 
 def own_files(root: Path, *patterns: str) -> list[Path]:
-    found = (path for pattern in patterns for path in sorted(root.glob(pattern)))
-    return [path for path in found if is_own(root, path.relative_to(root).as_posix())]
+    paths = (path for pattern in patterns for path in sorted(root.glob(pattern)))
+    return [path for path in paths if is_own(root, path.relative_to(root).as_posix())]
 
 
 def own_model_files(root: Path) -> list[Path]:
@@ -126,3 +127,53 @@ def _saved_with_model(root: Path) -> list[str]:
 def _beginning(path: Path) -> str:
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         return file.read(2**18)
+
+
+@contextmanager
+def replacing_model(root: Path) -> Iterator[Path]:
+    """Replaces `model/`, but for the files that its user has added, such as a model card."""
+    with replacing(root / MODEL) as new:
+        yield new
+        files = {f"{MODEL}/{path.relative_to(new).as_posix()}": path for path in new.rglob("*") if path.is_file()}
+        check_free(root, files)
+        if (root / MODEL).is_dir():
+            outdated = set(own_model_files(root))
+            shutil.copytree(
+                root / MODEL,
+                new,
+                symlinks=True,
+                ignore=lambda folder, names: [name for name in names if Path(folder, name) in outdated],
+                dirs_exist_ok=True,
+            )
+        add_to_ledger(root, [file_entry(name, path) for name, path in files.items()])
+
+
+def remove_model(root: Path) -> None:
+    for path in own_model_files(root):
+        path.unlink()
+    for folder, _, _ in os.walk(root / MODEL, topdown=False):
+        with suppress(OSError):  # it is not empty
+            Path(folder).rmdir()
+
+
+def note_name(root: Path) -> None:
+    """A config inside a copied or moved run still calls it by a name that its folder has had."""
+    names = {str(root), str(root.resolve()), *_folder_names(root)}
+    add_to_ledger(root, [("folder", name) for name in names])
+
+
+def was_called(root: Path, name: Path) -> bool:
+    return not _folder_names(root).isdisjoint({str(name), str(name.resolve())})
+
+
+def has_noted_name(root: Path) -> bool:
+    """Release 0.1 noted none, so an edit of its config looks like a move."""
+    return any(entry[:1] == ("folder",) for entry in read_ledger(root))
+
+
+def _folder_names(root: Path) -> set[str]:
+    names = {entry[1] for entry in read_ledger(root) if entry[:1] == ("folder",)}
+    if not names and is_run(root):
+        with suppress(InputError, KeyError, TypeError):
+            return {str(Path(results.read_config(root)["trainer"]["default_root_dir"]).expanduser())}
+    return names

@@ -32,16 +32,8 @@ ALARMS_FILE = "alarms.jsonl"
 REPORT_FILE = "report.html"
 PREDICTIONS_FILE = "predictions.txt"
 RUN_FILES = (
-    *(
-        CONFIG_FILE,
-        SPARE_CONFIG_FILE,
-        RECORD_FILE,
-        ROLLOUTS_FILE,
-        METRICS_FILE,
-        EXAMPLES_FILE,
-        ALARMS_FILE,
-        REPORT_FILE,
-    ),
+    *(CONFIG_FILE, SPARE_CONFIG_FILE, RECORD_FILE, REPORT_FILE),
+    *(ROLLOUTS_FILE, METRICS_FILE, EXAMPLES_FILE, ALARMS_FILE),
     *(OUTPUTS_FILE.format("*"), BEFORE_FILE.format("*")),
 )
 _KEPT = ("source", "references", "extra", "source_lang", "target_lang")  # of an example, beside its output
@@ -124,8 +116,8 @@ def output_files(name: str, examples: Sequence[Example], file: str = OUTPUTS_FIL
 
 def write_outputs(root: Path, name: str, outputs: Sequence[tuple[Example, str]], file: str = OUTPUTS_FILE) -> None:
     for filename, places in output_files(name, [example for example, _ in outputs], file).items():
-        own = map(outputs.__getitem__, places)
-        rows = ({key: getattr(example, key) for key in _KEPT} | {"translation": text} for example, text in own)
+        pairs = (outputs[place] for place in places)
+        rows = ({key: getattr(example, key) for key in _KEPT} | {"translation": text} for example, text in pairs)
         with recording(root, filename) as new:
             new.write_text("".join(map(json_line, rows)), encoding="utf-8", newline="")
 

@@ -1,9 +1,5 @@
 """One decoding loop, with strategies that choose tokens and rules that change their scores."""
 
-from importlib import import_module
-
-import_module("seqrl.search.translate")  # an earlier path; imported later, it would replace the function of its name
-
 from seqrl.core.encoded import Context
 from seqrl.nn.linear import fixed_weights
 from seqrl.search.beams import Beams, Choice

@@ -26,7 +26,6 @@ class Policy:
 
     def search(self, loop: Loop, seed: int | None = None, starts: Tensor | None = None) -> Hypotheses:
         """As `Loop.run`."""
-        starts = getattr(self.encoded, "head_starts", starts)  # where a reading written for release 0.1 has them
         return loop.run(Plan(loop, self.encoded), seed, starts)
 
     def score(

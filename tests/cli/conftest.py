@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from seqrl.cli import main
-from seqrl.cli.sweep.launching import Launcher
+from seqrl.cli.sweep.runs import Launcher
 from tests.cli.runs import LIMIT, LINES, write_corpora
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers as hf
 
-from seqrl.cli.terminal import tidy_messages
+from seqrl.api.messages import tidy_messages
 from seqrl.models import AutoTranslator
 from tests.cli.runs import checkpoint, contents, logged, model_holds, scripted, steps
 

@@ -52,9 +52,9 @@ def weights_of(root):
 
 
 def test_one_config_makes_the_evaluator_and_fills_in_the_rest(job, seqrl, monkeypatch):
-    monkeypatch.setattr("seqrl.cli.training.rewriting.FEWEST_STEPS", 1)
-    monkeypatch.setattr("seqrl.cli.training.rewriting.REWARDED_STEPS", 3)
-    monkeypatch.setattr("seqrl.cli.training.rewriting.VALIDATIONS", 1)
+    monkeypatch.setattr("seqrl.api.training.rewriting.FEWEST_STEPS", 1)
+    monkeypatch.setattr("seqrl.api.training.rewriting.REWARDED_STEPS", 3)
+    monkeypatch.setattr("seqrl.api.training.rewriting.VALIDATIONS", 1)
     printed = seqrl(job(pretraining_steps=2))
     assert steps("train/reward/classifier") == steps("train/reward/keep") == [9, 10, 11]  # after 4 epochs of 8 pairs
     assert "best by val/right_chrf" in printed.out

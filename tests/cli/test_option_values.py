@@ -8,7 +8,7 @@ import pytest
 import yaml
 from jsonargparse import ActionYesNo
 
-from seqrl.cli.parsing import new_parser, parse
+from seqrl.cli.parsing import new_parser
 from seqrl.data import Corpus, FileFormat
 from seqrl.data.readers.yaml_files import read_yaml
 from seqrl.errors import InputError
@@ -48,7 +48,7 @@ def new():
 def options(*words, config=None):
     if config is not None:
         Path("my.yaml").write_text(config)
-    return parse(new(), ["translate", *["--config", "my.yaml"] * (config is not None), *words])
+    return new().parse_args([*["--config", "my.yaml"] * (config is not None), *words])
 
 
 @pytest.mark.parametrize("word", LOOKALIKES)

@@ -9,8 +9,7 @@ from shutil import copytree
 
 import pytest
 
-from seqrl.cli.output import write, write_bytes
-from seqrl.cli.whole_file import PartialLines
+from seqrl.api.files import PartialLines, write, write_bytes
 from seqrl.errors import InputError
 
 OUT = Path("out.txt")

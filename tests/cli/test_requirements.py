@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from seqrl.cli.training import filling, verdicts
+from seqrl.api.training import defaults, summary
 from seqrl.records import Example
 from seqrl.runs.results import read_log
 from tests.cli.processes import launch
@@ -39,7 +39,7 @@ def train(fit, tiny_folder):
 
 def test_sources_and_a_rule_give_a_model_that_meets_and_remembers_it(seqrl, train):
     out = seqrl(f"{train} --trainer.max_steps 30 --data.batch_size 8 --report true --keep_rollouts true").out
-    assert settings() == (1, filling.FILLED_SAMPLES, filling.FILLED_TEMPERATURE, "val/closeness")
+    assert settings() == (1, defaults.FILLED_SAMPLES, defaults.FILLED_TEMPERATURE, "val/closeness")
     rates = logged("val/requirement/short")
     assert rates[0][1] < 0.5
     assert rates[-1][1] == 1
@@ -67,9 +67,9 @@ def test_fit_fills_in_only_what_was_left_out(may_miss, train, fit):
     pairs = "--data.train [train.en,train.de] --data.val [val.en,val.de] --trainer.max_steps 1 --overwrite true"
     may_miss(f"{train} {pairs}")
     assert settings() == (
-        filling.LAMBDA_WITH_REFERENCES,
-        filling.FILLED_SAMPLES,
-        filling.FILLED_TEMPERATURE,
+        defaults.LAMBDA_WITH_REFERENCES,
+        defaults.FILLED_SAMPLES,
+        defaults.FILLED_TEMPERATURE,
         "val/chrf",
     )
     own = {"lambda_ratio": 0.5, "search": {"temperature": 0.7, "beam_size": 4}, "requirements": [rule(forbid="a")]}
@@ -208,7 +208,7 @@ def test_the_verdict_shows_changed_outputs_and_warns_of_loops(new, loops):
     def evaluation(text):
         return SimpleNamespace(metrics={}, outputs=[(Example("The bike is there."), text)])
 
-    said = " ".join(verdicts._quality(evaluation("Das Rad steht da."), evaluation(new)))
+    said = " ".join(summary._quality(evaluation("Das Rad steht da."), evaluation(new)))
     assert f"'Das Rad steht da.' became {new!r}" in said
     assert ("have begun to repeat themselves" in said) == loops
 

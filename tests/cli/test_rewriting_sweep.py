@@ -14,7 +14,7 @@ from tests.cli.test_labels import encoder, job  # noqa: F401
 
 def test_the_control_gets_the_cpu_time_of_the_run_and_its_evaluator(job, seqrl, launched, monkeypatch):  # noqa: F811
     for name, value in {"FEWEST_STEPS": 1, "EPOCHS": 1, "REWARDED_STEPS": 2, "VALIDATIONS": 1}.items():
-        monkeypatch.setattr(f"seqrl.cli.training.rewriting.{name}", value)
+        monkeypatch.setattr(f"seqrl.api.training.rewriting.{name}", value)
     job(fitting_steps=20)
     config = json.loads(Path("job.yaml").read_text()) | {"decoding": {"search": {"max_len_b": 6}}}
     config["model"]["objective"]["keep"]["class_path"] = "BLEU"

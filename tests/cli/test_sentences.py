@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from seqrl.cli.translate.options import parse
-from seqrl.cli.translate.pipeline import Pipeline
+from seqrl.api.translating.pipeline import Pipeline
+from seqrl.cli.translating import translate_options
 from seqrl.models import AutoTranslator
 from seqrl.records import Example
 from seqrl.search import SearchOptions, Translation, translate, translate_nbest
@@ -107,7 +107,7 @@ def test_each_branch_of_a_choice_needs_its_term(seqrl):
 
 def test_lines_that_pass_are_final_before_the_further_search(command):
     write_rules(("Pattern", {"when": "dog", "require": "zebra"}))
-    pipeline = Pipeline(parse(f"{command} --requirements rules.yaml".split()))
+    pipeline = Pipeline(translate_options(f"{command} --requirements rules.yaml".split()))
     assert [place for place, _ in pipeline([Example("a dog"), Example("a cat")], id)] == [1, 0]
 
 

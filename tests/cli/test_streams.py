@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from seqrl.api.messages import printable
 from seqrl.cli import main
-from seqrl.cli.streams import printable
 
 ESCAPE = "\x1b[31m\x07\x9b"
 SPELLED = r"\x1b[31m\x07\x9b"

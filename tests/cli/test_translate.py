@@ -8,9 +8,9 @@ import pytest
 import transformers as hf
 from sacrebleu import sentence_chrf
 
+from seqrl.api.files import as_json, as_text
 from seqrl.cli import main
-from seqrl.cli.output import as_json, as_text
-from seqrl.cli.translate.options import parse
+from seqrl.cli.translating import translate_options
 from seqrl.models import Ensemble, Fusion
 from seqrl.nn.internals import has_fbgemm
 from seqrl.records import Example
@@ -76,7 +76,7 @@ def test_a_window_is_written_before_the_next_is_read(seqrl, command, monkeypatch
 
 def test_an_output_has_no_line_break():
     found = [Translation("a\nb\u2028c\x85d", finished=True)]
-    assert as_text(Example("x"), found) == "a b c d"
+    assert as_text(found) == "a b c d"
     (line,) = as_json(Example("x"), found).splitlines()
     assert json.loads(line)["nbest"][0]["text"] == found[0].text
 
@@ -104,7 +104,7 @@ def test_a_prefix_that_looks_like_yaml_stays_text(tiny_folder, capsys, monkeypat
 
 
 def test_a_prefix_that_looks_like_a_comment_is_kept():
-    assert parse(["translate", "--model", "m", "--source_prefix", "#de "]).source_prefix == "#de "
+    assert translate_options(["translate", "--model", "m", "--source_prefix", "#de "]).source_prefix == "#de "
 
 
 def test_jsonl_gives_nbest_lists_scores_and_alignments(seqrl, command, tiny):

@@ -14,7 +14,7 @@ import yaml
 from filelock import FileLock
 
 from seqrl.lightning import RewardAlarm
-from seqrl.runs.lock import LOCK_FILE
+from seqrl.runs.atomic import LOCK_FILE
 from seqrl.runs.results import RunRecord, read_log
 from tests.cli.processes import PATIENCE, launch
 from tests.cli.runs import checkpoint

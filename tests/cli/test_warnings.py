@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from transformers import BertForMaskedLM, BertForSequenceClassification
 
+from seqrl.api.messages import tidy_messages
 from seqrl.cli import main
-from seqrl.cli.terminal import tidy_messages
 from seqrl.data import Corpus
 from seqrl.data.lost_text import LostText
 from seqrl.lightning import DecodingCallback, TranslationData

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import docstring_parser
 
-from seqrl.cli.command_table import COMMANDS
+from seqrl.cli.main import COMMANDS
 from tests.release import surface
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"

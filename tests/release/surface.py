@@ -13,9 +13,9 @@ from unittest import mock
 from jsonargparse import ArgumentParser
 
 import seqrl
+from seqrl.api.training.tasks import TASKS
 from seqrl.cli import main
-from seqrl.cli.command_table import COMMANDS
-from seqrl.cli.training.tasks import TASKS
+from seqrl.cli.main import COMMANDS
 from seqrl.runs.results import read_metrics
 from tests.cli.runs import write_corpora
 from tests.tiny import save_tiny

@@ -5,19 +5,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from jsonargparse import ArgumentParser
 
 from seqrl.criteria import Criterion
 from seqrl.models import Translator
 from seqrl.objective import Objective
-from seqrl.records import Example
-from seqrl.rewards import ChrF, Guard, Reward
+from seqrl.rewards import Guard, Reward
 from seqrl.runs.results import read_metrics
-from seqrl.search import SearchOptions, translate
 from tests.cli.runs import contents, logged
 from tests.release import surface
-from tests.release.translator_0_1 import Bigrams
 
 STORED = {"0.1": "format1", "0.2": "release_0_2"}  # each has a run that was stopped, and an unbroken one's metrics
 
@@ -74,15 +70,3 @@ def test_every_command_opens_a_stored_run(seqrl):
 def test_a_stored_model_still_knows_its_requirements(seqrl):
     with pytest.raises(SystemExit, match=r"Missed: length .* no_z .* terms"):
         seqrl("check --model run --source val.tsv --search.max_len_b 6")
-
-
-def test_a_translator_written_for_0_1_trains_on_both_losses_and_decodes():
-    translator, objective = Bigrams(), Objective(rewards=[ChrF()], kl_weight=0.01)
-    batch = translator.collate([Example("a", ["abc"]), Example("b", ["cb"])])
-    optimizer = torch.optim.Adam(translator.parameters(), lr=0.3)
-    for _ in range(30):
-        objective(translator, batch).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    found = translate(translator, SearchOptions(beam_size=2).build(), ["A", "B"])
-    assert [one.text for one in found] == ["abc", "cb"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from seqrl import __version__
-from seqrl.cli.command_table import COMMANDS
+from seqrl.cli.main import COMMANDS
 from seqrl.runs.results import read_metrics
 from tests.cli.runs import PAIRS
 

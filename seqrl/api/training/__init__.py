@@ -1,5 +1,1 @@
-"""`fit`, `validate`, `test` and `predict`."""
-
-from seqrl._moved import forwarding
-
-__getattr__ = forwarding(__name__)
+"""What `fit` does, and `validate`, `test` and `predict` beside it."""

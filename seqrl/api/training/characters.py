@@ -7,16 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unicodedata import category, normalize
 
-import torch
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 
-from seqrl.cli.training.filling import expect_catalogues
 from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.hf.added_characters import addable, lacking, shown
-from seqrl.lightning import TranslationData, TranslatorModule
+from seqrl.lightning import TranslationData
 from seqrl.models import HFTranslator
 from seqrl.records import Example
+from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Guard, Pattern, Terms
 
 log = logging.getLogger(__name__)
@@ -37,27 +36,23 @@ def keep_characters(options: Namespace, checkpoint: Mapping[str, Any]) -> None:
         options[OPTION] = checkpoint.get("run", {}).get("add_tokens") or []
 
 
-def fill_characters(options: Namespace, module: TranslatorModule, data: TranslationData) -> None:
-    """If `add_tokens` is open and some are needed, sets it and loads the module's translator again."""
-    if options.get(OPTION, []) is not None or not (characters := _to_add(module, data)):
-        return
+def fill_characters(
+    options: Namespace, translator: Translator, requirements: Requirements, data: TranslationData
+) -> bool:
+    """If `add_tokens` is open and some are needed, sets it. The translator must then be loaded again."""
+    if options.get(OPTION, []) is not None or not (characters := _to_add(translator, requirements, data)):
+        return False
     log.info("Adding characters that the tokenizer lacks, as model.translator.add_tokens: %s", shown(characters))
     options[OPTION] = characters
-    parser = ArgumentParser()
-    parser.add_subclass_arguments(Translator, "translator")
-    del module.translator  # or memory would hold the model twice
-    torch.manual_seed(options.seed_everything)  # for the same random weights as the run's config.yaml gives
-    module.translator = parser.instantiate(options.model.clone()).translator
-    expect_catalogues(options, module.translator)
+    return True
 
 
-def _to_add(module: TranslatorModule, data: TranslationData) -> list[str]:
-    translator = module.translator
+def _to_add(translator: Translator, requirements: Requirements, data: TranslationData) -> list[str]:
     if not (isinstance(translator, HFTranslator) and lacking(translator.codec.tokenizer, "\U0010fffd…")):
         return []  # a tokenizer of bytes has everything
     in_references, in_sources = _needs_of_pairs(translator, _examples(data, translator))
     needs = {"references": in_references}
-    for name, requirement in module.objective.requirements.by_name.items():
+    for name, requirement in requirements.by_name.items():
         texts = _wanted_texts(requirement.guard)
         lacked = frozenset(_lacking(translator, "".join(texts)))
         needs[f"texts of the requirement {name!r}"] = Counter(map(lacked.intersection, texts))

@@ -1,17 +1,24 @@
-"""The settings that `fit` fills in for requirements or two phases, where the user has left them out."""
+"""What `fit` chooses for requirements, for rewriting and for two phases, where the user has left an option out.
 
+The choices go into the options, before anything is built from them. So a run's config.yaml has them all.
+"""
+
+import logging
+from collections.abc import Collection
 from statistics import median
 
-import torch
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 
-from seqrl.cli.training.inputs import map_strings
+from seqrl.api.training import rewriting
+from seqrl.api.training.rewriting import OBJECTIVE
 from seqrl.core.translator import Translator
-from seqrl.data.catalogues import is_catalogue
-from seqrl.data.readers.option_values import reading_configs
+from seqrl.lightning import TranslationData
+from seqrl.objective import Objective
+from seqrl.rewards import Reward
+
+log = logging.getLogger(__name__)
 
 DEFAULT_OBJECTIVE = {"class_path": "seqrl.objective.Objective"}
-OBJECTIVE = "model.objective.init_args"
 LAMBDA, SAMPLES, TEMPERATURE = (f"{OBJECTIVE}.{name}" for name in ("lambda_ratio", "rl_k", "search.temperature"))
 WIDTH, MONITOR = f"{OBJECTIVE}.search.beam_size", "best.monitor"
 WARM_UP, RAMP = (f"{OBJECTIVE}.schedule.{name}" for name in ("likelihood_steps", "ramp_steps"))
@@ -19,80 +26,73 @@ OPTIMIZER, RATE, ADAMW = "model.optimizer", "model.optimizer.init_args.lr", "tor
 # A learning rate over the size of the weights. Sources alone have less to teach, and the higher rate harms the grammar.
 RELATIVE_RATE, RELATIVE_RATE_ON_SOURCES = 2e-3, 1e-3
 FILLED_SAMPLES, FILLED_TEMPERATURE, LAMBDA_WITH_REFERENCES = 6, 0.8, 0.3
-_MARKS: dict[str, object] = {
-    **dict.fromkeys([LAMBDA, TEMPERATURE, RATE], 0.123456789),
-    **dict.fromkeys([WIDTH, WARM_UP], 123456789),
-    MONITOR: "left out",
-}
+OPEN = (LAMBDA, WIDTH, TEMPERATURE, WARM_UP, MONITOR, RATE)  # their classes have defaults, which `fit` may improve on
 
 
-def left_out(parser: ArgumentParser, words: list[str]) -> set[str]:
-    """A value that equals its default looks left out, so the words are read once more, with other defaults."""
-    search = {"beam_size": _MARKS[WIDTH], "temperature": _MARKS[TEMPERATURE]}
-    own = {"lambda_ratio": _MARKS[LAMBDA], "search": search, "schedule": {"likelihood_steps": _MARKS[WARM_UP]}}
-    objective = DEFAULT_OBJECTIVE | {"init_args": own}
-    optimizer = {"class_path": ADAMW, "init_args": {"lr": _MARKS[RATE]}}
-    kept = {"model.objective": dict(DEFAULT_OBJECTIVE)} | {
-        name: parser.get_default(name) for name in (MONITOR, OPTIMIZER)
-    }
-    parser.set_defaults({"model.objective": objective, MONITOR: _MARKS[MONITOR], OPTIMIZER: optimizer})
-    try:
-        with reading_configs():
-            options = parser.parse_args(words)
-    finally:
-        parser.set_defaults(kept)
-    return {name for name, mark in _MARKS.items() if options.get(name) == mark}
+def fill_training(options: Namespace, left_out: Collection[str], translator: Translator, data: TranslationData) -> None:
+    """The options of the objective, the optimizer and the trainer."""
+    has_requirements, rewrites = _has_requirements(options), rewriting.is_rewriting(options)
+    if not (has_requirements or rewrites or options.get(WARM_UP) == "auto"):
+        return
+    has_pairs = data.has_references("train", translator) or bool(data.files["parallel"])
+    if has_requirements:
+        _fill_sampling(options, left_out)
+    if has_requirements or rewrites:
+        # A scheduler of the user's own, and a loss without samples, leave no room for two phases.
+        if WARM_UP in left_out and options[LAMBDA] != 0 and options.model.scheduler is None:
+            options[WARM_UP] = "auto"
+        if LAMBDA in left_out and not has_pairs:
+            options[LAMBDA] = 1.0
+        elif LAMBDA in left_out and has_requirements:
+            options[LAMBDA] = LAMBDA_WITH_REFERENCES
+    if rewrites:
+        rewriting.fill_steps(options, translator, data)
+    if RATE in left_out and options[OPTIMIZER].class_path == ADAMW:
+        _fill_rate(options, translator, has_pairs)
 
 
-def fill_schedule(options: Namespace, open_options: set[str]) -> None:
-    """A scheduler of the user's own, and a loss without samples, leave no room for two phases."""
-    if WARM_UP in open_options and options[LAMBDA] != 0 and options.model.scheduler is None:
-        options[WARM_UP] = "auto"
+def fill_judging(
+    options: Namespace, left_out: Collection[str], translator: Translator, data: TranslationData, objective: Objective
+) -> list[Reward]:
+    """The metric that picks the best model. Gives the rewards that validation has to watch, beside the user's."""
+    rewrites = rewriting.is_rewriting(options)
+    is_open = MONITOR in left_out and (rewrites or _has_requirements(options))
+    if not (rewrites or is_open):
+        return []
+    has_references = data.has_references("val" if data.files["val"] else "train", translator)
+    judges = rewriting.judges(objective, has_references) if rewrites else []
+    if is_open and (data.files["val"] or data.val_size != 0):
+        name = judges[0].name if judges else "chrf" if has_references else "closeness"
+        options[MONITOR] = f"val/{name}"
+    return judges
 
 
-def expect_catalogues(options: Namespace, translator: Translator) -> None:
-    """Tells the translator if a corpus is one."""
-    names = list[str]()
-
-    def note(option: str, text: str) -> str:
-        names.append(text)
-        return text
-
-    map_strings([options.data[split] for split in ("train", "val", "test", "predict")], note)
-    if any(map(is_catalogue, names)):
-        translator.expect_catalogues()
+def has_no_plan(options: Namespace, left_out: Collection[str]) -> bool:
+    """Whether nobody, neither the user nor `fit`, has said how to mix the two losses."""
+    values = tuple(options.get(name) for name in (WARM_UP, RAMP, f"{OBJECTIVE}.control"))
+    return LAMBDA in left_out and WARM_UP in left_out and values == (0, 0, None)
 
 
-def fill_rate(options: Namespace, model: torch.nn.Module, has_references: bool) -> float | None:
-    """Adam moves a weight by about the learning rate, whatever its size, and T5's weights are ten times BERT's.
-
-    Gives the new rate, if that is above the default.
-    """
-    if options[OPTIMIZER].class_path != ADAMW:
-        return None
-    matrices = (
-        weight.detach() for name, weight in model.named_parameters() if weight.dim() == 2 and "lora_" not in name
-    )
-    sizes = [float(weight.norm()) / weight.numel() ** 0.5 for weight in matrices]
-    relative = RELATIVE_RATE if has_references else RELATIVE_RATE_ON_SOURCES
-    rate = float(f"{relative * median(sizes or [0]):.0e}")
-    if not rate > options[RATE]:
-        return None
-    options[RATE] = rate
-    return rate
+def _has_requirements(options: Namespace) -> bool:
+    return bool(options.get(f"{OBJECTIVE}.requirements"))
 
 
-def may_have_no_plan(options: Namespace) -> bool:
-    """Whether λ and the schedule have their defaults. Only `left_out` can tell if they were given."""
-    values = (options.get(name) for name in (LAMBDA, WARM_UP, RAMP, f"{OBJECTIVE}.control"))
-    return tuple(values) == (0.5, 0, 0, None)
-
-
-def fill_sampling(options: Namespace, open_options: set[str]) -> None:
+def _fill_sampling(options: Namespace, left_out: Collection[str]) -> None:
     """Other searches than sampling keep their defaults."""
     if not options.get(f"{OBJECTIVE}.search.sampling") or options[LAMBDA] == 0:
         return
-    if WIDTH in open_options and options[SAMPLES] is None:
+    if WIDTH in left_out and options[SAMPLES] is None:
         options[SAMPLES] = FILLED_SAMPLES
-    if TEMPERATURE in open_options:
+    if TEMPERATURE in left_out:
         options[TEMPERATURE] = FILLED_TEMPERATURE
+
+
+def _fill_rate(options: Namespace, translator: Translator, has_pairs: bool) -> None:
+    """Adam moves a weight by about the learning rate, whatever its size, and T5's weights are ten times BERT's."""
+    matrices = (weight for name, weight in translator.named_parameters() if weight.dim() == 2 and "lora_" not in name)
+    sizes = [float(weight.detach().norm()) / weight.numel() ** 0.5 for weight in matrices]
+    relative = RELATIVE_RATE if has_pairs else RELATIVE_RATE_ON_SOURCES
+    rate = float(f"{relative * median(sizes or [0]):.0e}")
+    if rate > options[RATE]:
+        options[RATE] = rate
+        log.info("model.optimizer.lr is %g, by the size of this model's weights.", rate)

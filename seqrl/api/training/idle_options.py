@@ -36,11 +36,10 @@ IDLE_FOR_TRANSLATORS = {
 LIMITS = {"validate": "val", "test": "test", "predict": "predict"}  # the batches that each command reads
 
 
-def warn_of_flags(command: str, words: Sequence[str], idle_in_task: Sequence[str]) -> None:
+def warn_of_flags(command: str, flags: Iterable[str], idle_in_task: Sequence[str]) -> None:
     """One config serves all commands, so only a flag can be meant for the wrong one."""
-    flags = [word[2:].partition("=")[0].removesuffix("+") for word in words if word.startswith("--")]
-    own = ["val", "test"] if command == "fit" else [LIMITS[command]]
-    idle = [*idle_in_task, *(f"trainer.limit_{split}_batches" for split in LIMITS.values() if split not in own)]
+    scored = ["val", "test"] if command == "fit" else [LIMITS[command]]
+    idle = [*idle_in_task, *(f"trainer.limit_{split}_batches" for split in LIMITS.values() if split not in scored)]
     _warn(_among(flags, idle if command == "fit" else [*FOR_FIT, *idle]), f"in {command}")
 
 

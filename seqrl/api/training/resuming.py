@@ -1,24 +1,29 @@
-"""Finds the checkpoint that `--ckpt_path` names, and refuses one that a command cannot use."""
+"""Which run and which checkpoint a command means, and whether it can use them."""
 
 import json
 import logging
+import os
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from jsonargparse import Namespace
 from torch import nn
 
+from seqrl.api.files import leaves
 from seqrl.errors import require
 from seqrl.records import Example
-from seqrl.runs.checkpoint import BEST_CHECKPOINT, LAST_CHECKPOINT, read_checkpoint
-from seqrl.runs.ownership import is_run
-from seqrl.runs.results import RunRecord
+from seqrl.runs.checkpoint import BEST_CHECKPOINT, CHECKPOINTS, LAST_CHECKPOINT, read_checkpoint
+from seqrl.runs.ownership import has_noted_name, is_run, was_called
+from seqrl.runs.results import CONFIG_FILE, SPARE_CONFIG_FILE, RunRecord
 
 log = logging.getLogger(__name__)
 
 NAMED = {"last": LAST_CHECKPOINT, "auto": LAST_CHECKPOINT, "best": BEST_CHECKPOINT}
+READING = ("data", "model", "decoding")  # the groups of options that can name an input
+WRITING = ("output", "save_dir", "dirpath")  # the last words of the options that name where to write
 
 
 def find_checkpoint(name: str, root: Path) -> Path | None:
@@ -121,3 +126,54 @@ def report_changes(
 
 def _changed(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [name for name, digest in now["files"].items() if stored["files"].get(name, digest) != digest]
+
+
+def follow_run(options: Namespace, configs: Sequence[Path], is_fit: bool, flag_values: Collection[str]) -> None:
+    """Points the configs' `default_root_dir`, and their paths inside it, at the run that is meant.
+
+    A run that was copied or moved is its own, whatever its config still says. A flag's path stays as it is.
+    """
+    named = Path(options.trainer.default_root_dir).expanduser()
+    run = None if is_fit else _run_of_checkpoint(options.ckpt_path, named)
+    run = run or _run_of_configs(options, configs, named, may_begin=is_fit and options.ckpt_path not in NAMED)
+    if run is None or run.resolve() == named.resolve():
+        return
+    log.info("Using the run in %s, and not %s, which the config names.", run, named)
+    for option, holder, key in leaves(options) if named.parts else ():
+        text = holder[key]
+        if isinstance(text, str) and named in Path(text).parents and not any(text in value for value in flag_values):
+            moved = run / Path(text).relative_to(named)
+            is_input = option.partition(".")[0] in READING and os.path.exists(moved)  # noqa: PTH110, for any text
+            if is_input or option.rpartition(".")[2] in WRITING:
+                holder[key] = str(moved)
+    options.trainer.default_root_dir = str(run)
+
+
+def _run_of_checkpoint(name: str | Path | None, named: Path) -> Path | None:
+    """What one run's checkpoint writes does not belong in another run."""
+    if name is None or name in NAMED or Path(name).parent.name != CHECKPOINTS:
+        return None
+    run = Path(name).parents[1]
+    return run if is_run(run) and (is_run(named) or was_called(run, named)) else None
+
+
+def _run_of_configs(options: Namespace, configs: Sequence[Path], named: Path, may_begin: bool) -> Path | None:
+    """`may_begin` says that the command could be meant to begin a run in the named folder."""
+    for config in reversed(configs):
+        run = next(filter(is_run, [*config.parents, *config.absolute().parents]), None)
+        if run is None:
+            continue
+        if run.resolve() == named.resolve():
+            return run
+        choice = f"{config} lies in a run's folder, but names {named}. Choose one with --trainer.default_root_dir"
+        if was_called(run, named):
+            if has_noted_name(run) or not may_begin or _are_twins(run, named):
+                return run
+            require(not (options.overwrite and is_run(named)), choice)
+        is_runs_own = config.parent == run and config.name in (CONFIG_FILE, SPARE_CONFIG_FILE)
+        require(not is_runs_own or options.ckpt_path not in NAMED, choice)
+    return None
+
+
+def _are_twins(run: Path, other: Path) -> bool:
+    return is_run(other) and RunRecord.read(run) == RunRecord.read(other)

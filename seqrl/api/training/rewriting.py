@@ -2,20 +2,21 @@
 
 import logging
 import math
-from dataclasses import replace
 from itertools import islice
 
 from jsonargparse import Namespace
 
-from seqrl.cli.training.filling import OBJECTIVE
-from seqrl.lightning import TranslationData, TranslatorModule
+from seqrl.core.translator import Translator
+from seqrl.lightning import TranslationData
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.objective import Objective
-from seqrl.rewards import SARI, Reward
+from seqrl.objective.schedule import Schedule
+from seqrl.rewards import SARI, Classifier, Reward
 from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
 
 log = logging.getLogger(__name__)
 
+OBJECTIVE = "model.objective.init_args"
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 4, 40, 1000  # of cross-entropy on the pairs
 REWARDED_STEPS = 200
 VALIDATIONS = 8
@@ -24,7 +25,13 @@ SHOWN = 5  # outputs
 
 def is_rewriting(options: Namespace) -> bool:
     rewards = options.get(f"{OBJECTIVE}.rewards") or ()
-    return options.get(f"{OBJECTIVE}.keep") is not None or any(reward.get("init_args.labels") for reward in rewards)
+    has_labels = any(
+        reward.labels
+        if isinstance(reward, Classifier)
+        else isinstance(reward, Namespace) and reward.get("init_args.labels")
+        for reward in rewards
+    )
+    return options.get(f"{OBJECTIVE}.keep") is not None or has_labels
 
 
 def judges(objective: Objective, has_references: bool) -> list[Reward]:
@@ -36,21 +43,19 @@ def judges(objective: Objective, has_references: bool) -> list[Reward]:
     return [SARI()] if has_references and objective.keeping and not objective.keeping.keep.needs_references else []
 
 
-def fill_steps(options: Namespace, trainer: Namespace, module: TranslatorModule, data: TranslationData) -> None:
-    """`trainer` holds the options from which the trainer is about to be made."""
-    schedule = module.objective.schedule
-    first = _steps_for_pairs(module, data) if schedule.is_auto else int(schedule.first_steps)
+def fill_steps(options: Namespace, translator: Translator, data: TranslationData) -> None:
+    trainer, schedule = options.trainer, Schedule(**options[f"{OBJECTIVE}.schedule"].clone(with_meta=False))
+    first = _steps_for_pairs(translator, data) if schedule.is_auto else int(schedule.first_steps)
     if trainer.max_steps == -1 and trainer.max_epochs is None and trainer.max_time is None:
-        trainer.max_steps = options.trainer.max_steps = first + REWARDED_STEPS
+        trainer.max_steps = first + REWARDED_STEPS
         log.info("Training for %d steps. For another number, set trainer.max_steps.", trainer.max_steps)
     has_steps = trainer.max_steps > 0
     if first and schedule.is_auto and schedule.likelihood_share is None:
         share = first / max(trainer.max_steps if has_steps else 0, first + min(first, REWARDED_STEPS))
         options[f"{OBJECTIVE}.schedule.likelihood_share"] = share
-        module.objective.schedule = replace(schedule, likelihood_share=share)
     if has_steps and trainer.val_check_interval is None and (data.files["val"] or data.val_size != 0):
         interval = max(FEWEST_STEPS, math.ceil(trainer.max_steps / VALIDATIONS))
-        trainer.val_check_interval = options.trainer.val_check_interval = interval
+        trainer.val_check_interval = interval
 
 
 def shown_outputs(evaluation: Evaluation) -> str:
@@ -61,8 +66,8 @@ def shown_outputs(evaluation: Evaluation) -> str:
     )
 
 
-def _steps_for_pairs(module: TranslatorModule, data: TranslationData) -> int:
-    languages = module.translator.source_lang, module.translator.target_lang
+def _steps_for_pairs(translator: Translator, data: TranslationData) -> int:
+    languages = translator.source_lang, translator.target_lang
     corpora = data.files["parallel"] or data.files["train"]
     rows = (row for corpus in corpora for row in corpus.stream(data.format, languages))
     pairs = sum(bool(row.references) for row in islice(rows, MOST_STEPS * data.batch_size))

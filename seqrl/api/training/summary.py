@@ -1,18 +1,30 @@
-"""What the rewards have added to fine-tuning, in a run that did both."""
+"""What a run ends with: its scores, what the rewards have added to fine-tuning, and its verdicts on requirements."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import ne
 from typing import Any
+
+from sacrebleu import corpus_chrf
+from tabulate import tabulate
 
 from seqrl.analysis.significance import FEWEST_SENTENCES, Measure, Outputs, compare, reward_measure, standard_measures
 from seqrl.lightning.evaluation import SHORTFALL, Evaluation
+from seqrl.objective.lagrangian import Lagrangian
 from seqrl.records import by_corpus
+from seqrl.requirements.findings import failing_lines, percent, verdict_table
 from seqrl.requirements.requirement import Requirements
-from seqrl.rewards import Reward
+from seqrl.rewards import Repetition, Reward
 from seqrl.rewards.lexical.corpus import TITLES
 from seqrl.rewards.tally import Tally, ratio
 
 SIGNIFICANT = 0.05
 COLUMNS = ("untuned", "fine-tuned", "with rewards")
+SHOWN_FAILURES, KEPT_FAILURES = 3, 10  # for each requirement, on the terminal and for the report
+
+SHOWN_CHANGES = 2
+MOST_LOOPING = 0.02  # of the outputs
+
+Verdict = dict[str, Any]
 
 
 def p_values(
@@ -22,13 +34,13 @@ def p_values(
     return {name: p for name, p in _tests(tuned, rewarded, watched, requirements) if p is not None}
 
 
-def summary(
+def gain(
     columns: Sequence[Evaluation], p: Mapping[str, float], monitor: str, sign: float, is_best: bool
 ) -> dict[str, Any]:
     """One split's rows, and its sentence. `is_best` says whether the rewards' phase has given the run's model."""
     _, tuned, rewarded = columns
     rows = [
-        {"name": name, "values": [one.metrics[name] for one in columns], "p": p.get(name)}
+        {"name": name, "values": [column.metrics[name] for column in columns], "p": p.get(name)}
         for name in rewarded.metrics
         if name not in (SHORTFALL, "truncated")
     ]
@@ -70,7 +82,7 @@ def _tests(
     tuned: Evaluation, rewarded: Evaluation, watched: Sequence[Reward], requirements: Requirements
 ) -> Iterator[tuple[str, float | None]]:
     examples = [example for example, _ in tuned.outputs]
-    texts = [[text for _, text in one.outputs] for one in (tuned, rewarded)]
+    texts = [[text for _, text in evaluation.outputs] for evaluation in (tuned, rewarded)]
 
     def tested(measure: Measure, systems: Sequence[Outputs]) -> float | None:
         return compare(measure, [[outputs] for outputs in systems])[1].p_value
@@ -78,20 +90,95 @@ def _tests(
     for corpus, places in by_corpus(examples).items():
         if any(examples[place].references for place in places):
             for measure in standard_measures([examples[place] for place in places])[0]:
-                p = tested(measure, [[own[place] for place in places] for own in texts])
+                p = tested(measure, [[outputs[place] for place in places] for outputs in texts])
                 yield f"{measure.name}/{corpus}" if corpus else measure.name, p
     for reward in watched:
         yield reward.name, tested(reward_measure(reward, examples), texts)
-    for (name, requirement), *found in zip(
+    for (name, requirement), *findings in zip(
         requirements.by_name.items(), tuned.findings, rewarded.findings, strict=True
     ):
         # The findings know which outputs were cut, and their texts do not.
         lines = [place + 1 for place, example in enumerate(examples) if requirement.applies(example)]
-        failing = [{one["line"] for one in own["failing"]} for own in found]
+        failing = [{failure["line"] for failure in finding["failing"]} for finding in findings]
         if lines:
-            marks = [["" if line in own else "passed" for line in lines] for own in failing]
+            marks = [["" if line in failed else "passed" for line in lines] for failed in failing]
             yield f"requirement/{name}", tested(Measure(name, _passing), marks)
 
 
 def _passing(marks: Outputs) -> Tally:
     return Tally.from_counts([[bool(mark), 1] for mark in marks], ratio)
+
+
+def verdicts(
+    lagrangian: Lagrangian, before: Mapping[str, Evaluation], after: Mapping[str, Evaluation]
+) -> list[Verdict]:
+    """For each split: every requirement's finding, and sentences on what was missed and what it has cost."""
+    return [_verdict(lagrangian, before[split], after[split]) for split in after if after[split].findings]
+
+
+def describe(verdict: Verdict) -> str:
+    findings = verdict["findings"]
+    parts = [verdict_table(findings, verdict["split"]), *verdict["sentences"], failing_lines(findings, SHOWN_FAILURES)]
+    return "\n".join(filter(None, parts))
+
+
+def _verdict(lagrangian: Lagrangian, before: Evaluation, after: Evaluation) -> Verdict:
+    findings, sentences = [], []
+    for earlier, finding in zip(before.findings, after.findings, strict=True):
+        findings.append(finding | {"before": earlier["rate"], "failing": finding["failing"][:KEPT_FAILURES]})
+        if not finding["met"]:
+            is_near = finding["interval"][1] >= finding["required"] and after.split != "val"
+            why = "Chance could explain that on so few lines." if is_near else lagrangian.why_missed(finding["name"])
+            sentences.append(f"{finding['name']} is missed, at {percent(finding['rate'], finding['required'])}. {why}")
+    return {"split": after.split, "findings": findings, "sentences": [*sentences, *_quality(before, after)]}
+
+
+def _quality(before: Evaluation, after: Evaluation) -> list[str]:
+    """A rate that is met says nothing of the text, so some of that is shown too."""
+    pairs = zip(before.outputs, after.outputs, strict=True)
+    rows = [(example, old, new) for (example, old), (_, new) in pairs if old != new]
+    sentences, guard = [_cost(before, after)], Repetition()
+    sentences += [f"For example, {old!r} became {new!r}." for _, old, new in rows[:SHOWN_CHANGES]]
+    looping = [new for example, old, new in rows if guard.fires(example, new) and not guard.fires(example, old)]
+    if len(looping) > MOST_LOOPING * len(after.outputs):
+        sentences.append(
+            f"Warning: {len(looping)} output(s) have begun to repeat themselves, such as {looping[0]!r}. "
+            "Lower the learning rate, or give references that show the rule."
+        )
+    return sentences
+
+
+def _cost(before: Evaluation, after: Evaluation) -> str:
+    if "chrf" in after.metrics:
+        moves = (f"{TITLES[n]} went from {before.metrics[n]:.1f} to {after.metrics[n]:.1f}" for n in ("bleu", "chrf"))
+        return f"Quality: {', and '.join(moves)}."
+    old, new = ([text for _, text in evaluation.outputs] for evaluation in (before, after))
+    changed = sum(map(ne, old, new))
+    return (
+        f"Quality: {changed} of {len(new)} outputs changed. With the starting model's outputs as references, which "
+        f"would give that model 100, chrF is {corpus_chrf(new, [old]).score:.1f}."
+    )
+
+
+def score_table(
+    columns: Mapping[str, Mapping[str, Evaluation]], p_values: Mapping[str, Mapping[str, float]] | None = None
+) -> str:
+    """A column for each set of evaluations by split, and a row for each metric that the last column has.
+
+    `p_values` are by split and metric.
+    """
+    rows = []
+    for split, evaluation in list(columns.values())[-1].items():
+        for name in evaluation.metrics:
+            values = [column[split].metrics[name] for column in columns.values()]
+            if (name != "truncated" or any(values)) and name != SHORTFALL:
+                metric, _, corpus = name.partition("/")
+                cells = [f"{value:.{2 if metric in TITLES else 3}f}" for value in values]
+                title = f"{split} {TITLES.get(metric, metric)} {corpus}".strip()
+                if p_values is not None:
+                    cells.append(f"{p_values[split][name]:.3f}" if name in p_values[split] else "")
+                rows.append([title, *cells, evaluation.signatures.get(name, "")])
+    titles = [*columns, *["p"] * (p_values is not None)]
+    alignment = ("left", *["right"] * len(titles), "left")
+    headers = ["", *titles, "signature" if any(row[-1] for row in rows) else ""]
+    return tabulate(rows, headers, disable_numparse=True, colalign=alignment) if rows else ""

@@ -1,31 +1,36 @@
-"""`fit`, `validate`, `test` and `predict` for a translator."""
+"""What `fit` can train, as the option `task` names it."""
 
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain, product
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
-from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.cli import LightningArgumentParser
+import torch
+from pytorch_lightning import Callback
 
-from seqrl.cli.commands.judged import has_units
-from seqrl.cli.output import check_output, flaws_of, has_content, write
-from seqrl.cli.training import characters, filling, gains, rewriting
-from seqrl.cli.training.command import TrainingCLI
-from seqrl.cli.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
-from seqrl.cli.training.inputs import check_not_inputs, files_of
-from seqrl.cli.training.score_table import score_table
-from seqrl.cli.training.verdicts import describe, verdicts
-from seqrl.data.readers.option_values import keep_paths_as_text
+from seqrl.api.files import check_output, flaws_of, has_content, has_units, leaves, texts_in, write
+from seqrl.api.messages import flags, show
+from seqrl.api.training import characters, defaults, rewriting, summary
+from seqrl.api.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
+from seqrl.api.training.job import Job, Request, check_not_inputs
+from seqrl.core.translator import Translator
+from seqrl.data.catalogues import is_catalogue
+from seqrl.data.readers.yaml_files import read_yaml
 from seqrl.data.training.training_set import TrainingSet
 from seqrl.errors import InputError, require
 from seqrl.lightning import (
+    ClassifierData,
+    ClassifierModule,
     DecodingCallback,
+    EvaluatorData,
+    EvaluatorModule,
     OwnEvaluator,
+    PretrainingData,
+    PretrainingModule,
     RewardAlarm,
     TranslationData,
     TranslatorModule,
@@ -34,8 +39,12 @@ from seqrl.lightning.callbacks.memory_forecast import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
+from seqrl.lightning.modules.encoder import ScoringModule
+from seqrl.lightning.modules.training import TrainingModule
+from seqrl.objective import Objective
+from seqrl.options import Parser
 from seqrl.requirements.files import fingerprint
-from seqrl.requirements.findings import misses, outlook
+from seqrl.requirements.findings import outlook
 from seqrl.runs import results
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT
 from seqrl.runs.ledger import add_to_ledger, file_entry
@@ -44,7 +53,7 @@ from seqrl.runs.ownership import check_free, is_own, is_run
 log = logging.getLogger(__name__)
 
 
-class TranslatorCLI(TrainingCLI):
+class TranslatorJob(Job):
     """Train a translator on its own samples.
 
     The model's options are in --model.translator.help AutoTranslator, and those of the loss in --model.objective.help.
@@ -58,17 +67,19 @@ class TranslatorCLI(TrainingCLI):
         "lower data.batch_size, data.max_tokens or model.objective.rl_k, and raise trainer.accumulate_grad_batches to "
         "match; or set model.translator.gradient_checkpointing or lora.rank, or trainer.strategy fsdp2"
     )
-    idle_flags = IDLE_FOR_TRANSLATORS
+    idle_flags, linked, open_options = IDLE_FOR_TRANSLATORS, ("search",), defaults.OPEN
 
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        super().add_arguments_to_parser(parser)
+    @classmethod
+    def new_parser(cls, command: str) -> Parser:
+        parser = super().new_parser(command)
         parser.add_class_arguments(
-            DecodingCallback, "decoding", skip={"examples", "translator", "every_n_steps", "requirements"}
+            DecodingCallback,
+            "decoding",
+            skip={"examples", "translator", "every_n_steps", "requirements", "batch_size"},
+            instantiate=False,
         )
-        keep_paths_as_text(parser, "data.")  # or a corpus would be taken for a YAML file that describes corpora
-        parser.add_class_arguments(RewardAlarm, "alarm")
-        parser.link_arguments("decoding.search", "model.search", apply_on="instantiate")
-        parser.link_arguments("data.eval_batch_size", "decoding.batch_size")
+        parser.keep_paths_as_text("data.")  # or a corpus would be taken for a YAML file that describes corpora
+        parser.add_class_arguments(RewardAlarm, "alarm", instantiate=False)
         parser.add_argument("--wait_k", type=int | None, help="Short for --model.translator.wait_k.")
         parser.add_argument("--output", type=str | None, help="Where predict writes; by default in the run's folder.")
         incomplete = "Let predict write a translation that is cut or has a gap, in place of a blank line."
@@ -79,31 +90,27 @@ class TranslatorCLI(TrainingCLI):
         parser.set_defaults(
             {
                 "model.translator": {"class_path": "seqrl.models.AutoTranslator"},
-                "model.objective": dict(filling.DEFAULT_OBJECTIVE),
+                "model.objective": dict(defaults.DEFAULT_OBJECTIVE),
             }
         )
+        return parser
 
-    @property
-    def decoding(self) -> DecodingCallback:
-        callback: DecodingCallback = self.built.decoding
-        return callback
-
-    def predict(self, **_: Any) -> None:
+    def predict(self) -> None:
         default = self.root / results.PREDICTIONS_FILE
         path = Path(self.options.output or default)
-        check_output(path, [*files_of(self.inputs), *map(str, [*self.configs, self.checkpoint])])
+        check_output(path, [*self.inputs, *map(str, [*self.configs, self.checkpoint])])
         require(not has_units(str(path)), f"output: predict writes plain lines. To fill in {path}, use seqrl translate")
         if self.options.output:
             is_free = self.options.overwrite or not has_content(path)
             require(is_free, f"output: {path} exists already. Name another file, or give --overwrite true")
         else:
             require(
-                self.resuming or not is_run(self.root),
+                self.is_resumed or not is_run(self.root),
                 f"these are not the weights of the run in {self.root}, so name another file with --output",
             )
             check_free(self.root, [default.name], "name a file with --output")
         keeps_all = self.options.keep_incomplete
-        self.model._as_prediction = lambda output: None if flaws_of(output) and not keeps_all else output.text
+        self.model.as_prediction = lambda output: None if flaws_of(output) and not keeps_all else output.text
         batches = self.trainer.predict(
             self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True
         )
@@ -113,17 +120,17 @@ class TranslatorCLI(TrainingCLI):
             write([[" ".join((text or "").splitlines()) for text in texts]], path)
             if path.absolute() == default.absolute() and path.is_file():
                 add_to_ledger(self.root, [file_entry(default.name, path)])
-            print(f"{len(texts) - texts.count(None)} translations are in {path}")
+            show(f"{len(texts) - texts.count(None)} translations are in {path}")
             if None in texts:
                 raise InputError(
                     f"{texts.count(None):,} line(s) are left blank, because their translation is cut or has a gap. "
                     f"The first is line {texts.index(None) + 1}. To write them too, give --keep_incomplete true"
                 )
 
-    def before_instantiate_classes(self) -> None:
-        super().before_instantiate_classes()
+    def _settle_options(self) -> None:
+        super()._settle_options()
         require(
-            self.subcommand == "predict" or not self.given("--output"),
+            self.command == "predict" or not self._is_flag("output"),
             "output is for predict. A run's folder is trainer.default_root_dir",
         )
         if self.options.wait_k is not None:
@@ -131,46 +138,37 @@ class TranslatorCLI(TrainingCLI):
             require("wait_k" in translator, "wait_k: give it to each of the translators in model.translator")
             translator.wait_k, self.options.wait_k = self.options.wait_k, None
         if (name := self.options.keep_as) is not None:
-            require(self.subcommand in ("validate", "test"), "keep_as is for validate and test")
+            require(self.command in ("validate", "test"), "keep_as is for validate and test")
             require(bool(re.fullmatch(r"[\w.-]+", name)), f"keep_as takes letters, digits, . _ and -, not {name!r}")
-            require(self.resuming, "keep_as needs the run's own model: give its config, and no other model")
+            require(self.is_resumed, "keep_as needs the run's own model: give its config, and no other model")
         characters.keep_characters(self.options, self.stored)
-        self._left_out: set[str] = set()
-        if self.subcommand == "fit" and self.options.get(f"{filling.OBJECTIVE}.requirements"):
-            self._left_out = filling.left_out(self.own_parser, self._words[1:])
-            filling.fill_sampling(self.options, self._left_out)
-            filling.fill_schedule(self.options, self._left_out)
-        elif self.subcommand == "fit" and rewriting.is_rewriting(self.options):
-            self._left_out = filling.left_out(self.own_parser, self._words[1:])
-            filling.fill_schedule(self.options, self._left_out)
-        elif self.subcommand == "fit" and self.options.get(filling.WARM_UP) == "auto":
-            self._left_out = filling.left_out(self.own_parser, self._words[1:]) & {filling.RATE}
 
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        """What follows the model or the corpora can be filled in only once there is a translator."""
-        filling.expect_catalogues(self.options, self.model.translator)
-        if self.subcommand == "fit":
-            characters.fill_characters(self.options, self.model, self.datamodule)
-        objective, data, translator = self.model.objective, self.datamodule, self.model.translator
-        has_references = partial(data._has_references, translator=translator)
-        has_likelihood = bool(self._left_out) and (has_references("train") or bool(data.files["parallel"]))
-        if filling.LAMBDA in self._left_out:
-            mixed = filling.LAMBDA_WITH_REFERENCES if objective.requirements else self.options[filling.LAMBDA]
-            self.options[filling.LAMBDA] = mixed if has_likelihood else 1.0
-            if objective.control != "likelihood":
-                objective.lambda_ratio = self.options[filling.LAMBDA]
-        is_scored = partial(has_references, "val" if data.files["val"] else "train")
-        judges = rewriting.judges(objective, is_scored()) if rewriting.is_rewriting(self.options) else []
+    def _make_module(self) -> TranslatorModule:
+        """What follows the model or the corpora is filled in once those are there, and before it is built."""
+        options, data, is_fit = self.options, self.datamodule, self.command == "fit"
+        left_out = self.request.parsed.left_out if is_fit else set()
+        translator = self._load_translator()
+        if is_fit:
+            defaults.fill_training(options, left_out, translator, data)
+        arguments = self._built("model", "translator")
+        objective = arguments["objective"] = arguments["objective"] or Objective()
+        if is_fit and characters.fill_characters(options, translator, objective.requirements, data):
+            del translator  # or memory would hold the model twice
+            torch.manual_seed(options.seed_everything)  # for the same random weights as the run's config.yaml gives
+            translator = self._load_translator()
+        watching = self._built("decoding")
+        self.decoding = DecodingCallback(**watching, batch_size=data.eval_batch_size)
+        self.alarm = RewardAlarm(**self._built("alarm"))
+        judges = defaults.fill_judging(options, left_out, translator, data, objective)
         self.decoding.metrics += [judge for judge in judges if judge.name not in self.decoding.metric_names]
-        if filling.MONITOR in self._left_out and (data.files["val"] or data.val_size != 0):
-            name = judges[0].name if judges else "chrf" if is_scored() else "closeness"
-            self.options[filling.MONITOR] = self.built.best.monitor = f"val/{name}"
-        if self.subcommand == "fit" and rewriting.is_rewriting(self.options):
-            rewriting.fill_steps(self.options, self.built.trainer, self.model, data)
-        if filling.RATE in self._left_out and (rate := filling.fill_rate(self.options, translator, has_likelihood)):
-            self.model._optimization.learning_rate = rate
-            log.info("model.optimizer.lr is %g, by the size of this model's weights.", rate)
-        return super().instantiate_trainer(**kwargs)
+        return TranslatorModule(translator, **arguments, search=watching["search"])
+
+    def _load_translator(self) -> Translator:
+        translator: Translator = self._built("model.translator")
+        corpora = [self.options.data[split] for split in ("train", "val", "test", "predict")]
+        if any(is_catalogue(name) for _, name in texts_in(corpora)):
+            translator.expect_catalogues()
+        return translator
 
     def _score(self, split: str) -> None:
         if (name := self.options.keep_as) is not None:
@@ -218,13 +216,14 @@ class TranslatorCLI(TrainingCLI):
 
     def _announce(self) -> None:
         objective = self.model.objective
-        is_plain = objective.learns_references and not objective.requirements and filling.may_have_no_plan(self.options)
-        if is_plain and {filling.LAMBDA, filling.WARM_UP} <= filling.left_out(self.own_parser, self._words[1:]):
+        is_plain = objective.learns_references and not objective.requirements
+        if is_plain and defaults.has_no_plan(self.options, self.request.parsed.left_out):
             log.info("Fine-tuning first often does better: add --model.objective.schedule.likelihood_steps auto.")
         if requirements := objective.requirements:
-            today = {one["name"]: one for one in self.folder.before["val"].findings} if self._is_scored("val") else {}
+            findings = self.folder.before["val"].findings if self._is_scored("val") else []
+            today = {finding["name"]: finding for finding in findings}
             train = cast(TrainingSet, self.datamodule.examples["train"]).sample()
-            self._print(f"\n{outlook(requirements, train, today)}\n")
+            self._show(f"\n{outlook(requirements, train, today)}\n")
             if not any(finding["applicable"] for scored in self.folder.before.values() for finding in scored.findings):
                 log.warning("No rate can be checked. Give a data.val with sentences to which the requirements apply.")
 
@@ -243,29 +242,32 @@ class TranslatorCLI(TrainingCLI):
         after = rewarded if is_best else tuned if is_tuned else self._evaluate(splits, root / BEST_CHECKPOINT)
         if not self.trainer.is_global_zero:
             return "", after
-        columns = dict(zip(gains.COLUMNS, (self.folder.before, tuned, rewarded), strict=True))
+        columns = dict(zip(summary.COLUMNS, (self.folder.before, tuned, rewarded), strict=True))
         judges = self.decoding.metrics, self.model.objective.requirements
-        p = {split: gains.p_values(tuned[split], rewarded[split], *judges) for split in splits}
-        monitor, sign = self.best.monitor.removeprefix("val/"), self.best._sign
-        found = [gains.summary([one[s] for one in columns.values()], p[s], monitor, sign, is_best) for s in splits]
-        replace(results.RunRecord.read(root), gains=found).write(root)
-        return "\n".join([score_table(columns, p), "", *(one["sentence"] for one in found)]), after
+        p = {split: summary.p_values(tuned[split], rewarded[split], *judges) for split in splits}
+        monitor, sign = self.best.monitor.removeprefix("val/"), self.best.sign
+        gains = [
+            summary.gain([column[split] for column in columns.values()], p[split], monitor, sign, is_best)
+            for split in splits
+        ]
+        replace(results.RunRecord.read(root), gains=gains).write(root)
+        return "\n".join([summary.score_table(columns, p), "", *(gain["sentence"] for gain in gains)]), after
 
     def _check_model(self) -> None:
-        step = self.built.alarm.stopped_at
+        step = self.alarm.stopped_at
         require(
             step is None or self.best.step < step,
             f"the run has no model from before the alarm of step {step}, so do not use this one. Guard the reward, "
             "and validate earlier with trainer.val_check_interval",
         )
 
-    def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> list[str]:
+    def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> list[summary.Verdict]:
         if rewriting.is_rewriting(self.options):
-            print(rewriting.shown_outputs(after.get("test") or after["val"]))
-        if found := verdicts(self.model.objective.lagrangian, self.folder.before, after):
-            print("".join(f"{describe(verdict)}\n\n" for verdict in found), end="")
-            replace(results.RunRecord.read(root), requirements=found).write(root)
-        return [f"{miss} on {verdict['split']}" for verdict in found for miss in misses(verdict["findings"])]
+            show(rewriting.shown_outputs(after.get("test") or after["val"]))
+        if verdicts := summary.verdicts(self.model.objective.lagrangian, self.folder.before, after):
+            show("\n".join(f"{summary.describe(verdict)}\n" for verdict in verdicts))
+            replace(results.RunRecord.read(root), requirements=verdicts).write(root)
+        return verdicts
 
     def _check_inputs(self) -> None:
         for requirement in self.model.objective.requirements:  # a file of rules may name further files
@@ -288,7 +290,7 @@ class TranslatorCLI(TrainingCLI):
 
     def _task_callbacks(self) -> list[Callback]:
         evaluators = map(OwnEvaluator, self.model.objective.own_classifiers)
-        return [self.decoding, *evaluators, MemoryForecast(), *([self.built.alarm] if self.writes_run else [])]
+        return [self.decoding, *evaluators, MemoryForecast(), *([self.alarm] if self.writes_run else [])]
 
     def _latest(self, split: str) -> Evaluation:
         """The callback's last scores, with the module's cross-entropy."""
@@ -307,3 +309,100 @@ class TranslatorCLI(TrainingCLI):
             return [*self.decoding.metric_names, *each, *lag, *rates, "ce_loss"]
         closeness = ["closeness"] * objective.stays_close
         return [*(metric.name for metric in self.decoding.metrics), "truncated", *lag, *rates, *closeness]
+
+
+class EncoderJob(Job):
+    """The tasks whose modules score themselves."""
+
+    model: ScoringModule
+    model_option = "model.encoder.name"
+    monitor: ClassVar[str] = "val/loss"
+
+    @classmethod
+    def new_parser(cls, command: str) -> Parser:
+        parser = super().new_parser(command)
+        parser.set_defaults({"best.monitor": cls.monitor})
+        return parser
+
+    def _settle_options(self) -> None:
+        require(self.command != "predict", "predict is for translators. To run an evaluator, use seqrl score")
+        super()._settle_options()
+
+    def _make_module(self) -> TrainingModule:
+        """The data says which outputs there are. But a fitted model that is only scored keeps its own."""
+        is_taught = self.command == "fit" or self.checkpoint is not None
+        outputs = {name: getattr(self.datamodule, name) if is_taught else None for name in self.linked}
+        return self.module_class(**self._built("model"), **outputs)
+
+    def _score(self, split: str) -> None:
+        super()._score(split)
+        if cut := self.model.network.segments.cut:
+            log.warning("The encoder cut %d inputs in all.", cut)
+
+    def _latest(self, split: str) -> Evaluation:
+        return self.model.latest[split]
+
+    def _metric_names(self) -> Sequence[str]:
+        return self.model.metric_names
+
+
+class PretrainingJob(EncoderJob):
+    """Pretrain an evaluator's encoder by masked language modelling."""
+
+    task, module_class, data_class = "pretraining", PretrainingModule, PretrainingData
+
+
+class EvaluatorJob(EncoderJob):
+    """Fit an evaluator to scores, ranked pairs or generated errors."""
+
+    task, module_class, data_class = "evaluator", EvaluatorModule, EvaluatorData
+    model: EvaluatorModule
+    linked, monitor = ("heads",), "val/pearson"
+
+    def _idle_options(self) -> dict[str, list[str]]:
+        has_pairs = "rank" in self.model.network.heads
+        return super()._idle_options() | ({} if has_pairs else {"without ranked pairs": ["model.rank_weight"]})
+
+    def _metric_names(self) -> Sequence[str]:
+        has_pairs = any(judgement.score is None for judgement in self.datamodule.examples["val"])
+        return [name for name in self.model.metric_names if has_pairs or name != "pair_accuracy"]
+
+
+class ClassifierJob(EncoderJob):
+    """Fit a classifier to labelled texts, for the reward Classifier."""
+
+    task, module_class, data_class = "classifier", ClassifierModule, ClassifierData
+    linked = ("labels",)
+
+
+TASKS = {job.task: job for job in (TranslatorJob, PretrainingJob, EvaluatorJob, ClassifierJob)}
+
+
+def job_for(
+    command: str,
+    words: Sequence[str],
+    config: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    tables: Mapping[str, str],
+) -> Job:
+    """The words of a command line come first. From Python, `config` counts as a config, and `keywords` as flags."""
+    task = str(keywords.get("task") or config.get("task") or _task_in(words))
+    require(task in TASKS, f"task must be one of {', '.join(TASKS)}, not {task!r}")
+    parser = TASKS[task].new_parser(command)
+    given = [(flag[2:].removesuffix("+"), value) for flag, value in flags(words) if flag.startswith("--")]
+    given += [(option, str(holder[key])) for option, holder, key in leaves(dict(keywords))]
+    parsed = parser.read(words, list(filter(None, [config, keywords])), TASKS[task].open_options)
+    return TASKS[task](Request(command, parser, parsed, given, tables))
+
+
+def _task_in(words: Sequence[str]) -> str:
+    """The last that a flag or a config file names. It decides which options there are, so it is read first."""
+    task = TranslatorJob.task
+    for flag, value in flags(words):
+        if flag == "--task":
+            task = value
+        elif flag in ("-c", "--config"):
+            with suppress(OSError, ValueError):  # the parser reports these
+                config = read_yaml(Path(value)) if Path(value).is_file() else None
+                task = str(config.get("task", task)) if isinstance(config, dict) else task
+    return task

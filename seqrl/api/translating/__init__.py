@@ -1,5 +1,1 @@
-"""`translate`."""
-
-from seqrl._moved import forwarding
-
-__getattr__ = forwarding(__name__)
+"""What `translate` does."""

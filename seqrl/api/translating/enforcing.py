@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
-from jsonargparse import Namespace
-
 from seqrl.core.translator import Translator
-from seqrl.errors import InputError, MissedRate, require
+from seqrl.errors import InputError, require
 from seqrl.records import Example
 from seqrl.requirements.files import given, remembered
 from seqrl.requirements.findings import misses
 from seqrl.requirements.repair import Repair, line_credits, prepare_lines
-from seqrl.requirements.requirement import Requirements
+from seqrl.requirements.requirement import Requirement, Requirements
+from seqrl.rewards import Length
 from seqrl.search import Searcher, Translation
 from seqrl.search.inference.sentences import Split
 from seqrl.search.inference.translations import NBest
@@ -22,39 +21,64 @@ from seqrl.search.inference.translations import NBest
 log = logging.getLogger(__name__)
 
 NONE = "none"  # as --requirements, it sets a model's own aside
+MAXWIDTH = "maxwidth"
 SHOWN_LINES = 50
 ROWS_FOR_A_SOURCE = 8  # times the batch's size is how many rows a further search decodes at once
 
 
-def chosen(options: Namespace) -> Requirements:
-    """Those of the option or else, from a single model, those that it remembers."""
-    if options.requirements is not None:
-        return given(None if options.requirements == NONE else options.requirements)
+def chosen(rules: str | Requirements | None, models: Sequence[str], trust_code: bool) -> Requirements:
+    """Those that are given or else, from a single model, those that it remembers."""
+    if isinstance(rules, Requirements):
+        return rules
+    if rules is not None:
+        return given(None if rules == NONE else rules)
     try:
-        own = remembered(options.model[0], options.trust_remote_code) if len(options.model) == 1 else Requirements()
+        kept = remembered(models[0], trust_code) if len(models) == 1 else Requirements()
     except InputError as error:
         raise InputError(f"{error}. To go on without the model's requirements, give --requirements {NONE}") from None
     # The model has learned where such a rule applies, and a search would force it everywhere.
-    if learned := [name for name, one in own.by_name.items() if one.guard.uses_references]:
+    if learned := [name for name, rule in kept.by_name.items() if rule.guard.uses_references]:
         names = ", ".join(learned)
         log.info("The model decides where %s applies. To force it on every line, give --requirements FILE.", names)
-    return Requirements([one for one in own if not one.guard.uses_references])
+    return Requirements([rule for rule in kept if not rule.guard.uses_references])
+
+
+def with_own_limits(requirements: Requirements, examples: Sequence[Example]) -> Requirements:
+    """The room that a file gives its units holds, unless a requirement already names that column."""
+    guard = Length(column=MAXWIDTH, name=MAXWIDTH)
+    is_named = any(isinstance(other.guard, Length) and other.guard.column == MAXWIDTH for other in requirements)
+    if is_named or not any(map(guard.applies, examples)):
+        return requirements
+    return Requirements([*requirements, Requirement(1, guard)])
 
 
 class Enforcer:
-    """It never sees a line's references, which are for scoring only."""
+    """It never sees a line's references, which are for scoring only.
 
-    def __init__(self, options: Namespace, translator: Translator, searcher: Searcher, can_search_again: bool) -> None:
-        self._is_given, self._is_checked = options.requirements not in (None, NONE), False
+    `is_given` tells a user's requirements from a model's own. Without `has_lines`, the output has units.
+    """
+
+    def __init__(
+        self,
+        requirements: Requirements,
+        translator: Translator,
+        searcher: Searcher,
+        *,
+        batch_size: int,
+        is_given: bool,
+        has_lines: bool,
+        can_search_again: bool,
+    ) -> None:
+        self._is_given, self._is_checked = is_given, False
         is_judged = not searcher.score_reference
         require(is_judged or not self._is_given, "requirements cannot be combined with search.score_reference")
-        self._requirements: Requirements = options.enforced if is_judged else Requirements()
+        self._requirements = requirements if is_judged else Requirements()
         self._translator, self._can_search_again = translator, can_search_again
-        self._repair, self._rows = Repair(self._requirements, searcher), ROWS_FOR_A_SOURCE * options.batch_size
+        self._repair, self._rows = Repair(self._requirements, searcher), ROWS_FOR_A_SOURCE * batch_size
         self._repaired, self._judged = 0, 0
         self._applicable, self._missed = Counter[str](), Counter[str]()  # lines, by requirement
         self._failing: dict[str, list[tuple[int, str]]] = {}  # the numbers and origins of those since the last report
-        self._has_lines = options.format != "same"
+        self._has_lines = has_lines
 
     def check(self, lines: Sequence[Example]) -> None:
         """Only the first lines, which show the input's columns."""
@@ -121,8 +145,8 @@ class Enforcer:
             log.warning("%s still fails on %s line(s) of the output: %s%s.", name, f"{len(numbers):,}", listed, more)
         self._repaired, self._failing = 0, {}
 
-    def conclude(self) -> None:
-        """The verdict on all lines."""
+    def missed(self) -> list[str]:
+        """The verdict on all lines: each rate that is missed."""
         if idle := [name for name in self._requirements.by_name if self._judged and not self._applicable[name]]:
             is_mistake = self._is_given and not self._applicable
             require(not is_mistake, f"no requirement applies to any line. Check the settings of {', '.join(idle)}")
@@ -131,8 +155,7 @@ class Enforcer:
         for name, count in self._applicable.items():
             rate, required = (count - self._missed[name]) / count, self._requirements.by_name[name].rate
             findings.append({"name": name, "rate": rate, "required": required, "met": rate >= required})
-        if missed := misses(findings):
-            raise MissedRate("; ".join(missed))
+        return misses(findings)
 
 
 def _blind(example: Example) -> Example:

@@ -2,16 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
-from jsonargparse import Namespace
-
-from seqrl.cli import output
-from seqrl.cli.translate import declared, destination
-from seqrl.cli.whole_file import exit_on_signals
+from seqrl.api.files import exit_on_signals, flaws_of, has_content, is_stream, write_bytes
+from seqrl.api.models import check_language
 from seqrl.data import FileFormat
 from seqrl.data.catalogues.drafts import Draft, Drafts
 from seqrl.data.catalogues.opening import open_catalogues
@@ -31,9 +28,10 @@ SAVE_EVERY = 300  # seconds, for a process that is killed outright
 class Job:
     """One input file and its output. That is read anew when it has changed, since a person may be at work on it."""
 
-    def __init__(self, source: Catalogue, path: Path | None, options: Namespace) -> None:
-        self._source, self._path, self._options = source, path, options
-        self.is_kept = path is not None and not output.is_stream(path)
+    def __init__(self, source: Catalogue, path: Path | None, overwrite: bool, keep_incomplete: bool) -> None:
+        self._source, self._path = source, path
+        self._overwrite, self._keep_incomplete = overwrite, keep_incomplete
+        self.is_kept = path is not None and not is_stream(path)
         self._earlier: tuple[object, Catalogue] | None = None  # with the version of its file
         self.translations: dict[Hashable, Translation] = {}
         self.saved: dict[Hashable, tuple[Example, Filling]] = {}
@@ -53,7 +51,7 @@ class Job:
         """Gives an earlier output the input's new units."""
         self.file().check_fillable()
         if additions := self._additions():
-            output.write_bytes([additions], self._path)
+            write_bytes([additions], self._path)
             self.file().check_fillable()
 
     def save(self) -> None:
@@ -64,12 +62,12 @@ class Job:
         }
         if not fillings and file.is_bilingual and self._output() is not None:
             return
-        data = file.filled(fillings, self._options.keep_incomplete)
+        data = file.filled(fillings, self._keep_incomplete)
         results = {waiting[place]: (file.units[place].example, filling) for place, filling in fillings.items()}
         if self._path is not None and self.is_kept and not file.marks_drafts:
             _list_drafts(self._path, results.values())
         if self._path is None or self._output() is None or data != _content(self._path):
-            output.write_bytes([data], self._path)
+            write_bytes([data], self._path)
         self.saved |= results
 
     def _additions(self) -> bytes | None:
@@ -79,29 +77,40 @@ class Job:
     def _output(self) -> Catalogue | None:
         """None also for a mere copy of the input."""
         path, source = self._path, self._source
-        if path is None or self._options.overwrite or not output.has_content(path):
+        if path is None or self._overwrite or not has_content(path):
             return None
         version = path.stat().st_mtime_ns, path.stat().st_size, path.stat().st_ino
         if self._earlier is None or self._earlier[0] != version:
             if not source.is_bilingual and _content(path) == _content(source.path):
                 return None
             self._earlier = version, source.opening(path)
-            declared.check_language(source.language, self._earlier[1].language, f"{source.path} is for")
+            check_language(source.language, self._earlier[1].language, f"{source.path} is for")
         return self._earlier[1]
 
 
 class Filler:
-    """Reads the files when it is made."""
+    """Reads the files when it is made. `outputs` has a path for each file of `source`, or is empty for stdout."""
 
-    def __init__(self, options: Namespace) -> None:
-        self._options = options
-        self._open((options.source_lang, options.target_lang))
+    def __init__(
+        self,
+        source: str,
+        outputs: Mapping[Path, Path],
+        format: FileFormat,
+        languages: Pair,
+        *,
+        overwrite: bool,
+        keep_incomplete: bool,
+    ) -> None:
+        self._source, self._outputs, self._format = source, outputs, format
+        self._overwrite, self._keep_incomplete = overwrite, keep_incomplete
+        self._open(languages)
 
     def _open(self, languages: Pair) -> None:
-        options, self._languages = self._options, languages
-        paths = {} if options.output == "-" else destination.outputs(options)
-        files = open_catalogues(options.input, FileFormat().with_options(vars(options)), languages)
-        self._jobs = [Job(file, paths.get(key), options) for key, file in files.items()]
+        self._languages = languages
+        files = open_catalogues(self._source, self._format, languages)
+        self._jobs = [
+            Job(file, self._outputs.get(key), self._overwrite, self._keep_incomplete) for key, file in files.items()
+        ]
 
     @property
     def language(self) -> str | None:
@@ -120,7 +129,7 @@ class Filler:
     def start(self, language: str | None) -> list[Example]:
         """What is to be translated into the model's language, which a template needs for its plural forms."""
         for job in self._jobs:
-            declared.check_language(language, job.language)
+            check_language(language, job.language)
         if language and not self._languages[1] and not all(job.language for job in self._jobs):
             self._open((self._languages[0], language))
         for job in self._jobs:
@@ -152,13 +161,13 @@ class Filler:
             except BaseException:
                 self._save_begun()
                 kept = sum(filling.is_written for job in self._jobs for _, filling in job.saved.values())
-                how = "Run it again" + " without --overwrite" * self._options.overwrite + " to go on."
+                how = "Run it again" + " without --overwrite" * self._overwrite + " to go on."
                 log.warning("Stopped before the end. %s new translation(s) are in the output. %s", f"{kept:,}", how)
                 raise
 
     def report(self) -> list[str]:
         """Sums up the notes, and says of each translation that was left out where and why."""
-        results = sorted((one for job in self._jobs for one in job.saved.values()), key=lambda one: one[0].id)
+        results = sorted((pair for job in self._jobs for pair in job.saved.values()), key=lambda pair: pair[0].id)
         lines = [(filling, f"{example.origin}: {'; '.join(filling.notes)}") for example, filling in results]
         if noted := [line for filling, line in lines if filling.notes and filling.is_written]:
             where = "the output, or in the hidden .seqrl file beside it"
@@ -181,7 +190,7 @@ def _identity(unit: Unit) -> Hashable:
 
 
 def _filling(translation: Translation) -> Filling:
-    flaws = output.flaws_of(translation)
+    flaws = flaws_of(translation)
     misses = [f"misses the requirement {name}" for name in translation.fails or ()]
     # A text that is forced to fit may have lost its meaning.
     changes = [] if translation.unmended is None else [f"changed to meet a requirement, from {translation.unmended!r}"]
@@ -195,4 +204,4 @@ def _list_drafts(path: Path, results: Iterable[tuple[Example, Filling]]) -> None
         if filling.is_written
     ]
     if new:
-        output.write_bytes([(drafts := Drafts(path)).with_further(new)], drafts.path)
+        write_bytes([(drafts := Drafts(path)).with_further(new)], drafts.path)

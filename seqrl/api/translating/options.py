@@ -1,20 +1,29 @@
-"""The options of `translate`, and those that cannot combine."""
+"""The options of `translate`, those that cannot combine, and what is written where.
+
+The output's name decides its format, and no text that is there is replaced.
+"""
 
 import logging
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Literal
 
 from jsonargparse import ArgumentParser, Namespace
 
-from seqrl.cli import parsing
-from seqrl.cli.inputs import fingerprint, named_in
-from seqrl.cli.output import check_output
-from seqrl.cli.translate import destination, enforcing, models
+from seqrl.api import models
+from seqrl.api.files import check_output, fingerprint, has_content, named_in
+from seqrl.api.translating import enforcing
 from seqrl.data import FileFormat
-from seqrl.data.readers.file_format import CORPUS_ROLES, suffix_of
+from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
+from seqrl.data.catalogues.opening import KINDS
+from seqrl.data.catalogues.pairing import translated_name
+from seqrl.data.readers.file_format import CORPUS_ROLES, check_supported, suffix_of
+from seqrl.data.readers.tables import HUB
 from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.errors import require
+from seqrl.options import SWITCH
+from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Reward
 from seqrl.search import SearchOptions
 from seqrl.search.options import idle_options
@@ -28,28 +37,31 @@ INPUTS = (
 )
 
 
-def parse(words: list[str]) -> Namespace:
-    """The options, with `search` and any reward built, the requirements in `enforced`, and a name for the `job`."""
-    parser = _parser()
-    given = parsing.parse(parser, words)
+def complete(
+    parser: ArgumentParser, given: Namespace, rules: Requirements | None = None, rows: object = None
+) -> Namespace:
+    """The options, with `search` and any reward built, the requirements in `enforced`, and a name for the `job`.
+
+    `rules` and `rows` are the requirements and the input, if those come from Python. An `output` of None is no file.
+    """
     inputs = named_in(given, INPUTS)
     options: Namespace = parser.instantiate(given)
-    if os.path.isfile(options.output):  # noqa: PTH113, as it takes any text
+    options.requirements = options.requirements if rules is None else rules
+    if os.path.isfile(options.output or ""):  # noqa: PTH113, as it takes any text
         check_output(Path(options.output), inputs)  # a graver mistake than a wrong extension
-    options.format = destination.chosen_format(options)
+    options.format = _chosen_format(options.input, options.output, options.format)
     _check(options)
-    options.enforced = enforcing.chosen(options)
+    options.enforced = enforcing.chosen(options.requirements, options.model, options.trust_remote_code)
     inputs += [str(path) for requirement in options.enforced for path in requirement.guard._paths().values()]
-    destination.check(options, inputs)
-    options.job = fingerprint(words, inputs)
+    _check_outputs(options, inputs)
+    options.job = fingerprint([given, rules and vars(rules), rows], inputs)
     files = ["stdin" if options.input == "-" else options.input, *filter(None, [options.glossary])]
     warn_of_unused(FileFormat().with_options(vars(options)), [Use(file, CORPUS_ROLES) for file in files])
     _warn_of_idle_options(parser, options)
     return options
 
 
-def _parser() -> ArgumentParser:
-    parser = parsing.new_parser("translate")
+def add_arguments(parser: ArgumentParser) -> None:
     models.add_arguments(parser, "Models")
     models.add_hardware(parser)
 
@@ -63,8 +75,8 @@ def _parser() -> ArgumentParser:
         "By default as the output's name says. same fills in the input. jsonl adds n-best lists and scores to text."
     )
     add("--format", type=Literal["text", "jsonl", "same"] | None, help=formats)
-    add("--overwrite", **models.SWITCH, help="Replace an existing output, with all that anybody has written in it.")
-    add("--keep_incomplete", **models.SWITCH, help="Write a translation that is cut or has a gap, even unmarked.")
+    add("--overwrite", **SWITCH, help="Replace an existing output, with all that anybody has written in it.")
+    add("--keep_incomplete", **SWITCH, help="Write a translation that is cut or has a gap, even unmarked.")
     add("--batch_size", type=int, default=32, help="Sources decoded at once.")
     add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")
 
@@ -83,7 +95,6 @@ def _parser() -> ArgumentParser:
         parser, "Two-phase search: models whose transcripts the others translate", "first.", required=False
     )
     parser.add_class_arguments(SearchOptions, "first.search")
-    return parser
 
 
 def _check(options: Namespace) -> None:
@@ -103,7 +114,7 @@ def _check(options: Namespace) -> None:
     )
     for name in ("nbest", "print_alignment", "score_reference"):
         if search.is_set(name):
-            require(options.format == "jsonl", f"search.{name} needs --format jsonl")
+            require(_shows_details(options), f"search.{name} needs --format jsonl")
             is_joinable = name == "nbest" or not options.split_sentences
             require(is_joinable, f"search.{name} cannot be combined with split_sentences")
 
@@ -122,10 +133,14 @@ def _check(options: Namespace) -> None:
     )
 
 
+def _shows_details(options: Namespace) -> bool:
+    return options.format == "jsonl" or options.output is None
+
+
 def _warn_of_idle_options(parser: ArgumentParser, options: Namespace) -> None:
     search: SearchOptions = options.search
     # A mixture tempers each of its models, and a second phase starts from the first one's scores.
-    are_scores_used = options.format == "jsonl" or len(options.model) > 1 or options.lm or options.first.model
+    are_scores_used = _shows_details(options) or len(options.model) > 1 or options.lm or options.first.model
     reasons = {f"search.{name}": why for name, why in idle_options(search, bool(are_scores_used)).items()}
     is_batch_given = options.batch_size != parser.get_default("batch_size")
     if is_batch_given and options.batch_size > options.buffer_size and options.split_sentences is False:
@@ -144,3 +159,56 @@ def _warn_of_idle_options(parser: ArgumentParser, options: Namespace) -> None:
             reasons[name] = f"{name}_weight is 0"
     for name, reason in reasons.items():
         log.warning("%s has no effect, because %s.", name, reason)
+
+
+def _chosen_format(source: str, target: str | None, given: str | None) -> str:
+    """`format` only settles what the names leave open."""
+    if target is None:
+        require(given is None, "format needs an output")
+        return "text"
+    has_units = not source.startswith(HUB) and all(suffix_of(file) in KINDS for file in files_of(source).values())
+    if given == "same" and not has_units:
+        require(not source.startswith(HUB), "format same needs a file as the input, not a dataset")
+        given = "text"  # plain text is the same as lines
+    if suffix_of(target) not in KINDS or is_many(target):
+        check_supported(target)
+        is_filled = (is_catalogue(source) and suffix_of(target) != ".txt") or (is_many(source) and is_many(target))
+        return given or ("same" if is_filled and has_units else "text")
+    possible = ["same"] if has_units and not is_many(source) and _is_alike(source, target) else []
+    possible += ["jsonl"] if suffix_of(target) == ".jsonl" else []
+    advice = "name a folder" if is_many(source) else "give it the input's extension"
+    require(bool(possible), f"output: {source} cannot become a file like {target}: {advice}, or use .txt or .jsonl")
+    require(given in (None, *possible), f"output: the name {target} stands for another format than {given}")
+    return given or possible[0]
+
+
+def outputs(source: str, output: str) -> dict[Path, Path]:
+    """With the format `same`, the file to write for each of the input's."""
+    target, files = Path(output), files_of(source)
+    if not is_many(source):
+        require(suffix_of(target) != ".txt", f"output: the name {target} stands for another format than same")
+        return dict.fromkeys(files, target)
+    is_folder = output != "-" and (target.is_dir() or not target.exists())
+    require(is_folder, f"output: {source} stands for several files, so name a folder to write them into")
+    paths = {key: target / translated_name(key) for key in files}
+    twice = [path for path, count in Counter(paths.values()).items() if count > 1]
+    require(not twice, f"output: two inputs would both be written to {''.join(map(str, twice[:1]))}")
+    return paths
+
+
+def _check_outputs(options: Namespace, inputs: list[str]) -> None:
+    is_filled = options.format == "same"
+    if options.output in (None, "-") and not (is_filled and is_many(options.input)):
+        return
+    for key, path in outputs(options.input, options.output).items() if is_filled else [(Path(), Path(options.output))]:
+        check_output(path, inputs)
+        # Lines have no keys by which to tell whose translations they are, or of what.
+        require(
+            options.overwrite or not has_content(path) or (is_filled and _is_alike(key, path)),
+            f"output: {path} exists, and may hold somebody's work. Name another output, or give --overwrite",
+        )
+
+
+def _is_alike(source: str | Path, target: str | Path) -> bool:
+    ours, theirs = suffix_of(source), suffix_of(target)
+    return ours == theirs or (KINDS.get(ours) is KINDS.get(theirs) and ours not in (".srt", ".vtt", ".csv", ".tsv"))

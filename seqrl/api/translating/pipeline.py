@@ -11,27 +11,31 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from seqrl.cli.output import flaws_of
-from seqrl.cli.translate import models
-from seqrl.cli.translate.enforcing import Enforcer
-from seqrl.cli.translate.faults import Faults
+from seqrl.api import models
+from seqrl.api.files import flaws_of
+from seqrl.api.translating.enforcing import NONE, Enforcer
 from seqrl.core.documents import History
+from seqrl.core.translator import Translator
+from seqrl.core.vocabulary import Obstacle, describe_obstacles
 from seqrl.data import FileFormat, Glossary
 from seqrl.data.catalogues import is_catalogue
-from seqrl.data.lost_text import Lines
+from seqrl.data.lost_text import Lines, LostText
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import read_lines
 from seqrl.data.training.store import in_blocks
 from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.records import Example
 from seqrl.reranking import mbr, rerank
+from seqrl.rewards import Reward
+from seqrl.rewards.lexical.terms import NO_TERMS, TermAccuracy
+from seqrl.rewards.neural.unread import UnreadByRewards
 from seqrl.search import Searcher, SearchOptions, Translation, TwoPhase, translate_nbest
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.inference.translations import NBest, joined
 from seqrl.search.rules.allowed import AllowedTokensFn
 from seqrl.search.strategies.base import Greedy
 from seqrl.search.strategies.beam import Beam
-from seqrl.search.strategies.forms import check_glossary
+from seqrl.search.strategies.forms import check_glossary, unwritable_forms
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +53,7 @@ class Pipeline:
         self.glossary = None if options.glossary is None else Glossary(options.glossary, *languages, format=format)
         self._check_glossary = cache(check_glossary)  # once for each model
         self.searcher = _searcher(options)
-        # A TMX file's tags are text only where it is filled in.
-        for_catalogues = is_catalogue(options.input) or (
-            options.format == "same" and suffix_of(options.input) == ".tmx"
-        )
+        for_catalogues = is_catalogue(options.input) or suffix_of(options.input) == ".tmx"
         self.translator = self.reader = models.build(options, options.device, options.dtype, for_catalogues)
         self.search: Callable[..., list[list[Translation]]] = partial(translate_nbest, self.translator, self.searcher)
         if options.first.model is not None:
@@ -73,7 +74,15 @@ class Pipeline:
         needs_whole |= needs_whole_lines(self.searcher) and not options.split_sentences
         self._may_split = (reader is self.translator or self.translator.splits_sentences) and not needs_whole
         can_search_again = reader is self.translator and not reader.reads_outputs
-        self._enforcer = Enforcer(options, self.translator, self.searcher, can_search_again)
+        self._enforcer = Enforcer(
+            options.enforced,
+            self.translator,
+            self.searcher,
+            batch_size=options.batch_size,
+            is_given=options.requirements not in (None, NONE),
+            has_lines=options.format != "same",
+            can_search_again=can_search_again,
+        )
         is_greedy = isinstance(self.searcher.strategy, Greedy) and not self.searcher.score_reference
         self._tries_again = is_greedy and can_search_again and not options.keep_incomplete
 
@@ -89,16 +98,15 @@ class Pipeline:
         self._kept_whole = Lines()
         self._enforcer.report()
 
-    def conclude(self) -> None:
-        """Raises MissedRate, so it comes after everything is written."""
-        self._enforcer.conclude()
+    def missed(self) -> list[str]:
+        return self._enforcer.missed()
 
     def read(self, lines: Iterator[Example]) -> Iterator[Example]:
         if self.searcher.score_reference:
             return self.reader.read(lines)
         originals, copies = tee(lines)
-        found = zip(self.reader.read(replace(line, **self._hidden) for line in copies), originals, strict=True)
-        return (replace(line, **{name: getattr(own, name) for name in self._hidden}) for line, own in found)
+        pairs = zip(self.reader.read(replace(line, **self._hidden) for line in copies), originals, strict=True)
+        return (replace(line, **{name: getattr(original, name) for name in self._hidden}) for line, original in pairs)
 
     def check(self, lines: list[Example]) -> None:
         """A file is written only when all its units are translated, so a late one must not stop the work."""
@@ -234,3 +242,62 @@ def _searcher(options: Namespace) -> Searcher:
     if options.mbr is None and options.rerank is None:
         return searcher
     return replace(searcher, nbest=searcher.strategy.groups * searcher.strategy.width)
+
+
+class Faults:
+    """What is lost in some lines, gathered over the whole input so that each kind is warned of once.
+
+    `reader` and `translator` differ only in a two-phase search. `rewards` choose among the candidates.
+    """
+
+    def __init__(self, reader: Translator, translator: Translator, rewards: Sequence[Reward]) -> None:
+        self._in_sources = LostText(reader)
+        self._in_transcripts = None if reader is translator else LostText(translator)
+        self._unread = UnreadByRewards(rewards)
+        self._translator = translator
+        self._cut, self._gaps, self._with_other_forms = Lines(), Lines(), Lines()
+        self._obstacles: dict[str, Obstacle] = {}
+        self._termless = [part for reward in rewards for part in reward.parts() if isinstance(part, TermAccuracy)]
+        self._has_sources = False
+
+    def watch(self, lines: Sequence[Example], as_read: Sequence[Example], outputs: Sequence[Translation]) -> None:
+        """`as_read` has the lines without what is hidden from the reader."""
+        explained = self._in_sources.watch(as_read)  # a gap in these lines needs no second warning
+        self._unread.watch(lines, [output.text for output in outputs])
+        pairs = list(zip(lines, outputs, strict=True))
+        if self._in_transcripts is not None:
+            transcripts = [replace(line, source=output.transcript or "", references=[]) for line, output in pairs]
+            self._in_transcripts.watch(transcripts)
+        self._has_sources |= any(line.source for line in lines)
+        self._termless = [
+            reward for reward in self._termless if not any(reward.glossary.terms_in(line.source) for line in lines)
+        ]
+        for line, output in pairs:
+            if line.constraints and (obstacles := unwritable_forms(line, self._translator.vocabulary_for(line))):
+                self._with_other_forms.add(line)
+                self._obstacles |= obstacles
+            if not output.finished:
+                self._cut.add(line)
+            if output.gap and line.id not in explained:
+                self._gaps.add(line)
+
+    def warn(self) -> None:
+        """Of what has been watched since the last call."""
+        self._in_sources.warn("The input")
+        if self._in_transcripts is not None:
+            self._in_transcripts.warn("The first phase's output")
+        self._unread.warn("The input or its translation")
+        if self._gaps:
+            log.warning(
+                "The translation of %s has a gap: the model wrote <unk>, left out all words, or cannot read the "
+                "source's script. To teach it the characters that it lacks, run seqrl fit on text that has them.",
+                self._gaps,
+            )
+        if self._cut:
+            log.warning("The translation of %s was cut at the length limit. Raise --search.max_len_b.", self._cut)
+        if self._with_other_forms:
+            why = describe_obstacles(self._obstacles)
+            log.warning("Constraints of %s are met by their other forms, because %s", self._with_other_forms, why)
+        while self._termless and self._has_sources:
+            log.warning("%s", NO_TERMS.format(self._termless.pop().name))
+        self._cut, self._gaps, self._with_other_forms, self._obstacles = Lines(), Lines(), Lines(), {}

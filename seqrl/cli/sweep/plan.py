@@ -74,8 +74,8 @@ def check_names(configs: Sequence[str], option: str) -> None:
 def controls_beside(variants: Sequence[Variant], files: Sequence[str]) -> Mapping[Variant, list[Variant]]:
     """The variants that each control stands beside. One with a config of its own stands beside them all."""
     if not files:
-        return grouped((one.for_control, one) for one in variants)
-    shared = [pair for pair in variants[0].for_control.values if all(pair in one.values for one in variants)]
+        return grouped((variant.for_control, variant) for variant in variants)
+    shared = [pair for pair in variants[0].for_control.values if all(pair in variant.values for variant in variants)]
     return {Variant((("config", file), *(p for p in shared if p[0] != "config"))): list(variants) for file in files}
 
 

@@ -2,8 +2,12 @@
 
 import json
 import logging
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -11,17 +15,15 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from seqrl.cli.main import MISSED_RATE_STATUS
-from seqrl.cli.sweep.launching import Launcher
 from seqrl.cli.sweep.plan import Variant, controls_beside, grouped
 from seqrl.errors import InputError, require
-from seqrl.runs.atomic import write_text
+from seqrl.runs.atomic import LOCK_FILE, write_text
 from seqrl.runs.checkpoint import LAST_CHECKPOINT, PAUSED
-from seqrl.runs.lock import LOCK_FILE
 from seqrl.runs.migrate import NEW_DEFAULTS
 from seqrl.runs.results import CONFIG_FILE, RECORD_FILE, RunRecord, hash_files
 
@@ -36,6 +38,8 @@ AS_CONTROL = [
     *("--model.objective.control=likelihood", "--model.objective.schedule.likelihood_steps=auto"),
     *("--model.scheduler=null", "--trainer.max_steps=-1", "--trainer.max_epochs=-1", "--trainer.max_time=null"),
 ]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Run:
 class Sweep:
     """`inputs` has the hashes of the configs, which may not change between two runs of one sweep."""
 
-    def __init__(self, root: Path, config: str, inputs: Mapping[str, str], launcher: Launcher) -> None:
+    def __init__(self, root: Path, config: str, inputs: Mapping[str, str], launcher: "Launcher") -> None:
         self.root, self._fit, self._launcher, self._lock = root, ["fit", f"--config={config}"], launcher, Lock()
         self.failed: list[Run] = []
         self._state: dict[str, Any] = {"inputs": {}, "flags": {}, "controls": {}, "status": {}} | self._stored()
@@ -74,11 +78,11 @@ class Sweep:
                 has_no_test = "\n  test: null\n" in Path(folder, "log").read_text("utf-8", errors="replace")
                 return "--split test needs data.test" * (split == "test" and has_no_test)
 
-        wanted = {one.name(): one.flags for one in variants}
+        wanted = {variant.name(): variant.flags for variant in variants}
         for name in wanted:
             require(not name.startswith((CONTROL, FIRST_PHASE)), f"vary: the sweep needs the name {name} for itself")
         if control_files:
-            wanted |= {one.name(CONTROL): one.flags for one in controls_beside(variants, control_files)}
+            wanted |= {variant.name(CONTROL): variant.flags for variant in controls_beside(variants, control_files)}
         for name, flags in wanted.items():
             is_same = self._state["flags"].setdefault(name, flags) == flags
             require(is_same, f"{self.root / name} holds runs with other options: choose another --output")
@@ -89,36 +93,36 @@ class Sweep:
     def with_rewards(self, variants: Sequence[Variant], seeds: Sequence[int]) -> dict[Variant, list[Run]]:
         """Makes each variant's runs, and gives those that have ended well."""
         runs: dict[Variant, list[Run]] = {variant: [] for variant in variants}
-        for shared, members in grouped((one.for_first_phase, one) for one in variants).items():
+        for shared, members in grouped((variant.for_first_phase, variant) for variant in variants).items():
             for seed in seeds:
                 first = Run(shared.name(FIRST_PHASE), seed, (*members[0].flags, PAUSE)) if members[1:] else None
-                for one in members:
-                    runs[one].append(Run(one.name(), seed, tuple(one.flags), first))
-        every = sorted((run for own in runs.values() for run in own), key=lambda run: run.seed)
+                for variant in members:
+                    runs[variant].append(Run(variant.name(), seed, tuple(variant.flags), first))
+        every = sorted((run for seeded in runs.values() for run in seeded), key=lambda run: run.seed)
         self._make(list(dict.fromkeys(run.first_phase for run in every if run.first_phase and not self._is_done(run))))
         self._make(every)
-        return {variant: list(filter(self._is_done, own)) for variant, own in runs.items()}
+        return {variant: list(filter(self._is_done, seeded)) for variant, seeded in runs.items()}
 
     def controls(self, ended: Mapping[Variant, Sequence[Run]], files: Sequence[str], seeds: Sequence[int]) -> list[Run]:
         """Each gets the training time of the slowest variant beside it and, without a config, its learning rate."""
         runs = []
         for shared, beside in controls_beside(list(ended), files).items():
-            if not (members := [one for one in beside if ended[one]]):
+            if not (members := [variant for variant in beside if ended[variant]]):
                 continue
-            records = {one: [RunRecord.read(self.folder(run)) for run in ended[one]] for one in members}
+            records = {variant: [RunRecord.read(self.folder(run)) for run in ended[variant]] for variant in members}
             of_cpu = all(record.cpu_seconds for record in chain(*records.values()))
             clock = attrgetter("cpu_seconds" if of_cpu else "seconds")
-            times = {one: fmean(map(clock, records[one])) for one in members}
+            times = {variant: fmean(map(clock, records[variant])) for variant in members}
             slowest, seconds = max(times.items(), key=lambda pair: pair[1])
             limit = {"class_path": f"{CALLBACKS}.TrainingTime", "init_args": {"seconds": seconds, "of_cpu": of_cpu}}
-            own = [
+            flags = [
                 f"--trainer.callbacks+={json.dumps(limit)}",
                 *([] if files else _filled(self.folder(ended[slowest][0]))),
             ]
             # Seeds that are added later get the same time. A slower variant gets a new control.
             earlier = self._state["controls"].setdefault(shared.name(CONTROL), [])
             if not earlier or (slowest.name() not in earlier[-1]["beside"] and seconds > earlier[-1]["seconds"]):
-                earlier.append({"beside": [one.name() for one in members], "seconds": seconds, "flags": own})
+                earlier.append({"beside": [variant.name() for variant in members], "seconds": seconds, "flags": flags})
             name = shared.name(f"{CONTROL}-{len(earlier)}" if earlier[1:] else CONTROL)
             runs += [Run(name, seed, (*shared.flags, *AS_CONTROL, *earlier[-1]["flags"])) for seed in seeds]
         self._make(runs)
@@ -191,10 +195,58 @@ def _filled(run: Path) -> list[str]:
     config = yaml.safe_load((run / CONFIG_FILE).read_bytes())
     optimizer, interval = config["model"]["optimizer"], config["trainer"]["val_check_interval"]
     rate = optimizer.get("init_args", {}).get("lr") if isinstance(optimizer, dict) else None
-    return [f"--model.optimizer.lr={rate}"] * bool(rate) + [f"--trainer.val_check_interval={interval}"] * isinstance(
-        interval, int
-    )
+    flags = [f"--model.optimizer.lr={rate}"] if rate else []
+    return [*flags, f"--trainer.val_check_interval={interval}"] if isinstance(interval, int) else flags
 
 
 def _last_line(path: Path) -> str:
     return path.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
+
+
+class Launcher:
+    """Runs commands side by side, each in a process of its own, so that none can take the others down.
+
+    `jobs` run at once, and share the cores evenly. That holds for the last one too, so that times compare.
+    """
+
+    def __init__(self, jobs: int) -> None:
+        self._jobs, self._lock, self._is_stopping = jobs, Lock(), False
+        self._running: set[subprocess.Popen[bytes]] = set()
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._environment = {"OMP_NUM_THREADS": str(max(1, cores // jobs)), **os.environ}
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        with ThreadPoolExecutor(self._jobs) as pool:
+            try:
+                return list(pool.map(work, items))
+            except BaseException:  # each run saves a checkpoint on this signal, and the pool waits for that
+                with self._lock:
+                    self._is_stopping = True
+                    for process in self._running:
+                        process.terminate()
+                raise
+
+    def run(self, words: list[str], log: Path) -> int:
+        """The exit status. All output is added to `log`."""
+        log.parent.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", f"{__package__}.worker", *words]
+        with self._lock, log.open("ab") as file:
+            if self._is_stopping:
+                raise InterruptedError
+            # In a session of its own, it gets one signal on Ctrl-C. A second would end it without a checkpoint.
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=file,
+                env=self._environment,
+                start_new_session=True,
+            )
+            self._running.add(process)
+        with process:  # which then closes the pipe
+            status = process.wait()
+        with self._lock:
+            self._running.remove(process)
+            if self._is_stopping:
+                raise InterruptedError
+        return status

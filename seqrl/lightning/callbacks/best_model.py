@@ -19,8 +19,7 @@ from seqrl.lightning.modules.selection import Selecting
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.lightning.sharding import exact_weights
 from seqrl.runs.checkpoint import BEST_CHECKPOINT
-from seqrl.runs.model_folder import replacing_model
-from seqrl.runs.ownership import check_model_free, complete_ledger, own_model_files
+from seqrl.runs.ownership import check_model_free, complete_ledger, own_model_files, replacing_model
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ class BestModel(HoldsFolder, Selecting):
     ) -> None:
         require(patience is None or patience >= 1, f"patience must be at least 1, not {patience}")
         self.monitor, self.patience = monitor, patience
-        self._sign = -1 if mode == "min" or (mode is None and monitor.endswith(LOWER_IS_BETTER)) else 1
+        self.sign = -1 if mode == "min" or (mode is None and monitor.endswith(LOWER_IS_BETTER)) else 1
         self.score, self.step = -math.inf, 0  # of the best model; the score is signed, so that higher is better
         self._shortfall = math.inf  # of the best model
         self.validated_at = 0
@@ -56,7 +55,7 @@ class BestModel(HoldsFolder, Selecting):
         return self.score > -math.inf
 
     def signed_score(self, metrics: Mapping[str, Tensor]) -> float:
-        return self._sign * float(metrics.get(self.monitor, math.nan))
+        return self.sign * float(metrics.get(self.monitor, math.nan))
 
     def start_anew(self) -> None:
         self.may_stop, self._waited = True, 0
@@ -76,7 +75,7 @@ class BestModel(HoldsFolder, Selecting):
         self.validated_at = trainer.global_step
         require(self.monitor in trainer.callback_metrics, f"monitor: nothing called {self.monitor!r} was logged")
         value = float(trainer.callback_metrics[self.monitor])
-        score = self._sign * value if math.isfinite(value) else -math.inf
+        score = self.sign * value if math.isfinite(value) else -math.inf
         if not math.isfinite(value):
             log.warning("%s is %s at step %d, so it cannot choose that model.", self.monitor, value, self.validated_at)
         # A run that is resumed into a new folder knows a best score, but does not have that model.
@@ -117,12 +116,12 @@ class BestModel(HoldsFolder, Selecting):
 
     def state_dict(self) -> dict[str, Any]:
         progress = {"score": self.score, "step": self.step, "validated_at": self.validated_at, "waited": self._waited}
-        return {"monitor": self.monitor, "sign": self._sign, "shortfall": self._shortfall, **progress}
+        return {"monitor": self.monitor, "sign": self.sign, "shortfall": self._shortfall, **progress}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         stored = state_dict["monitor"]
         require(
-            state_dict["validated_at"] == 0 or (stored, state_dict["sign"]) == (self.monitor, self._sign),
+            state_dict["validated_at"] == 0 or (stored, state_dict["sign"]) == (self.monitor, self.sign),
             f"monitor and mode cannot change when a run is resumed: its best model was picked by {stored}",
         )
         self.score, self.step = state_dict["score"], state_dict["step"]

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from seqrl.runs.lock import locked
+from seqrl.runs.atomic import locked
 
 _holders: WeakSet[Trainer] = WeakSet()
 

@@ -4,6 +4,7 @@ import logging
 import math
 import shlex
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -18,8 +19,8 @@ from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import is_accumulating
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.lightning.sharding import Sharding
+from seqrl.runs.atomic import locked
 from seqrl.runs.checkpoint import LAST_CHECKPOINT
-from seqrl.runs.lock import locked
 from seqrl.runs.ownership import is_run
 from seqrl.runs.results import config_path
 
@@ -130,7 +131,7 @@ class LastCheckpoint(HoldsFolder):
 
     def _note(self, number: int, _: Any) -> None:
         self._signal = number
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and "ipykernel" not in sys.modules:  # or it would end a notebook's kernel
             signal.signal(number, signal.SIG_DFL)  # a second Ctrl-C does not wait
 
     def _end_training(self) -> None:

@@ -12,13 +12,10 @@ from seqrl.errors import InputError, require
 from seqrl.lightning.csv_logger import MetricsFile
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.runs import results
-from seqrl.runs.atomic import replacing
+from seqrl.runs.atomic import locked, replacing
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, LAST_CHECKPOINT
 from seqrl.runs.ledger import recording
-from seqrl.runs.lock import locked
-from seqrl.runs.model_folder import remove_model
-from seqrl.runs.moving import note_name
-from seqrl.runs.ownership import complete_ledger, is_own, own_files, own_model_files
+from seqrl.runs.ownership import complete_ledger, is_own, note_name, own_files, own_model_files, remove_model
 
 log = logging.getLogger(__name__)
 

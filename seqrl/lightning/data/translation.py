@@ -91,7 +91,7 @@ class TranslationData(Corpora[Example]):
     def predict_dataloader(self) -> Iterable[Any]:
         return self._loader("predict")
 
-    def _has_references(self, split: str, translator: Translator) -> bool:
+    def has_references(self, split: str, translator: Translator) -> bool:
         """By the first lines of the split's corpora, before they are read in full."""
         languages = translator.source_lang, translator.target_lang
         streams = (corpus.stream(self.format, languages, translator.hears) for corpus in self.files[split])

@@ -23,13 +23,10 @@ class Optimization:
         require(0 <= warmup <= 1, f"warmup is a share of the steps, between 0 and 1, not {warmup}")
         self._make_optimizer, self._make_scheduler, self._warmup = optimizer, scheduler, warmup
         self._resumed: tuple[dict[int, Any], list[str], int] | None = None  # until the new optimizer is built
-        self.learning_rate: float | None = None  # in place of the optimizer's own
 
     def build(self, module: LightningModule, count_steps: Callable[[], float]) -> tuple[Optimizer, LRScheduler]:
         try:
             optimizer = self._make_optimizer([p for p in module.parameters() if p.requires_grad])
-            for group in optimizer.param_groups if self.learning_rate else ():
-                group["lr"] = self.learning_rate
             make = self._make_scheduler
             scheduler = self._warm_up_and_decay(optimizer, count_steps()) if make is None else make(optimizer)
         except InputError:

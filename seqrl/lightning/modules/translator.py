@@ -65,7 +65,7 @@ class TranslatorModule(TrainingModule):
         self.searcher = search.build()
         for searcher in (self.searcher, self.objective.searcher) if "tags" in translator.layout else ():
             tagging.check_strategy(searcher.strategy)
-        self._as_prediction: Callable[[Translation], Any] = attrgetter("text")
+        self.as_prediction: Callable[[Translation], Any] = attrgetter("text")
         self._rollouts: dict[object, Rollout] = {}  # by batch, while they have updates left to serve
 
     def save(self, folder: Path) -> None:
@@ -177,7 +177,7 @@ class TranslatorModule(TrainingModule):
     def predict_step(self, batch: Batch | list[Example]) -> list[str]:
         examples = batch.examples if isinstance(batch, Batch) else batch
         size = getattr(getattr(self._trainer, "datamodule", None), "eval_batch_size", max(1, len(batch)))
-        return list(map(self._as_prediction, translate(self.translator, self.searcher, examples, size)))
+        return list(map(self.as_prediction, translate(self.translator, self.searcher, examples, size)))
 
 
 def _constant(optimizer: Optimizer) -> LRScheduler:

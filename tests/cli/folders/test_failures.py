@@ -14,7 +14,7 @@ from seqrl.cli import main
 from seqrl.errors import InputError
 from seqrl.lightning import BestModel, LastCheckpoint, TranslationData, TranslatorModule
 from seqrl.objective import Objective
-from seqrl.runs.lock import locked
+from seqrl.runs.atomic import locked
 from seqrl.runs.results import RunRecord
 from tests.cli.processes import launch
 from tests.cli.runs import assert_same_run, checkpoint, contents, model_holds, steps

@@ -13,8 +13,8 @@ import srt
 from lxml import etree
 from openpyxl import Workbook, load_workbook
 
-from seqrl.cli.translate import command as translating
-from seqrl.cli.translate import filling
+from seqrl.api import translate as translating
+from seqrl.api.translating import filling
 from seqrl.data import FileFormat, read_corpus
 from seqrl.errors import InputError
 from seqrl.search import Translation

@@ -1,0 +1,49 @@
+"""`translate` and `check`."""
+
+import json
+import sys
+from pathlib import Path
+
+from jsonargparse import Namespace
+
+from seqrl.api import check, translate
+from seqrl.api.files import check_output, named_in, write
+from seqrl.api.translating.options import add_arguments, complete
+from seqrl.cli.parsing import new_parser
+from seqrl.errors import InputError, MissedRate, require
+
+CHECKED = ("requirements", "source", "references", "hypotheses", "model", "lm", "search.rules", "search.strategy")
+
+
+def translate_options(words: list[str]) -> Namespace:
+    add_arguments(parser := new_parser("translate"))
+    return complete(parser, parser.parse_args(words[1:]))
+
+
+def run_translate(words: list[str]) -> None:
+    result = translate.run(translate_options(words))
+    if result.left_out:
+        raise InputError(translate.describe_left_out(result.left_out))
+    if result.missed:
+        raise MissedRate("; ".join(result.missed))
+
+
+def run_check(words: list[str]) -> None:
+    check.add_arguments(parser := new_parser("check"))
+    add = parser.add_argument
+    add("--json", type=str | None, help="A file for the result, with every failing line. - is standard output.")
+    add("--show", type=int, default=check.SHOWN_LINES, help="How many failing lines to print for each requirement.")
+    options = parser.parse_args(words[1:])
+    require(options.show >= 0, f"show must be at least 0, not {options.show}")
+    requirements = check.check_options(parser, options)
+    target = None if options.json in (None, "-") else Path(options.json)
+    if target is not None:
+        read = [str(path) for requirement in requirements for path in requirement.guard._paths().values()]
+        check_output(target, [*named_in(options, CHECKED), *read], "json", start='{\n  "met": ')
+    result = check.run(parser.instantiate(options), requirements)
+    if options.json is not None:
+        write([[json.dumps({"met": result.met, **vars(result)}, ensure_ascii=False, indent=2)]], target)
+    if options.json != "-":
+        print(result.describe(options.show), flush=True)
+    if not result.met:
+        sys.exit(f"Missed: {'; '.join(result.missed)}.")
