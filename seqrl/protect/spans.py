@@ -32,7 +32,7 @@ _TAG = (
     rf"|!?\[(?=[^][]*{_LINK_END})|{_LINK_END}"  # around the text of a link in Markdown
     r"|\[\w+(?:=[^][]*)?\](?=.*\[/\w+\])|\[/\w+\]"  # BBCode
 )
-_FIELD = r"(?P<field>\{(?:[^{}]++|(?&field))*+\})"
+_FIELD = r"\{(?:[^{}]++|" * 3 + r"\{[^{}]*+\}" + r")*+\}" * 3  # braces may nest, as in {total:{width}}
 
 # These read a text in which a placeholder is \0, a tag \1, and the syntax of a choice \2.
 _RUN = r"[\p{Latin}\d_\x00/.:=@$#%~^*|+-]"
@@ -110,7 +110,7 @@ def find_spans(text: str, syntax: Syntax = Syntax()) -> Iterator[Span]:  # noqa:
     """What a program reads, from left to right. A choice's branches are ordinary text, with spans of their own."""
     heads, at = [""], len(target_tag(text))
     while match := _scanner(syntax.is_printf, syntax.quoting, bool(heads[-1])).search(text, at):
-        kind, at = next(kind for kind, found in match.groupdict().items() if found is not None), match.end()
+        kind, at = str(match.lastgroup), match.end()
         heads += [match[0]] * (kind == "choice")
         if kind != "count" or not re.search(r",\s*select\s*,", heads[-1]):  # even inside a plural
             yield Span(kind, match.start(), match[0], heads[-1])
@@ -136,7 +136,7 @@ def _scanner(is_printf: bool | None, quoting: str, is_in_choice: bool) -> regex.
         "branch": is_in_choice and rf"\}}{selector}",
         "choice_end": is_in_choice and r"\}\s*\}",
         "count": is_in_choice and "#",
-        "braces": _FIELD if quotes else rf"[$%]?{_FIELD}|'(?&field)'",  # in ICU, '{name}' would be no field
+        "braces": _FIELD if quotes else rf"[$%]?{_FIELD}|'{_FIELD}'",  # in ICU, '{name}' would be no field
         SPACING: r"\r?\n|\\n",
     }
     return regex.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in patterns.items() if pattern))

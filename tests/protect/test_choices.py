@@ -1,6 +1,8 @@
 """ICU's plurals and selects. tests/consumers loads such messages with an implementation of ICU."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from seqrl.errors import InputError
 from seqrl.protect import translate_with
@@ -132,3 +134,21 @@ def test_the_guard_knows_that_a_select_shows_no_number():
 )
 def test_a_reviewer_is_told_what_is_left_to_do(source, language, words):
     assert [words in note for note in notes_on(source, copied(source, language))] == [True] * bool(words)
+
+
+PIECES = ["Open", "the file", "it.", "Now", "{name}", "<b>x y</b>", "`a b`", "[a](b.md)", "my_name", "#1", "''", "\n"]
+MESSAGES = st.lists(st.sampled_from([*PIECES, FILES, ONE_FILE, "{g, select, a {her} other {him}}"]), max_size=6)
+WRITTEN = [*(f"X{n}" for n in range(1, 6)), *"'{}#<&\n", "l'", "''", "<i>", "{x}", " mot ", " ", " "]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    MESSAGES.map(" ".join).filter(str.strip),
+    st.lists(st.sampled_from(WRITTEN), max_size=12),
+    st.sampled_from(["fr", "pl", "ja"]),
+)
+def test_the_guards_pass_whatever_the_model_writes(source, written, language):
+    flags, remembered = "icu-message-format", {"protect": True, "split_sentences": True, "target_lang": language}
+    [output] = translate_with(lambda texts: ["".join(written)] * len(texts), [source], remembered, flags=flags)
+    example = Example(source, extra={"flags": flags}, target_lang=language)
+    assert [guard.fires(example, output) for guard in (Placeholders(), Markup())] == [False, False], output

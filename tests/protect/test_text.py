@@ -270,6 +270,10 @@ def test_a_name_that_the_model_must_write_is_shown_to_it():
     assert take_out("Install Node.js and main.js", phrases=["Node.js"]).text == "Install Node.js and X1"
 
 
+def test_braces_that_never_close_are_signs():
+    assert put_back("X1 Ende", take_out("{" * 5000 + " end")) == "{" * 5000 + " Ende"
+
+
 def test_too_many_spans_are_refused():
     with pytest.raises(InputError, match="200 spans"):
         take_out("a %s " * 201)
