@@ -20,6 +20,7 @@ nav:
       - how-to/evaluator.md
       - how-to/language-model.md
       - how-to/several-devices.md
+      - how-to/python.md
       - how-to/lightning.md
       - how-to/reward.md
       - how-to/from-fairseq-or-trl.md
@@ -93,6 +94,7 @@ nav:
           - reference/commands/sweep.md
           - reference/commands/translate.md
       - Python:
+          - reference/python/seqrl.md
           - reference/python/cli.md
           - reference/python/criteria.md
           - reference/python/data.md

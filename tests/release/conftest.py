@@ -3,7 +3,16 @@ from pathlib import Path
 import pytest
 import transformers as hf
 
+from seqrl.api import fit as fitting
 from tests.cli.conftest import _workplace, fit, launched, may_miss, refusal, seqrl  # noqa: F401
+
+SHORT_FIT = {  # for each call of seqrl.fit. The rewards get one of the steps
+    "max_steps": 4,
+    "objective": {"max_decoding_len": 5},
+    "decoding": {"search": {"max_len_b": 5}},
+    "data": {"batch_size": 4},
+    "report": False,
+}
 
 
 @pytest.fixture
@@ -17,6 +26,8 @@ def shrink(seqrl, tiny_folder, save_encoder, monkeypatch):  # noqa: F811
     encoder = save_encoder(hf.BertForMaskedLM, max_position_embeddings=128)
     monkeypatch.setattr("seqrl.rewards.neural.classifier.ENGLISH_ENCODER", encoder)
     monkeypatch.setattr("seqrl.lightning.callbacks.own_evaluator.FEWEST_STEPS", 1)
+    job = fitting._job
+    monkeypatch.setattr(fitting, "_job", lambda config, keywords: job(config, keywords | SHORT_FIT))
     models = {
         "google-t5/t5-small": tiny_folder("t5"),
         "distilbert/distilbert-base-uncased": encoder,

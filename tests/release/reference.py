@@ -10,6 +10,8 @@ from pathlib import Path
 import docstring_parser
 
 from seqrl.cli.main import COMMANDS
+from seqrl.models import HFTranslator
+from seqrl.models.settings import Settings
 from tests.release import surface
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -33,7 +35,9 @@ def pages():
     for name, thing in surface.public_objects():
         module, _, own = name.rpartition(".")
         by_module[module].append((own, thing))
-    found = {f"python/{module.split('.', 1)[1]}.md": _module_page(module, named) for module, named in by_module.items()}
+    found = {
+        f"python/{module.removeprefix('seqrl.')}.md": _module_page(module, named) for module, named in by_module.items()
+    }
     found |= {f"commands/{line.replace(' --task ', '-')}.md": _command_page(line) for line in surface.command_lines()}
     return {path: "\n\n".join([*filter(None, parts), NOTICE]) + "\n" for path, parts in found.items()}
 
@@ -78,10 +82,10 @@ def _described(name, thing):
     owners = [base for base in reversed(getattr(thing, "__mro__", [thing])) if base.__module__.startswith("seqrl")]
     meanings = _field_comments(thing) | {
         one.arg_name: one.description
-        for owner in owners
+        for owner in [Settings] * (HFTranslator in owners) + owners
         for one in docstring_parser.parse(inspect.getdoc(owner) or "", docstring_parser.Style.GOOGLE).params
     }
-    arguments = [one for one in inspect.signature(thing).parameters.values() if not re.match("self$|_", one.name)]
+    arguments = [one for one in surface.parameters(thing) if not re.match("self$|_", one.name)]
     call = inspect.Signature([one.replace(annotation=one.empty, default=one.empty) for one in arguments])
     rows = [(one.name, _shown(one.default), meanings.get(one.name, "")) for one in arguments]
     returns = own.partition("\nReturns:\n")[2].strip()

@@ -16,6 +16,7 @@ import seqrl
 from seqrl.api.training.tasks import TASKS
 from seqrl.cli import main
 from seqrl.cli.main import COMMANDS
+from seqrl.models.settings import Settings
 from seqrl.runs.results import read_metrics
 from tests.cli.runs import write_corpora
 from tests.tiny import save_tiny
@@ -43,9 +44,19 @@ METHODS = {  # what the docs and examples call or override
 
 
 def public_objects():
-    for module in pkgutil.walk_packages(seqrl.__path__, "seqrl."):
-        found = import_module(module.name)
-        yield from ((f"{module.name}.{name}", getattr(found, name)) for name in getattr(found, "__all__", ()))
+    for path in ["seqrl", *(module.name for module in pkgutil.walk_packages(seqrl.__path__, "seqrl."))]:
+        module = import_module(path)
+        yield from ((f"{path}.{name}", getattr(module, name)) for name in getattr(module, "__all__", ()))
+
+
+def parameters(function):
+    """With the fields of `Settings` in place of a translator's **settings."""
+    named = dict(inspect.signature(function).parameters)
+    if "settings" in named and named["settings"].kind is inspect.Parameter.VAR_KEYWORD:
+        del named["settings"]
+        for name, field in inspect.signature(Settings).parameters.items():
+            named.setdefault(name, field.replace(kind=field.KEYWORD_ONLY))
+    return list(named.values())
 
 
 def options(line):
@@ -72,7 +83,7 @@ def python_surface():
 
 
 def _arguments(name, function):
-    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+    for place, parameter in enumerate(parameters(function)):
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and parameter.name[0] != "_":
             where = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"argument {place + 1}"
             yield f"{name}({parameter.name}): {where}{_default(parameter.default)}"

@@ -1,5 +1,6 @@
-"""Runs every block of the guide and the how-tos, in order, on tiny models."""
+"""Runs every block of the guide, the how-tos and the notebook, in order, on tiny models."""
 
+import json
 import re
 import shlex
 import shutil
@@ -32,13 +33,28 @@ def models(tmp_path_factory, tiny_folder):
     return {"google-t5/t5-small": translator, "HuggingFaceTB/SmolLM2-135M-Instruct": str(chat)}
 
 
+@pytest.fixture
+def shrunk(models, shrink):
+    return lambda text: shrink(re.sub("|".join(models), lambda name: models[name[0]], text))
+
+
+def test_the_notebook_runs_from_top_to_bottom(shrunk):
+    variables = {}
+    for cell in json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]:
+        lines = cell["source"] if cell["cell_type"] == "code" else []
+        for line in (line for line in lines if line.startswith("!")):
+            run(line[1:], shrunk)
+        code = "".join(line for line in lines if not line.startswith("!"))
+        exec(compile(shrunk(code), "notebook.ipynb", "exec"), variables)
+    assert len(list(Path("runs").glob("*/model/model.safetensors"))) == 2
+    assert len(variables["after"]) == len(variables["test"])
+    assert variables["checked"].rates.keys() == {"velo"}
+
+
 @pytest.mark.filterwarnings("ignore:.*(does not have many workers|logging interval)")
 @pytest.mark.usefixtures("launched")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_page_runs_from_top_to_bottom(page, models, shrink, monkeypatch, tmp_path):
-    def shrunk(text):
-        return shrink(re.sub("|".join(models), lambda name: models[name[0]], text))
-
+def test_a_page_runs_from_top_to_bottom(page, shrunk, monkeypatch, tmp_path):
     (tmp_path / "page").mkdir()
     monkeypatch.chdir(tmp_path / "page")
     if page.stem != "guide":
