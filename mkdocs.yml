@@ -61,6 +61,7 @@ nav:
       - Translating:
           - reference/translate.md
           - reference/protect.md
+          - reference/messages.md
           - reference/search.md
           - reference/candidates.md
       - Models:
