@@ -11,6 +11,7 @@ Alignment = Sequence[tuple[float, float]]
 """For each token of a translation, where it stands and where its source does, as shares of the two texts."""
 
 CLOSING = ".,:;!?)]…“”«»\"'"
+_LOOKALIKES = {"{": "(", "}": ")", "@": "\uff20", "|": "\uff5c"}  # which are no syntax
 NEIGHBOUR = 0.25  # what it is worth that a gap has the same punctuation or word beside it as the span had
 
 
@@ -153,8 +154,7 @@ def _harmless(text: str, found: Protected) -> str:
         text = text[: span.start] + " " * (span.kind == SPACING) + text[span.end :]
     if syntax.doubles_percent:
         text = text.replace("%", "%%")
-    if syntax.reserved:
-        text = text.replace("{", "(").replace("}", ")")
+    text = text.translate({ord(sign): _LOOKALIKES[sign] for sign in syntax.reserved})
     if syntax.quoting == "icu":
         text = re.sub("<" if "#" in found.text else "[<#]", "", text)
     if syntax.has_markup:

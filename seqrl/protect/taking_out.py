@@ -118,7 +118,7 @@ def take_out(
     slot_of = {span: number for number, slot in enumerate(found.slots) for span in slot.spans}
     found.pairs = [(slot_of[a], slot_of[b]) for a, b in pairs.items() if a in slot_of and slot_of[a] != slot_of[b]]
 
-    ordered = [span for span in spans if _goes_by_order(span, found.syntax)]
+    ordered = [span for span in spans if goes_by_order(span, found.syntax)]
     # All arguments need a number or none, and one such as that of <a href="%s"> would get none.
     unnumbered = [span for span in ordered if span.kind == "printf" and "*" not in span.text]
     if (numbers or found.syntax.numbers_arguments) and text.replace("%%", "").count("%") == len(unnumbered):
@@ -168,10 +168,10 @@ def _unquoted(text: str, syntax: Syntax) -> str:
     return text.replace("''", "'") if syntax.quoting in ("java", "icu") else text
 
 
-def _goes_by_order(span: Span, syntax: Syntax) -> bool:
+def goes_by_order(span: Span, syntax: Syntax) -> bool:
     """Whether it is or holds an argument with neither a name nor a number, such as %s, {} or Lisp's ~a."""
     if span.kind == "tag":
-        return KEPT_ORDER in span.text or any(_goes_by_order(s, syntax) for s in find_spans(span.text[1:], syntax))
+        return KEPT_ORDER in span.text or any(goes_by_order(s, syntax) for s in find_spans(span.text[1:], syntax))
     is_unnamed = span.kind == "printf" and not re.match(r"%(?:\d+\$|\(|<(?!PRI)\w+>)", span.text)
     return is_unnamed or bool(re.match(r"'?\{[}:!]|~[A-Za-z]", span.text))
 

@@ -238,6 +238,7 @@ def test_a_links_text_is_translated_and_its_target_is_not(source, wanted):
         ("fuzzy,python-format", "%s of %d", "X2 a X1 b", "%s %d a b"),
         ("no-c-format", "On %d of %b", "Im X2 am X1, 5%", "Im %b am %d, 5%"),
         ("python-brace-format", "{0} of %s", "X2 d'X1 5%", "%s d'{0} 5%"),
+        ("vue-format", "Mail {n}", "X1 | a@b }", "{n} \uff5c a\uff20b )"),
         ("go-format", "The %q of %d", "X2 a X1 b", "%q %d a b"),
         ("java-format", "User {0} is out", "L'utilisateur X1 n'est pas là", "L''utilisateur {0} n''est pas là"),
         ("", "''{0}'' doesn''t exist", "'X1' n'existe pas", "''{0}'' n''existe pas"),
