@@ -28,7 +28,7 @@ from seqrl.rewards import CER, WER, corpus_scores
 from seqrl.runs.atomic import write_text
 from seqrl.runs.results import BEFORE_FILE, read_outputs
 from seqrl.search import SearchOptions, TwoPhase, translate
-from seqrl.search.rules.brackets import Tree
+from seqrl.search.rules.trees import Tree
 
 DATA, MADE, RUNS = Path("data"), translator_data.OUTPUT, Path("runs/translators")
 LIKELIHOOD = "runs/multi30k/likelihood"

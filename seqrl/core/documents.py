@@ -23,12 +23,12 @@ def continues(previous: Example | None, example: Example) -> bool:
 
 def documents(examples: Sequence[Example]) -> list[list[int]]:
     """The places of each document's sentences."""
-    found: list[list[int]] = []
+    by_document: list[list[int]] = []
     for place, example in enumerate(examples):
         if not continues(examples[place - 1] if place else None, example):
-            found.append([])
-        found[-1].append(place)
-    return found
+            by_document.append([])
+        by_document[-1].append(place)
+    return by_document
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Lookback:
                 if before and output is not None:
                     context = [*(before[place - 1].context or ()), output(place - 1)]
                     wave[place] = replace(wave[place], context=context[-self.size :])
-            yield (before := wave)
+            before = wave
+            yield wave
 
 
 class History:

@@ -31,7 +31,7 @@ def describe_obstacles(obstacles: Mapping[str, Obstacle]) -> str:
     causes: dict[str, list[str]] = {}
     for obstacle in obstacles.values():
         causes.setdefault(obstacle.advice, []).extend(obstacle.causes)
-    remedies = (advice.format(", ".join(map(repr, dict.fromkeys(own)))) for advice, own in causes.items())
+    remedies = (advice.format(", ".join(map(repr, dict.fromkeys(texts)))) for advice, texts in causes.items())
     return f"the model cannot write {', '.join(map(repr, obstacles))}. {' '.join(remedies)}"
 
 
@@ -64,8 +64,10 @@ class Vocabulary:
     def texts_of_tokens(self) -> list[str]:
         """What each token adds in the middle of a text, where a tokenizer trims no space."""
         anchor = self.tokenize(["a"])[0][-1]
-        one, two, *texts = self.texts([[anchor], [anchor] * 2, *([anchor, n, anchor] for n in range(self.size))])
-        return [text[len(one) : len(text) - len(two) + len(one)] for text in texts]
+        between_anchors = [[anchor, token, anchor] for token in range(self.size)]
+        once, twice, *texts = self.texts([[anchor], [anchor, anchor], *between_anchors])
+        before, after = len(once), len(twice) - len(once)
+        return [text[before : len(text) - after] for text in texts]
 
     def check(self, option: str, tokens: Sequence[int]) -> None:
         for token in tokens:

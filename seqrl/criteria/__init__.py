@@ -1,16 +1,5 @@
 """Losses as pure functions of tensors, and the criteria that combine them."""
 
-from seqrl.criteria.advantages import group_normalized, leave_one_out, self_critical
-from seqrl.criteria.candidate_losses import (
-    best_of_k,
-    distinct,
-    max_margin,
-    multi_margin,
-    preference,
-    risk,
-    sequence_nll,
-    softmax_margin,
-)
 from seqrl.criteria.candidate_sets import (
     BestOfK,
     CandidateSet,
@@ -20,6 +9,14 @@ from seqrl.criteria.candidate_sets import (
     Risk,
     SequenceNLL,
     SoftmaxMargin,
+    best_of_k,
+    distinct,
+    max_margin,
+    multi_margin,
+    preference,
+    risk,
+    sequence_nll,
+    softmax_margin,
 )
 from seqrl.criteria.criterion import Criterion
 from seqrl.criteria.losses import clipped_surrogate, label_smoothed_cross_entropy, reinforce, sequence_log_probs
@@ -30,6 +27,9 @@ from seqrl.criteria.policy_gradient import (
     NoBaseline,
     Reinforce,
     SelfCritical,
+    group_normalized,
+    leave_one_out,
+    self_critical,
 )
 
 __all__ = [

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqrl.criteria.advantages import centered
 from seqrl.records import Loss, Rollout, TokenScores
 
 
@@ -43,3 +42,10 @@ class Criterion(ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027
         """Restore `state_dict`. The state may be another criterion's, if that changed when the run was resumed."""
+
+
+def centered(rewards: Tensor) -> Tensor:
+    """Rewards [B, K] less the mean of their source's."""
+    first = rewards.gather(-1, rewards.isnan().byte().argmin(-1, keepdim=True))
+    shifted = rewards - first  # equal rewards then give exactly 0, which a rounded mean would not
+    return (shifted - shifted.nanmean(-1, keepdim=True)).where(~rewards.isnan(), 0)

@@ -108,5 +108,5 @@ def summed(losses: Tensor) -> Loss:
 
 
 def check_same_shape(**shapes: torch.Size) -> None:
-    found = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-    require(len(set(shapes.values())) == 1, f"the shapes must agree, but are: {found}")
+    listed = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+    require(len(set(shapes.values())) == 1, f"the shapes must agree, but are: {listed}")

@@ -1,8 +1,8 @@
-"""Characters that a tokenizer lacks, and adding them to it and its model."""
+"""Characters that a tokenizer lacks, and adding them to it and to the rows that its model keeps for each token."""
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 from tokenizers.pre_tokenizers import WhitespaceSplit
-from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.errors import require
-from seqrl.hf.token_rows import add_rows, tie_as_stored
+from seqrl.hf.anatomy import output_layer
 from seqrl.protect.characters import is_normalized_away, plain_forms, unknown_characters
 
 ADDED = "seqrl_added_characters"  # the key in tokenizer_config.json
@@ -23,6 +23,9 @@ SHOWN = 30  # characters in a message
 MIXED_TOKENS = 512
 SPREAD = 0.7  # at 1, an untrained token sometimes beats the right one in t5-small and Flan-T5
 SPREAD_TOKENS = 50  # as many as that holds for
+
+RowMaker = Callable[[Tensor, int], Tensor]
+"""From a table's rows [V, ...] of the known tokens, and a new token's id, to its row."""
 
 
 def lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
@@ -33,7 +36,8 @@ def lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> li
 
 def addable(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
     """Those of the lacking characters that `add_characters` would take. The tokenizer stays as it is."""
-    _extend(trial := deepcopy(tokenizer), characters)
+    trial = deepcopy(tokenizer)
+    _extend(trial, characters)
     refused = set(lacking(trial, characters))
     return [character for character in characters if character not in refused]
 
@@ -58,8 +62,8 @@ def add_characters(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, c
     added = range(first, max(tokenizer.get_vocab().values()) + 1)
     # The luckiest of n random rows scores as the root of log n, and must not win more often among thousands.
     spread = SPREAD * math.sqrt(math.log(SPREAD_TOKENS) / math.log(max(len(added), SPREAD_TOKENS)))
-    add_rows(model, added, partial(_distinct_row, unk=tokenizer.unk_token_id or 0, spread=spread))
-    model.register_load_state_dict_pre_hook(tie_as_stored)
+    _add_rows(model, added, partial(_distinct_row, unk=tokenizer.unk_token_id or 0, spread=spread))
+    model.register_load_state_dict_pre_hook(_tie_as_stored)
 
 
 def save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
@@ -82,7 +86,7 @@ def add_missing_mask(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase)
     """bart-large-cnn has no row for its tokenizer's last token, <mask>, which a text may still hold."""
     rows = len(model.get_input_embeddings().get_parameter("weight"))
     if tokenizer.mask_token_id == rows == tokenizer.vocab_size - 1:
-        add_rows(model, range(rows, rows + 1), lambda known, _: known[tokenizer.unk_token_id])
+        _add_rows(model, range(rows, rows + 1), lambda known, _: known[tokenizer.unk_token_id])
 
 
 def _distinct_row(known: Tensor, token: int, unk: int, spread: float) -> Tensor:
@@ -91,8 +95,8 @@ def _distinct_row(known: Tensor, token: int, unk: int, spread: float) -> Tensor:
     Copies of <unk> would stay alike, since an update moves a weight by about the learning rate and T5's are near 20.
     The direction is the same mix of known tokens in every table, so a model that reads the token can also write it.
     """
-    own = torch.Generator().manual_seed(token)  # alike in every process, and when a run is resumed
-    mixed = known[torch.randint(len(known), (2, MIXED_TOKENS), generator=own)]  # [2, MIXED_TOKENS, ...]
+    generator = torch.Generator().manual_seed(token)  # alike in every process, and when a run is resumed
+    mixed = known[torch.randint(len(known), (2, MIXED_TOKENS), generator=generator)]  # [2, MIXED_TOKENS, ...]
     # As long as a token is far from the average
     direction: Tensor = (mixed[0] - mixed[1]).sum(0) / (2 * MIXED_TOKENS) ** 0.5
     return (known[unk] + mixed.mean((0, 1))) / 2 + spread * direction
@@ -150,3 +154,66 @@ def _add_pieces(backend: Any, characters: Sequence[str]) -> None:
         last = max(known.values())
         settings["model"]["vocab"] = known | {piece: last + 1 + n for n, piece in enumerate(pieces[len(known) :])}
     backend.model = Tokenizer.from_str(json.dumps(settings)).model
+
+
+def _add_rows(model: PreTrainedModel, tokens: range, make_row: RowMaker) -> None:
+    """Give the tokens their rows in every embedding, output layer and bias.
+
+    The tables grow in place, so each stays tied or untied. `resize_token_embeddings` would overwrite Flan-T5's output
+    layer with its embeddings, and refuses a model of two parts, such as bert2bert.
+    """
+    tables = _tables(model)
+    for config in _vocabulary_configs(model.config):
+        config.vocab_size = max(config.vocab_size, tokens.stop)
+    for table, axis in tables:
+        rows = table.data.movedim(axis, 0)
+        if len(rows) < tokens.stop:
+            more = rows.new_zeros(tokens.stop - len(rows), *rows.shape[1:])
+            table.data = torch.cat([table.data, more.movedim(0, axis)], dim=axis)
+            rows = table.data.movedim(axis, 0)
+        for token in tokens:
+            rows[token] = make_row(rows[: tokens.start], token)
+    _update_sizes(model, {id(table) for table, _ in tables})
+
+
+def _tie_as_stored(model: PreTrainedModel, weights: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """Runs before weights are loaded. Release 0.1 tied a T5's output layer when it grew, and its optimizer is so."""
+    head, table = output_layer(model), model.get_input_embeddings().get_parameter("weight")
+    names = {id(parameter): prefix + name for name, parameter in model.named_parameters()}
+    stored = [weights.get(names[id(parameter)]) for parameter in (head.weight, table)]
+    if stored[0] is not None and stored[1] is not None and stored[0].is_set_to(stored[1]):
+        head.weight = table
+
+
+def _tables(model: PreTrainedModel) -> list[tuple[Tensor, int]]:
+    """Each weight that is larger in a model with one more token, and the axis along which it is."""
+    larger = deepcopy(model.config)
+    for config in _vocabulary_configs(larger):
+        config.vocab_size += 1
+    with torch.device("meta"):
+        shapes = {name: weight.shape for name, weight in type(model)(larger).state_dict().items()}
+    growing = {
+        id(weight): (weight, axis)
+        for name, weight in model.state_dict(keep_vars=True).items()
+        for axis, size in enumerate(shapes.get(name, ()))
+        if size == weight.size(axis) + 1
+    }
+    return list(growing.values())
+
+
+def _vocabulary_configs(config: PreTrainedConfig) -> Iterator[Any]:
+    if "vocab_size" in vars(config):
+        yield config
+    for part in filter(None, (getattr(config, key) for key in config.sub_configs)):
+        yield from _vocabulary_configs(part)
+
+
+def _update_sizes(model: nn.Module, tables: set[int]) -> None:
+    """Modules remember their sizes, and some models shape their loss by them."""
+    for module in model.modules():
+        if isinstance(module, PreTrainedModel) and "vocab_size" in vars(module):
+            vars(module)["vocab_size"] = getattr(module.config, "vocab_size", module.vocab_size)
+        elif isinstance(module, nn.Embedding) and id(module.weight) in tables:
+            module.num_embeddings = len(module.weight)
+        elif isinstance(module, nn.Linear) and id(module.weight) in tables:
+            module.out_features = len(module.weight)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from seqrl.core.encoded import Encoded
@@ -15,10 +15,9 @@ from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError
 from seqrl.models.codecs.base import Codec
 from seqrl.models.generic.running import in_mode
-from seqrl.models.gradient_check import gradient_mismatch
-from seqrl.models.tuned.cpu_stepper import TunedStepper
 from seqrl.models.tuned.encoded import Tuned
 from seqrl.models.tuned.families import Unsupported
+from seqrl.models.tuned.steppers import TunedStepper
 from seqrl.nn.devices import uses_tf32
 from seqrl.nn.linear import compute_dtype, fixed_weights
 from seqrl.records import Batch, Sequences, WaitK
@@ -30,13 +29,16 @@ FORCED = "teacher forcing"
 Implementation = Callable[[PreTrainedModel, Batch, Vocabulary, bool, bool], Encoded]
 """The two switches are for dropout, and for computing layers again in the backward pass."""
 
+COMPARED = 8  # parameters, from the first layer to the last. All gradients of a large model would not fit twice.
+LARGEST_COMPARED = 2**22  # numbers in one
+
 
 class Implementations:
     """Checks once for each device and precision, with and without gradient, and when the model changes modules."""
 
     def __init__(self, codec: Codec, tuned: bool) -> None:
         self._codec = codec
-        self._candidates: list[Any] = [one for one in codec.implementations if tuned or not issubclass(one, Tuned)]
+        self._candidates: list[Any] = [kind for kind in codec.implementations if tuned or not issubclass(kind, Tuned)]
         self._chosen: dict[tuple[object, ...], Implementation] = {}
         self._reported: set[str] = set()
 
@@ -75,25 +77,26 @@ def mismatch(
     def both_ways(batch: Batch) -> dict[str, Tensor]:
         """[B, 2, V] each"""
         encoded = implementation(model, batch, vocabulary, False, False)
-        found = {"stepping": _stepped(encoded, targets)}
+        logits = {"stepping": _stepped(encoded, targets)}
         if not batch.prompt.is_cpu:  # there a second search replays what the first has recorded
-            found["stepping again"] = _stepped(encoded, targets)
-        return found | {FORCED: encoded.force(Prefixes.of(targets))(slice(None)).view_as(found["stepping"])}
+            logits["stepping again"] = _stepped(encoded, targets)
+        logits_of = encoded.force(Prefixes.of(targets))
+        return logits | {FORCED: logits_of(slice(None)).view_as(logits["stepping"])}
 
     try:
         with torch.set_grad_enabled(with_gradient):
             with in_mode(model, training=False):
                 passes = (model(**codec.forward_arguments(batch, n, targets.tokens[n, 0, :1])) for n in range(2))
                 expected = torch.stack([output.logits[0, -2:] for output in passes])
-            found = both_ways(batch)
+            by_way = both_ways(batch)
             if not expected.isfinite().all():
                 return "its forward pass gives NaN or infinity; if the precision is fp16, use bf16"
-            for name, logits in found.items():
+            for name, logits in by_way.items():
                 if not _close(logits, expected):
                     return f"{name} differs from its forward pass"
             if codec.settings.wait_k is not None and _reads_ahead(both_ways, batch):
                 return "under wait_k it sees source tokens that have not been read"
-            return gradient_mismatch(model, found[FORCED], expected) if with_gradient else None
+            return _gradient_mismatch(model, by_way[FORCED], expected) if with_gradient else None
     except torch.OutOfMemoryError:
         raise  # a slower path needs more
     except Unsupported as error:
@@ -116,7 +119,8 @@ def _stepped(encoded: Encoded, targets: Sequences) -> Tensor:
 def _reads_ahead(both_ways: Callable[[Batch], dict[str, Tensor]], batch: Batch) -> bool:
     """Whether two steps of wait-1 change with the third source token."""
     lengths = batch.source.lengths
-    batch, changed = replace(batch, wait_k=WaitK(1, 0 * lengths, lengths - 1)), batch.source.tokens.clone()
+    batch = replace(batch, wait_k=WaitK(1, 0 * lengths, lengths - 1))
+    changed = batch.source.tokens.clone()
     changed[:, 2] = changed[:, 0]
     before, after = both_ways(batch), both_ways(replace(batch, source=Sequences(changed, lengths)))
     return not all(torch.allclose(before[name], after[name], atol=1e-5) for name in before)
@@ -125,3 +129,34 @@ def _reads_ahead(both_ways: Callable[[Batch], dict[str, Tensor]], batch: Batch) 
 def _close(logits: Tensor, expected: Tensor) -> bool:
     tolerance = 5e-2 if logits.itemsize < 4 else 1e-2 if uses_tf32(logits.device) else 1e-3
     return bool((logits - expected).abs().max() <= tolerance * expected.abs().max())
+
+
+def _gradient_mismatch(model: nn.Module, logits: Tensor, expected: Tensor) -> str | None:
+    """Why the gradients of two versions of the same logits [..., V] differ, or None."""
+    reached, wanted = _leaves(logits), _leaves(expected)
+    trained = {name: parameter for name, parameter in model.named_parameters() if id(parameter) in wanted}
+    if lost := [name for name, parameter in trained.items() if id(parameter) not in reached]:
+        return f"{len(lost)} of {len(trained)} parameters get no gradient, such as {lost[0]}"
+    small = [name for name, parameter in trained.items() if parameter.numel() <= LARGEST_COMPARED]
+    if not (names := small[:: max(1, len(small) // COMPARED)]):
+        return None
+    ours, theirs = (
+        torch.autograd.grad(version.float().log_softmax(-1)[..., -1].sum(), [trained[name] for name in names])
+        for version in (logits, expected)
+    )
+    errors = torch.stack([(our - their).float().norm() for our, their in zip(ours, theirs, strict=True)])
+    sizes = torch.stack([gradient.float().norm() for gradient in theirs])
+    # In half precision this only tells a gradient that is missing, doubled or reversed. One that is 0 is all rounding.
+    tolerance = 0.05 if logits.dtype.itemsize >= 4 else 0.5
+    wrong = (errors > tolerance * (sizes + 0.01 * sizes.max())).tolist()
+    return f"the gradient of {names[wrong.index(True)]} differs from its forward pass's" if any(wrong) else None
+
+
+def _leaves(tensor: Tensor) -> set[int]:
+    """The ids of the parameters that a backward pass would reach."""
+    seen, waiting = set(), [tensor.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}

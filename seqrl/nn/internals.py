@@ -48,14 +48,13 @@ def has_onednn(dtype: torch.dtype) -> bool:
         return False
 
 
-def in_fbgemm_layout(weight: Tensor, scales: Tensor, bias: Tensor | None = None) -> object:
+def in_fbgemm_layout(weight: Tensor, scales: Tensor) -> object:
     """For `fbgemm_linear`: a weight [out, in], rounded to multiples of each row's scale [out], in int8."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch means to move its quantised tensors into another package
         zeros = torch.zeros(len(scales), dtype=torch.long)
-        return torch.ops.quantized.linear_prepack(
-            torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8), bias
-        )
+        rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+        return torch.ops.quantized.linear_prepack(rounded, None)
 
 
 def fbgemm_linear(rows: Tensor, weight: object) -> Tensor:
@@ -69,8 +68,7 @@ def has_fbgemm() -> bool:
     """Whether those two exist here and are right."""
     rows, weight = torch.arange(12.0).view(3, 4) % 5 - 2, torch.arange(20.0).view(5, 4) % 7 - 3
     try:
-        return torch.equal(
-            fbgemm_linear(rows, in_fbgemm_layout(weight, torch.ones(5))), (rows[:, None] * weight).sum(-1)
-        )
+        packed = in_fbgemm_layout(weight, torch.ones(5))
+        return torch.equal(fbgemm_linear(rows, packed), (rows[:, None] * weight).sum(-1))
     except (AttributeError, RuntimeError):
         return False

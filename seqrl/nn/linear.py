@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqrl.errors import require
-from seqrl.nn.int8 import in_int8
-from seqrl.nn.internals import has_fbgemm, has_onednn, in_onednn_layout, onednn_linear
+from seqrl.nn.internals import fbgemm_linear, has_fbgemm, has_onednn, in_fbgemm_layout, in_onednn_layout, onednn_linear
 from seqrl.nn.lora import Adapter
 
 # Without it, torch's default is as fast, and need not build a kernel for each number of rows.
@@ -21,6 +20,9 @@ HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 Project = Callable[[Tensor], Sequence[Tensor]]
 """From rows [N, in] to each of several layers' outputs [N, out]."""
+
+LARGEST_INT8 = 127
+TINY = 1e-20  # the scale of a row of zeros
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Linears:
             return self._laid_out(hold, int8=False)
         require(on_cpu, "int8 runs on a CPU only")
         tensors = [*self.weights, *self.biases, *(adapter.up for adapter in self.adapters.values())]
-        key = compute_dtype(self.weights[0]), *(None if one is None else one.data_ptr() for one in tensors)
+        key = compute_dtype(self.weights[0]), *(None if tensor is None else tensor.data_ptr() for tensor in tensors)
         if key not in fixed.layers:
             fixed.layers[key] = self._laid_out(hold, fixed.int8), self  # which keeps other tensors from these addresses
         return fixed.layers[key][0]
@@ -155,3 +157,39 @@ class _OneDnnLinear(torch.autograd.Function):
             gradient.T @ rows if for_weight else None,
             gradient.sum(0) if for_bias else None,
         )
+
+
+def in_int8(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """A product in 8 bits on an x86 CPU, from rows [N, in] to [N, out].
+
+    Each row of the weight and of the input has a scale of its own, so a row's result does not depend on the others.
+    The direction that the weight's rows share stays exact, and an input is rounded by its effect on the rest. T5's
+    head needs that, since its largest inputs meet weights that are nearly the same for every token.
+    """
+    inverse_norms = weight.norm(dim=1).clamp_(min=TINY).reciprocal_()  # [out]
+    shared = F.normalize(inverse_norms @ weight, dim=0)  # [in]
+    along = weight @ shared  # [out]
+    rest = torch.addr(weight, along, shared, alpha=-1)
+    effects = (rest * inverse_norms[:, None]).norm(dim=0).clamp_(min=TINY)  # [in]
+    packed = _packed(rest.div_(effects))
+
+    def multiply(rows: Tensor) -> Tensor:
+        weighed = rows * effects
+        scales = _scales(weighed)
+        output = fbgemm_linear(weighed.div_(scales), packed).mul_(scales)
+        output.addcmul_((rows * shared).sum(1, keepdim=True), along)
+        return output if bias is None else output.add_(bias)
+
+    return multiply
+
+
+def _packed(weight: Tensor) -> object:
+    # Without VNNI, two neighbouring products are added in 16 bits, which holds if the weights' sum fits in 8.
+    neighbours = F.pad(weight, (0, weight.size(1) % 2)).unflatten(1, (-1, 2))
+    sums = neighbours[..., 0] + neighbours[..., 1]
+    return in_fbgemm_layout(weight, _scales(weight).maximum(_scales(sums))[:, 0])
+
+
+def _scales(rows: Tensor) -> Tensor:
+    """[N, 1]"""
+    return rows.abs().amax(1, keepdim=True).clamp_(min=TINY).div_(LARGEST_INT8)

@@ -10,8 +10,7 @@ from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
 from seqrl.records import Batch, Hypotheses, Sequences
 from seqrl.search.beams import Beams
-from seqrl.search.drafts import Drafts
-from seqrl.search.finished import Finished
+from seqrl.search.finished import Drafts, Finished
 from seqrl.search.plan import Plan, PlanSettings
 from seqrl.search.random_streams import stream_keys
 

@@ -8,9 +8,8 @@ from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.search.rules.allowed import AllowedOutputs, AllowedTokens, AllowedTokensFn, Prefix
 from seqrl.search.rules.base import Rule
-from seqrl.search.rules.biases import Coverage, TokenBias
 from seqrl.search.rules.lengths import EosFactor, ExactLength, MinLength
-from seqrl.search.rules.repeats import BadWords, NoRepeatNgram, RepetitionPenalty
+from seqrl.search.rules.penalties import BadWords, Coverage, NoRepeatNgram, RepetitionPenalty, TokenBias
 from seqrl.search.rules.trees import TreeConstraints
 from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.base import Greedy, Strategy

@@ -9,13 +9,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from seqrl.core.encoded import Context, Encoded, Stepper
+from seqrl.core.encoded import Context, Encoded, Step, Stepper
+from seqrl.core.prefix_tree import Prefixes
 from seqrl.errors import InputError
 from seqrl.records import Example, Hypotheses, Sequences
 from seqrl.search.beams import Beams
 from seqrl.search.rules.base import Rule, ban
 from seqrl.search.rules.stand_ins import StandIns
-from seqrl.search.steppers import Covering, Uncached
 from seqrl.search.strategies.base import Greedy, Strategy
 
 
@@ -79,7 +79,7 @@ class Plan:
         """`keys` [G] are the groups' random streams, for a plan that makes draws of its own."""
         rows = self.strategy.groups * self.strategy.width
         if any(rule.needs_coverage for rule in self.rules):
-            return Covering(self.encoded.start(rows, self.temperatures, attention=True))
+            return _Covering(self.encoded.start(rows, self.temperatures, attention=True))
         if self._use_cache:
             return self.encoded.start(rows, self.temperatures)
         return Uncached(self.encoded, rows, self.temperatures)
@@ -119,11 +119,11 @@ class Plan:
         verdicts = [rule.accepts_cut(context) for rule in self.rules]
         return torch.stack([self.strategy.accepts_cut(context), *verdicts]).all(0)
 
-    def context_of(self, found: Hypotheses) -> Context:
+    def context_of(self, results: Hypotheses) -> Context:
         """Results [B, K, T] as N = B * K rows."""
-        outputs = Sequences(found.tokens.flatten(0, 1), found.lengths.flatten())
-        source = torch.arange(len(outputs.lengths), device=outputs.lengths.device) // found.lengths.size(1)
-        return Context(self.encoded.batch, self.encoded.vocabulary, source, outputs, found.valid.flatten())
+        outputs = Sequences(results.tokens.flatten(0, 1), results.lengths.flatten())
+        source = torch.arange(len(outputs.lengths), device=outputs.lengths.device) // results.lengths.size(1)
+        return Context(self.encoded.batch, self.encoded.vocabulary, source, outputs, results.valid.flatten())
 
     def _ban_what_the_model_must_not_write(self, logits: Tensor, context: Context) -> None:
         """Before the softmax, because Marian gives its padding real probability."""
@@ -152,3 +152,36 @@ class Plan:
 def _log_softmax(scores: Tensor) -> Tensor:
     """Rules may overwrite the result, so a backward pass needs its own."""
     return scores.log_softmax(-1).clone() if scores.requires_grad else torch.log_softmax(scores, -1, out=scores)
+
+
+class _Covering(Stepper):
+    """Gives, in place of each step's attention, its sum over the row's steps so far."""
+
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self._coverage: Tensor | None = None
+
+    def advance(self, tokens: Tensor, parents: Tensor) -> Step:
+        step = self._stepper.advance(tokens, parents)
+        assert step.attention is not None
+        self._coverage = step.attention if self._coverage is None else self._coverage[parents] + step.attention
+        return Step(step.logits, self._coverage)
+
+
+class Uncached(Stepper):
+    """Teacher-forces the whole output at every step."""
+
+    def __init__(self, encoded: Encoded, rows_per_source: int, temperatures: Tensor | None) -> None:
+        self._encoded, self._width, self._temperatures = encoded, rows_per_source, temperatures
+        self._inputs = encoded.batch.prompt[:, :0]  # [N, 1 + t] the prompt's last token, then the output
+        self._sources = torch.arange(len(self._inputs), device=self._inputs.device)
+
+    def advance(self, tokens: Tensor, parents: Tensor) -> Step:
+        self._sources = sources = self._sources[parents]
+        self._inputs = inputs = torch.cat([self._inputs[parents], tokens[:, None]], dim=1)
+        at = sources, (sources[:, None] == sources).tril(-1).sum(-1)
+        targets = inputs.new_zeros(len(self._encoded.batch), self._width, inputs.size(1))
+        lengths = targets[..., 0].clone()
+        targets[at], lengths[at] = inputs.roll(-1, dims=1), inputs.size(1)  # any token stands for the next one
+        prefixes = Prefixes.of(Sequences(targets, lengths))
+        return Step(self._encoded.force(prefixes, self._temperatures)(prefixes.index[at][:, -1]))

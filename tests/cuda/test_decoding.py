@@ -9,9 +9,9 @@ import torch
 import transformers as hf
 
 from seqrl.models import Ensemble, LoRA, TwoPass
-from seqrl.models.tuned import cpu_stepper, workspace
-from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned import steppers, workspace
 from seqrl.models.tuned.encoded import Tuned
+from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.rewards import CrossEncoder, EmbeddingSimilarity
 from seqrl.search import SearchOptions, translate_nbest
 from seqrl.search.block_topk import draw
@@ -31,7 +31,7 @@ STRATEGIES = {
 
 @pytest.fixture(autouse=True)
 def _small_cache(monkeypatch):
-    monkeypatch.setattr(cpu_stepper, "FIRST_CAPACITY", 4)
+    monkeypatch.setattr(steppers, "FIRST_CAPACITY", 4)
 
 
 def assert_as_on_cpu(translator, examples, **options):

@@ -9,9 +9,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from seqrl.models.generic.seq2seq import GenericEncoded
-from seqrl.models.tuned import cpu_stepper, encoded
-from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned import encoded, steppers
 from seqrl.models.tuned.encoded import TunedEncoded
+from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.nn import linear
 from seqrl.search import SearchOptions
 from tests import naive
@@ -21,7 +21,7 @@ from tests.scripted import all_outputs, fits, outputs_of
 
 @pytest.fixture(params=["generic", "tuned", "fixed-shapes", "without-onednn"])
 def load(request, tiny, device, monkeypatch):
-    monkeypatch.setattr(cpu_stepper, "FIRST_CAPACITY", 2)  # so that the cache has to grow
+    monkeypatch.setattr(steppers, "FIRST_CAPACITY", 2)  # so that the cache has to grow
     if request.param == "fixed-shapes":
         monkeypatch.setattr(encoded, "CompactStepper", FixedStepper)
     monkeypatch.setattr(linear, "HAS_AVX512", True)  # so that every CPU tests both kinds of product
@@ -117,7 +117,7 @@ def test_a_fixed_shape_step_can_be_replayed(tiny, examples, monkeypatch):
     batch, searcher = translator.collate(examples), SearchOptions(beam_size=3, max_len_b=12, min_len=9).build()
     expected = searcher(translator.encode(batch))
     monkeypatch.setattr(encoded, "CompactStepper", FixedStepper)
-    monkeypatch.setattr(cpu_stepper, "FIRST_CAPACITY", 4)
+    monkeypatch.setattr(steppers, "FIRST_CAPACITY", 4)
     monkeypatch.setattr(linear, "has_onednn", lambda dtype: False)
-    monkeypatch.setattr("seqrl.models.tuned.cuda_stepper.replayable", traced)
+    monkeypatch.setattr("seqrl.models.tuned.steppers.replayable", traced)
     torch.testing.assert_close(vars(searcher(translator.encode(batch))), vars(expected))

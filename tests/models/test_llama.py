@@ -11,13 +11,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from seqrl.criteria import LeaveOneOut
 from seqrl.models import HFTranslator, LoRA
-from seqrl.models.tuned import cpu_stepper, encoded
-from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned import encoded, steppers
+from seqrl.models.tuned.attention import Packing
 from seqrl.models.tuned.llama.attention import Attention
 from seqrl.models.tuned.llama.encoded import TunedCausalEncoded
 from seqrl.models.tuned.llama.families import llama_of
 from seqrl.models.tuned.llama.network import Llama
-from seqrl.models.tuned.packing import Packing
+from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.nn import linear
 from seqrl.objective import Objective
 from seqrl.records import Example
@@ -75,10 +75,10 @@ def tuned_batch(translator, examples):
     return batch
 
 
-@pytest.mark.parametrize("stepper", [cpu_stepper.CompactStepper, FixedStepper])
+@pytest.mark.parametrize("stepper", [steppers.CompactStepper, FixedStepper])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_stepping_equals_the_forward_pass(family, stepper, examples, device, monkeypatch):
-    monkeypatch.setattr(cpu_stepper, "FIRST_CAPACITY", 2)
+    monkeypatch.setattr(steppers, "FIRST_CAPACITY", 2)
     monkeypatch.setattr(encoded, "CompactStepper", stepper)
     translator = build(family).to(device)
     with torch.no_grad():
@@ -150,9 +150,9 @@ def test_a_fixed_shape_step_can_be_replayed(examples, monkeypatch):
     with torch.no_grad():
         expected = searcher(translator.encode(batch))
         monkeypatch.setattr(encoded, "CompactStepper", FixedStepper)
-        monkeypatch.setattr(cpu_stepper, "FIRST_CAPACITY", 4)
+        monkeypatch.setattr(steppers, "FIRST_CAPACITY", 4)
         monkeypatch.setattr(linear, "has_onednn", lambda dtype: False)
-        monkeypatch.setattr("seqrl.models.tuned.cuda_stepper.replayable", lambda step, _: make_fx(step)())
+        monkeypatch.setattr("seqrl.models.tuned.steppers.replayable", lambda step, _: make_fx(step)())
         torch.testing.assert_close(vars(searcher(translator.encode(batch))), vars(expected))
 
 

@@ -9,7 +9,7 @@ import torch
 from transformers import PreTrainedModel
 
 from seqrl.models import AutoTranslator
-from seqrl.models.tuned import cpu_stepper, families
+from seqrl.models.tuned import families, steppers
 from seqrl.models.tuned.encoded import Tuned
 from seqrl.nn.devices import choose_device
 
@@ -36,13 +36,13 @@ def test_a_wrong_gradient_sends_training_to_the_generic_path(tiny, examples, mon
 
 @pytest.mark.parametrize("family", ["t5", "llama"])
 def test_a_cache_that_loses_its_past_as_it_grows_is_noticed(tiny, monkeypatch, caplog, family):
-    make_room = cpu_stepper.TunedStepper._make_room
+    make_room = steppers.TunedStepper._make_room
 
     def forgetful(stepper, places):
         if make_room(stepper, places):
             stepper._cache.zero_()
 
-    monkeypatch.setattr(cpu_stepper.TunedStepper, "_make_room", forgetful)
+    monkeypatch.setattr(steppers.TunedStepper, "_make_room", forgetful)
     tiny(family)
     assert "stepping differs" in caplog.text
 

@@ -5,8 +5,8 @@ import torch
 
 from seqrl.models import LoRA
 from seqrl.nn import linear
-from seqrl.nn.int8 import in_int8
 from seqrl.nn.internals import has_fbgemm
+from seqrl.nn.linear import in_int8
 from seqrl.search import SearchOptions, fixed_weights, translate
 from tests import naive
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from seqrl import criteria
-from seqrl.criteria.advantages import group_normalized
+from seqrl.criteria.policy_gradient import group_normalized
 from seqrl.errors import InputError
 from seqrl.objective import Objective
 from seqrl.records import Example, Hypotheses, Rollout, TokenScores

@@ -12,7 +12,7 @@ from seqrl.errors import InputError
 from seqrl.models import PerPair
 from seqrl.records import Example
 from seqrl.search import SearchOptions, translate, translate_nbest
-from seqrl.search.drafts import COUNTED_SHARE
+from seqrl.search.finished import COUNTED_SHARE
 from seqrl.search.loop import Loop
 from seqrl.search.strategies.phrases import Phrases
 from tests.scripted import EOS, PAD, A, B, C, Scripted, Worded, all_outputs, outputs_of, random_table, table_of

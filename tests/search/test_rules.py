@@ -10,7 +10,7 @@ import torch
 from seqrl.errors import InputError
 from seqrl.records import Example, Sequences
 from seqrl.search import SearchOptions
-from seqrl.search.rules.trie import Trie
+from seqrl.search.rules.allowed import Trie
 from tests.scripted import EOS, A, B, C, Scripted, Worded, all_outputs, fits, outputs_of, random_table, table_of
 from tests.search.definitions import length_limit, token_scores
 

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM
 
 from seqrl.models.tuned import encoded
-from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.records import Example
 from seqrl.search import SearchOptions, translate, translate_nbest
 from tests import naive

@@ -16,7 +16,7 @@ from seqrl.models.generic.seq2seq import CachedStepper, Caches, Untempered, cach
 from seqrl.models.tuned.families import Unsupported
 from seqrl.models.tuned.llama.encoded import NO_ATTENTION
 from seqrl.records import Sequences
-from seqrl.search.steppers import Uncached
+from seqrl.search.plan import Uncached
 
 
 class CausalEncoded(Untempered):

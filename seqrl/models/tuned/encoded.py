@@ -1,4 +1,4 @@
-"""The passes over whole sequences: the encoder, and teacher forcing."""
+"""An encoder-decoder reads a batch's sources once, and continues them in a search or by teacher forcing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +9,11 @@ from torch import Tensor, nn
 from seqrl.core.encoded import Encoded, Stepper, Tempered
 from seqrl.core.prefix_tree import Chunk, Prefixes
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.models.tuned.attention import bias_hiding, causal_attention, full_attention
-from seqrl.models.tuned.cpu_stepper import CompactStepper
-from seqrl.models.tuned.cross_attention import Memory
-from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned.attention import Memory, Packing, bias_hiding, causal_attention, full_attention
 from seqrl.models.tuned.families import network_of
-from seqrl.models.tuned.network import Network
-from seqrl.models.tuned.packing import Packing
-from seqrl.models.tuned.snapshot import DecoderSnapshot, Snapshot
+from seqrl.models.tuned.network import Dropout, Network
+from seqrl.models.tuned.steppers import SHORT_SOURCE, CompactStepper, FixedStepper, Prediction, Snapshot, store
+from seqrl.models.tuned.workspace import Workspace
 from seqrl.nn.linear import Linears, compute_dtype
 from seqrl.records import Batch
 
@@ -37,7 +34,7 @@ class Decoder(Tuned):
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
         prompt = self.batch.prompt
-        stepper = stepper_for(DecoderSnapshot(self.network, self.memory, attention), rows_per_source, prompt)
+        stepper = stepper_for(_Snapshot(self.network, self.memory, attention), rows_per_source, prompt)
         for tokens in prompt[:, :-1].T:
             stepper.advance(tokens, torch.arange(len(prompt), device=prompt.device))
         return stepper if temperatures is None else Tempered(stepper, temperatures)
@@ -98,7 +95,8 @@ class Sources:
 
     @classmethod
     def read(cls, network: Network, batch: Batch) -> "Sources":
-        encoder, dtype, (inputs, mask) = network.encoder, compute_dtype(network.head.weights[0]), network.read(batch)
+        encoder, dtype = network.encoder, compute_dtype(network.head.weights[0])
+        inputs, mask = network.read(batch)
         packing = Packing.into(mask.flatten().nonzero()[:, 0], *mask.shape)
         bias = among_sources = bias_hiding(~mask[:, None, None], dtype)
         opens = None
@@ -116,3 +114,45 @@ class Sources:
             for project in network.memory
         ]
         return Memory([(keys, values) for keys, values in layers], self.bias, self.opens)
+
+
+class _Snapshot(Snapshot):
+    def __init__(self, network: Network, memory: Memory, attention: bool) -> None:
+        self._decoder, self._head = network.decoder, network.head.snapshot()
+        self._memory = memory.float() if memory.bias.is_cpu else memory  # where single tokens attend slower in bf16
+        self.owner, self.sources, self.gives_attention = network.owner, len(memory), attention
+        self.has_dropout = network.decoder.dropout != Dropout()
+
+    def move_into(self, space: Workspace) -> None:
+        self._decoder = self._decoder.snapshot(space.hold)
+        self._round_sources(space, self._memory.bias.device)
+        # Attention that is handed out must be as long as the source.
+        self._memory = self._memory.held(space, None if self.gives_attention else SHORT_SOURCE)
+
+    def new_cache(self, rows: int, capacity: int, space: Workspace) -> Tensor:
+        decoder, like = self._decoder, self._memory.bias
+        by_distance = like.new_zeros(1, 1, 1, capacity)
+        if decoder.position_bias is not None and capacity:
+            by_distance = decoder.position_bias(capacity, 1).mT.to(like.dtype).contiguous()
+        self._bias_by_distance = space.hold(by_distance.detach())
+        return space.empty(like, (len(self._memory.layers), 2, rows, capacity, decoder.heads * decoder.head_size))
+
+    def keep(self, sources: Tensor) -> None:
+        self._memory, self.sources = self._memory.select(sources), len(sources)
+
+    def states(self, tokens: Tensor, by_source: Packing, cache: Tensor, position: Tensor) -> Prediction:
+        decoder, distances = self._decoder, position - torch.arange(cache.size(-2), device=cache.device)
+        bias = self._bias_by_distance.index_select(-1, distances.clamp(min=0)) + bias_hiding(distances < 0, cache.dtype)
+        layers, past = cache.unbind(), decoder.split_heads(cache.flatten(0, 1)).unbind()
+
+        def attend_self(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            store(layers[layer], position, keys, values)
+            return decoder.attend(queries[:, None], past[2 * layer], past[2 * layer + 1], bias)[:, 0]
+
+        positions = position.expand_as(tokens)
+        weights: list[Tensor] = []
+        attend_source = self._memory.attention(decoder, by_source, positions, weights if self.gives_attention else None)
+        return Prediction(decoder(tokens, positions, attend_self, attend_source), *weights)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self._head(states)[0]

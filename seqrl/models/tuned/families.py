@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqrl.models.tuned.network import Block, Dropout, Network, Stack, Transform
-from seqrl.models.tuned.tied_embeddings import share_table
 from seqrl.nn.linear import Linears
 from seqrl.nn.lora import adapter_of, is_plain_linear, is_plain_lora
 from seqrl.records import Batch
@@ -48,8 +47,13 @@ def _t5(model: Any, can_scale_output: bool) -> Network:
 
 
 def _t5_stack(stack: Any, look_up: Transform, output_scale: float) -> Stack:
-    def attention(layer: Any, module: Any, *inner: nn.Module) -> Block:
-        return Block(_rms_norm(layer.layer_norm), linears(module.q, *inner), linears(module.o))
+    def self_attention(layer: Any) -> Block:
+        module = layer.SelfAttention
+        return Block(_rms_norm(layer.layer_norm), linears(module.q, module.k, module.v), linears(module.o))
+
+    def cross_attention(layer: Any) -> Block:
+        module = layer.EncDecAttention
+        return Block(_rms_norm(layer.layer_norm), linears(module.q), linears(module.o))
 
     def feed_forward(layer: Any) -> Block:
         dense = layer.DenseReluDense
@@ -60,8 +64,8 @@ def _t5_stack(stack: Any, look_up: Transform, output_scale: float) -> Stack:
     first, rate = layers[0][0].SelfAttention, stack.dropout.p
     return Stack(
         embed=lambda tokens, _: look_up(tokens),
-        self_attention=[attention(own, a := own.SelfAttention, a.k, a.v) for own, *_ in layers],
-        cross_attention=[attention(parts[1], parts[1].EncDecAttention) for parts in layers if stack.is_decoder],
+        self_attention=[self_attention(parts[0]) for parts in layers],
+        cross_attention=[cross_attention(parts[1]) for parts in layers if stack.is_decoder],
         feed_forward=[feed_forward(parts[-1]) for parts in layers],
         activation=layers[0][-1].DenseReluDense.act.forward,
         finish=_rms_norm(stack.final_layer_norm, output_scale),
@@ -116,17 +120,24 @@ def _fairseq_memory(decoder: Any) -> list[Linears]:
 
 
 def _fairseq_stack(stack: Any, look_up: Transform, norm_first: bool, position_table: Tensor) -> Stack:
-    def attention(norm: nn.Module, module: Any, *inner: nn.Module) -> Block:
-        return Block(norm.forward, linears(module.q_proj, *inner), linears(module.out_proj))
+    def self_attention(layer: Any) -> Block:
+        module = layer.self_attn
+        inner = linears(module.q_proj, module.k_proj, module.v_proj)
+        return Block(layer.self_attn_layer_norm.forward, inner, linears(module.out_proj))
+
+    def cross_attention(layer: Any) -> Block:
+        module = layer.encoder_attn
+        return Block(layer.encoder_attn_layer_norm.forward, linears(module.q_proj), linears(module.out_proj))
 
     layers, first = stack.layers, stack.layers[0]
-    decoding = [layer for layer in layers if hasattr(layer, "encoder_attn")]
     norm = getattr(stack, "layernorm_embedding", nn.Identity())
     return Stack(
         embed=lambda tokens, positions: norm(look_up(tokens) + F.embedding(positions, position_table)),
-        self_attention=[attention(x.self_attn_layer_norm, a := x.self_attn, a.k_proj, a.v_proj) for x in layers],
-        cross_attention=[attention(x.encoder_attn_layer_norm, x.encoder_attn) for x in decoding],
-        feed_forward=[Block(x.final_layer_norm.forward, linears(x.fc1), linears(x.fc2)) for x in layers],
+        self_attention=[self_attention(layer) for layer in layers],
+        cross_attention=[cross_attention(layer) for layer in layers if hasattr(layer, "encoder_attn")],
+        feed_forward=[
+            Block(layer.final_layer_norm.forward, linears(layer.fc1), linears(layer.fc2)) for layer in layers
+        ],
         activation=first.activation_fn.forward,
         finish=getattr(stack, "layer_norm", nn.Identity()),
         norm_first=norm_first,
@@ -149,10 +160,33 @@ def linears(*layers: Any) -> Linears:
 
 def tables(encoder: Any, decoder: Any, head: nn.Module) -> tuple[Transform, Transform, Tensor]:
     """Each stack's look-up of tokens, and the head's weight."""
-    both = (encoder.embed_tokens, decoder.embed_tokens)
-    if not all(isinstance(table, nn.Embedding) for table in both) or is_plain_lora(head):
+    source, target = encoder.embed_tokens, decoder.embed_tokens
+    if not (isinstance(source, nn.Embedding) and isinstance(target, nn.Embedding)) or is_plain_lora(head):
         raise Unsupported("it has an adapted embedding or head")
-    return share_table(*both, *linears(head).weights)
+    [weight] = linears(head).weights
+    sparse = weight.is_cpu and source.weight is target.weight is weight
+    weights = source.weight, target.weight, weight
+    for_encoder, for_decoder, for_head = _Shared.apply(weight) if sparse else weights  # type: ignore[no-untyped-call]
+    return (
+        partial(F.embedding, weight=for_encoder, padding_idx=source.padding_idx, sparse=sparse),
+        partial(F.embedding, weight=for_decoder, padding_idx=target.padding_idx, sparse=sparse),
+        for_head,
+    )
+
+
+class _Shared(torch.autograd.Function):
+    """A tied table for its three uses, which on a CPU then share one dense gradient, and do not make three."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        return table.detach(), table.detach(), table.detach()
+
+    @staticmethod
+    def backward(ctx: Any, from_encoder: Tensor | None, from_decoder: Tensor, from_head: Tensor) -> Tensor:
+        # The head's gradient comes fresh from a matrix product, so nothing else reads it.
+        total = from_head.add_(from_decoder)
+        return total if from_encoder is None else total.add_(from_encoder)  # None if every decoder layer was dropped
 
 
 def _learned(table: Any) -> Tensor:

@@ -93,7 +93,8 @@ class KeptWorkspace(Workspace):
         return step
 
     def _begin(self, model: nn.Module) -> None:
-        tensors = tuple((one.data_ptr(), one.dtype, one.shape) for one in chain(model.parameters(), model.buffers()))
+        weights = chain(model.parameters(), model.buffers())
+        tensors = tuple((weight.data_ptr(), weight.dtype, weight.shape) for weight in weights)
         autocast = torch.is_autocast_enabled(self._device.type) and torch.get_autocast_dtype(self._device.type)
         self._model_state = tensors, *lora_scales(model).values(), autocast, torch.backends.cuda.matmul.fp32_precision
         self._model_addresses = {address for address, *_ in tensors}

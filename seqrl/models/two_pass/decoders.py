@@ -8,11 +8,9 @@ from torch.nn import functional as F
 
 from seqrl.core.prefix_tree import Prefixes
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.models.tuned.attention import bias_hiding
-from seqrl.models.tuned.cross_attention import Memory
+from seqrl.models.tuned.attention import Memory, Packing, bias_hiding
 from seqrl.models.tuned.encoded import Decoder, Sources
 from seqrl.models.tuned.network import Attend, Network, Stack
-from seqrl.models.tuned.packing import Packing
 from seqrl.models.tuned.workspace import Workspace
 from seqrl.nn.linear import Linears
 from seqrl.records import Batch, Sequences
@@ -32,30 +30,26 @@ class DraftAttention(nn.Module):
         return [Linears(list(pair), [None, None]) for pair in zip(self.key_weights, self.value_weights, strict=True)]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TwoMemories(Memory):
     """Each layer's queries attend to the source and to the draft apart, and the two results are added."""
 
-    draft: Memory | None = None
+    draft: Memory
 
     def attention(
         self, decoder: Stack, by_source: Packing, positions: Tensor, weights: list[Tensor] | None = None
     ) -> Attend:
-        assert self.draft is not None
         to_source = super().attention(decoder, by_source, positions, weights)
         to_draft = self.draft.attention(decoder, by_source, positions)
         return lambda layer, queries: to_source(layer, queries) + to_draft(layer, queries)
 
     def select(self, sources: Tensor) -> Memory:
-        assert self.draft is not None
         return TwoMemories(**vars(super().select(sources)), draft=self.draft.select(sources))
 
     def held(self, space: Workspace, least_length: int | None) -> Memory:
-        assert self.draft is not None
         return TwoMemories(**vars(super().held(space, least_length)), draft=self.draft.held(space, least_length))
 
     def float(self) -> Memory:
-        assert self.draft is not None
         return TwoMemories(**vars(super().float()), draft=self.draft.float())
 
 

@@ -10,7 +10,7 @@ from seqrl.core.prefix_tree import Prefixes
 from seqrl.criteria import LeaveOneOut
 from seqrl.models import AutoTranslator, Ensemble, LoRA, PerPair
 from seqrl.models.tuned import encoded
-from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.objective import Objective
 from seqrl.records import Sequences
 from seqrl.search import SearchOptions, translate

@@ -14,7 +14,7 @@ from seqrl.criteria import LeaveOneOut, Risk
 from seqrl.errors import InputError
 from seqrl.models import Ensemble, TwoPass
 from seqrl.models.tuned import encoded
-from seqrl.models.tuned.cuda_stepper import FixedStepper
+from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.models.two_pass.decoders import FirstPass
 from seqrl.objective import Objective
 from seqrl.records import Example, Sequences

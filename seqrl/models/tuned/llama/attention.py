@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from seqrl.models.tuned.attention import Packing
 from seqrl.models.tuned.llama.network import Llama, capped
-from seqrl.models.tuned.packing import Packing
-from seqrl.models.tuned.snapshot import SHORT_SOURCE
+from seqrl.models.tuned.steppers import SHORT_SOURCE
 from seqrl.models.tuned.workspace import Workspace
 
 NEVER = 2**40  # the position of padding, which no token is late enough to see

@@ -10,12 +10,12 @@ from seqrl.core.encoded import Stepper, Tempered
 from seqrl.core.prefix_tree import Chunk, Prefixes
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
+from seqrl.models.tuned.attention import Packing
 from seqrl.models.tuned.encoded import Tuned, stepper_for
 from seqrl.models.tuned.llama.attention import NEVER, Attention, Span
 from seqrl.models.tuned.llama.families import llama_of
 from seqrl.models.tuned.llama.network import Llama
-from seqrl.models.tuned.packing import Packing
-from seqrl.models.tuned.snapshot import Prediction, Snapshot, store
+from seqrl.models.tuned.steppers import Prediction, Snapshot, store
 from seqrl.models.tuned.workspace import Workspace
 from seqrl.records import Batch, Sequences
 
