@@ -3,7 +3,7 @@
 Shapes: B sources, K hypotheses per source, N rows, S source length, T target length, P prompt length, V vocabulary.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
@@ -156,7 +156,11 @@ class Hypotheses(Sequences):
 
     def columns(self, which: slice) -> Self:
         """Some of each source's K hypotheses."""
-        return type(self)(**{name: tensor[:, which] for name, tensor in vars(self).items()})
+        return self.map(lambda tensor: tensor[:, which])
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """With the same change made to each field."""
+        return type(self)(**{name: change(tensor) for name, tensor in vars(self).items()})
 
 
 @dataclass
@@ -204,7 +208,7 @@ class Rollout:
         return self.samples.lengths > 0
 
     def to(self, device: torch.device | str) -> "Rollout":
-        samples = Hypotheses(**{name: tensor.to(device) for name, tensor in vars(self.samples).items()})
+        samples = self.samples.map(lambda tensor: tensor.to(device))
         moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
         return replace(self, samples=samples, **moved)
 

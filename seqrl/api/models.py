@@ -15,10 +15,9 @@ from seqrl.errors import InputError, require
 from seqrl.hf.loading import SAVED_SETTINGS, ModelDtype, load_config, model_folder
 from seqrl.languages import language_of
 from seqrl.models import AutoTranslator, Ensemble, Fusion, HFTranslator, PerPair, TwoPass
-from seqrl.models.job import require_known_job
-from seqrl.models.settings import Settings
-from seqrl.models.two_pass.translator import is_two_pass
-from seqrl.models.wrappers.per_pair import saved_pairs
+from seqrl.models.settings import Settings, require_known_job
+from seqrl.models.two_pass import is_two_pass
+from seqrl.models.wrappers import saved_pairs
 from seqrl.nn.devices import choose_device
 from seqrl.options import SWITCH
 from seqrl.requirements.files import REMEMBERED

@@ -1,6 +1,8 @@
 """A translator from a hub name, a folder or a config, made ready for training."""
 
 import logging
+import math
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast, get_args
@@ -8,10 +10,12 @@ from typing import Any, Self, cast, get_args
 import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from seqrl.core.encoded import Encoded
-from seqrl.errors import require
+from seqrl.errors import InputError, import_extra, require
 from seqrl.hf.added_characters import add_characters, add_missing_mask
+from seqrl.hf.anatomy import output_layer
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
 from seqrl.hf.internals import can_load
 from seqrl.hf.loading import (
@@ -25,13 +29,58 @@ from seqrl.hf.loading import (
     model_folder,
 )
 from seqrl.models.codecs import codec_for
-from seqrl.models.lora import LoRA
 from seqrl.models.translator import HFTranslator
 from seqrl.nn.linear import speed_up_linears
 from seqrl.nn.lora import is_plain_lora
 from seqrl.records import Batch
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LoRA:
+    """Train small adapters, and freeze the model.
+
+    Args:
+        rank: The adapters' rank. Without one, the whole model is trained.
+        alpha: An adapter's output is multiplied by alpha / rank. The default is twice the rank.
+        modules: The linear layers to adapt, by the end of their names, as in [q, v]. The default is all but the head.
+        embeddings: Train the embeddings and the output layer too, as a new script needs.
+    """
+
+    rank: int | None = None
+    alpha: float | None = None
+    modules: list[str] | None = None
+    embeddings: bool | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            self.rank is not None or (self.alpha, self.modules, self.embeddings) == (None, None, None),
+            "lora needs a rank",
+        )
+        require(self.rank is None or self.rank >= 1, f"lora.rank must be at least 1, not {self.rank}")
+        require(self.alpha is None or 0 < self.alpha < math.inf, f"lora.alpha must be above 0, not {self.alpha}")
+
+    def add_to(self, model: PreTrainedModel) -> None:
+        if self.rank is None:
+            return
+        peft = import_extra("peft", "lora", "lora")
+        is_transposed = any(isinstance(module, Conv1D) for module in model.modules())
+        require(not is_transposed, "lora cannot be merged into this model, whose linear layers are GPT-2's Conv1D")
+        for wanted in self.modules or []:
+            layers = [module for name, module in model.named_modules() if f".{name}".endswith(f".{wanted}")]
+            is_inner = [type(layer).__name__ == "Linear" and layer is not output_layer(model) for layer in layers]
+            require(bool(layers) and all(is_inner), f"lora.modules: {wanted!r} is no linear layer inside the model")
+        alpha, modules = self.alpha or 2 * self.rank, self.modules or "all-linear"
+        try:
+            peft.inject_adapter_in_model(peft.LoraConfig(r=self.rank, lora_alpha=alpha, target_modules=modules), model)
+        except ValueError as error:
+            raise InputError(f"lora: {error}") from error
+        for weight in model.parameters():
+            if weight.requires_grad:  # in the precision of a base in bf16, most updates would be rounded away
+                weight.data = weight.data.float()
+        for table in (model.get_input_embeddings(), output_layer(model)) if self.embeddings else ():
+            table.weight.requires_grad_()
 
 
 class AutoTranslator(HFTranslator):

@@ -14,7 +14,7 @@ from seqrl.core.prefix_tree import Prefixes
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError
 from seqrl.models.codecs.base import Codec
-from seqrl.models.generic.running import in_mode
+from seqrl.models.generic import in_mode
 from seqrl.models.tuned.encoded import Tuned
 from seqrl.models.tuned.families import Unsupported
 from seqrl.models.tuned.steppers import TunedStepper

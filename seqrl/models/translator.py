@@ -15,11 +15,10 @@ from seqrl.hf.kernels import prepare_kernels
 from seqrl.hf.loading import SAVED_SETTINGS, loading
 from seqrl.hf.saving import config_to_save, savable, save_model
 from seqrl.models.codecs import codec_for
-from seqrl.models.job import settings_for
 from seqrl.models.selfcheck import Implementations
-from seqrl.models.settings import Settings, entries_of
+from seqrl.models.settings import Settings, entries_of, settings_for
+from seqrl.models.tags import TAG_LAYERS, TaggedEncoded, TagLayers
 from seqrl.models.tuned.encoded import Tuned
-from seqrl.models.wrappers.tags import TAG_LAYERS, TaggedEncoded, TagLayers
 from seqrl.records import Batch, Example
 
 

@@ -3,8 +3,7 @@
 from seqrl.core.encoded import Context
 from seqrl.nn.linear import fixed_weights
 from seqrl.search.beams import Beams, Choice
-from seqrl.search.inference.simultaneous import translate_stream
-from seqrl.search.inference.translations import Translation, translate, translate_nbest
+from seqrl.search.inference.translations import Translation, translate, translate_nbest, translate_stream
 from seqrl.search.inference.two_phase import TwoPhase
 from seqrl.search.options import SearchOptions
 from seqrl.search.rules.base import Rule, ban

@@ -61,9 +61,8 @@ class Beams:
 
     def last_tokens(self, prompt: Tensor) -> Tensor:
         """[G * W] what the stepper reads next."""
-        return (
-            self.tokens[..., -1].flatten() if self.step else prompt[self.source, -1:].expand_as(self.totals).flatten()
-        )
+        last = self.tokens[..., -1] if self.step else prompt[self.source, -1:].expand_as(self.totals)
+        return last.flatten()
 
     def context(self, encoded: Encoded, coverage: Tensor | None = None) -> Context:
         source = self.source[:, None].expand_as(self.totals).flatten()
@@ -92,6 +91,7 @@ class Beams:
 
     def without_ended_groups(self) -> "Beams":
         running = self.alive.any(-1).nonzero()[:, 0]
-        if len(running) == len(self.source):
-            return self
-        return Beams(**{name: tensor[running] for name, tensor in vars(self).items()})
+        return self if len(running) == len(self.source) else self.select(running)
+
+    def select(self, groups: Tensor) -> "Beams":
+        return Beams(**{name: tensor[groups] for name, tensor in vars(self).items()})

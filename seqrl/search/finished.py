@@ -1,5 +1,6 @@
 """The hypotheses that a search has ended, and the drafts that a search with constraints must beat."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -71,9 +72,7 @@ class Finished:
         if ending.is_cpu and not ending.any():
             return  # asking would make a GPU wait
         offered = self._as_hypotheses(candidates, ending & candidates.alive).columns(slice(width))
-        both = Hypotheses(
-            **{name: torch.cat([kept[at], vars(offered)[name]], 1) for name, kept in vars(self._best).items()}
-        )
+        both = side_by_side([self._best.map(lambda kept: kept[at]), offered])
         if self._drafts is not None:
             both = self._drafts.without_rivals(both, beams.source)
         for kept, best in zip(vars(self._best).values(), vars(best_first(both, width)).values(), strict=True):
@@ -99,17 +98,17 @@ class Finished:
         self._refuse(self._saw_nan, "are NaN. If this is training, the model has diverged: lower the learning rate")
         lost = ~self._best.valid.any(-1) & self._plan.insists
         self._refuse(lost, "allow no token: the search options contradict each other there")
-        best = self._without_violations(Hypotheses(**{name: x.flatten(0, 1) for name, x in vars(self._best).items()}))
-        found = best.valid.any(-1).view_as(self._saw_nan)
-        self._refuse(~found & self._plan.insists, "reach the length limit before the constraints are met")
-        results = Hypotheses(**{name: x.view(len(found), -1, *x.shape[2:]) for name, x in vars(best).items()})
+        best = self._without_violations(self._best.map(lambda tensor: tensor.flatten(0, 1)))
+        has_result = best.valid.any(-1).view_as(self._saw_nan)
+        self._refuse(~has_result & self._plan.insists, "reach the length limit before the constraints are met")
+        results = best.map(lambda tensor: tensor.view(len(self._batch), -1, *tensor.shape[2:]))
         longest = int(results.lengths.max())
         return replace(results, tokens=results.tokens[..., :longest], log_probs=results.log_probs[..., :longest])
 
     def _without_violations(self, groups: Hypotheses) -> Hypotheses:
         if not (groups.valid & ~groups.finished).any():
             return groups
-        context = self._plan.context_of(Hypotheses(**{name: x.flatten(1, 2) for name, x in vars(self._best).items()}))
+        context = self._plan.context_of(self._best.map(lambda tensor: tensor.flatten(1, 2)))
         kept = groups.finished | self._plan.accepts_cut(context).view_as(groups.finished)
         return best_first(groups.only(kept), kept.size(1))
 
@@ -137,4 +136,9 @@ def best_first(groups: Hypotheses, count: int) -> Hypotheses:
     by_score = groups.scores.argsort(dim=1, descending=True, stable=True)
     by_finish = groups.finished.gather(1, by_score).byte().argsort(dim=1, descending=True, stable=True)
     best = torch.arange(len(by_score), device=by_score.device)[:, None], by_score.gather(1, by_finish[:, :count])
-    return Hypotheses(**{name: tensor[best] for name, tensor in vars(groups).items()})
+    return groups.map(lambda tensor: tensor[best])
+
+
+def side_by_side(parts: Sequence[Hypotheses]) -> Hypotheses:
+    """Each group's hypotheses from all the parts, which are equally wide."""
+    return Hypotheses(**{name: torch.cat([vars(part)[name] for part in parts], 1) for name in vars(parts[0])})

@@ -43,13 +43,13 @@ class Loop(PlanSettings):
         with torch.inference_mode():
             keys = self._keys(plan.encoded.batch, seed)
             if (unconstrained := plan.for_drafts()) is None:
-                found = self._search(plan, keys, starts)
+                results = self._search(plan, keys, starts)
             else:
                 drafts = Drafts(self._search(unconstrained, keys, starts), plan, self.len_penalty, self._only_best)
-                found = drafts.kept if drafts.settled.all() else self._search(plan, keys, starts, drafts)
+                results = drafts.kept if drafts.settled.all() else self._search(plan, keys, starts, drafts)
         # Autocast has cached weights that were cast without a graph; a pass that reused them would train nothing.
         torch.clear_autocast_cache()
-        return Hypotheses(**{name: tensor.clone() for name, tensor in vars(found).items()})  # which autograd may save
+        return results.map(Tensor.clone)  # which autograd may save
 
     def _search(self, plan: Plan, keys: Tensor, starts: Tensor | None, drafts: Drafts | None = None) -> Hypotheses:
         encoded, strategy, limits = plan.encoded, plan.strategy, plan.limits

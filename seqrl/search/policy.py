@@ -77,9 +77,8 @@ def score_pass(
 ) -> TokenScores:
     """`Policy.score` for one pass, whose logits come from `force`, and the starting model's from `starting`."""
     if loop is None:
-        return score_tokens(
-            encoded, prefixes, force(prefixes, None), None, entropy, starting and starting(prefixes, None)
-        )
+        logits_of = force(prefixes, None)
+        return score_tokens(encoded, prefixes, logits_of, None, entropy, starting and starting(prefixes, None))
     plan = Plan(loop, encoded)
 
     def planned(forcing: Forcing) -> Callable[[Chunk], Tensor]:

@@ -1,8 +1,8 @@
 """A search as a value, which serves any model."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal, Self
 
 from seqrl.core.encoded import Encoded
 from seqrl.errors import require
@@ -24,14 +24,18 @@ class Searcher(Loop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        found = self.strategy.groups * self.strategy.width
-        require(1 <= self.nbest <= found, f"nbest must be from 1 to beam_size, not {self.nbest}")
+        count = self.strategy.groups * self.strategy.width
+        require(1 <= self.nbest <= count, f"nbest must be from 1 to beam_size, not {self.nbest}")
         require(self.print_alignment in (None, "hard", "soft"), "print_alignment must be hard or soft")
         require(self.use_cache or not any(r.needs_coverage for r in self.rules), "coverage_weight needs use_cache")
 
     def __call__(self, encoded: Encoded, seed: int | None = None) -> Hypotheses:
         """K hypotheses for each source. Draws follow `seed`, else the searcher's own, else torch's generator."""
         return policy_of(encoded).search(self, seed)
+
+    def for_nbest(self) -> Self:
+        """For a caller that takes only the `nbest` first results. If that is one, a search may neglect the others."""
+        return replace(self, _only_best=self.nbest == 1)
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse examples that a rule cannot take, before long work starts."""

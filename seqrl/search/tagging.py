@@ -52,8 +52,8 @@ class Tagged(Policy):
 
     def search(self, loop: Loop, seed: int | None = None, starts: Tensor | None = None) -> Hypotheses:
         plan = _TaggingPlan(loop, self.encoded)
-        found = loop.run(plan, seed, starts)
-        return plan.tagging.added_to(found)
+        results = loop.run(plan, seed, starts)
+        return plan.tagging.added_to(results)
 
     def score(
         self, outputs: Sequences, loop: Loop | None = None, entropy: bool = False, start: Self | None = None
@@ -66,9 +66,9 @@ class Tagged(Policy):
 
             def logits_of(chunk: Chunk) -> Tensor:
                 assert isinstance(chunk, slice)
-                logits, own = self._factor.split(both(chunk).float())
+                logits, of_tags = self._factor.split(both(chunk).float())
                 if policy is self:
-                    tag_logits.setdefault(chunk.start, own)
+                    tag_logits.setdefault(chunk.start, of_tags)
                 return logits
 
             return logits_of
@@ -80,17 +80,18 @@ class Tagged(Policy):
             return scores
         table = torch.cat(list(tag_logits.values()))
         restrict = None if loop is None else Plan(loop, self.encoded).strategy.restrict
-        own = score_tokens(self.encoded, replace(tagged, targets=tags), lambda chunk: table[chunk].clone(), restrict)
-        if scores.mean_log_probs is not None and own.mean_log_probs is not None:
-            scores.mean_log_probs = scores.mean_log_probs + own.mean_log_probs
-        return replace(scores, log_probs=scores.log_probs + own.log_probs)
+        tag_prefixes = replace(tagged, targets=tags)
+        tag_scores = score_tokens(self.encoded, tag_prefixes, lambda chunk: table[chunk].clone(), restrict)
+        if scores.mean_log_probs is not None and tag_scores.mean_log_probs is not None:
+            scores.mean_log_probs = scores.mean_log_probs + tag_scores.mean_log_probs
+        return replace(scores, log_probs=scores.log_probs + tag_scores.log_probs)
 
     def written(self, outputs: Sequences) -> Sequences:
         return Sequences(self._factor.parted(outputs.tokens)[0], outputs.lengths)
 
     def remarks(self, outputs: Hypotheses) -> dict[str, list[list[Any]]]:
         names, numbers = self.vocabulary.tags, self._factor.parted(outputs.tokens)[1].masked_fill(~outputs.mask, -1)
-        tags = [[[names[tag] for tag in one if tag >= 0] for one in row] for row in numbers.tolist()]
+        tags = [[[names[tag] for tag in output if tag >= 0] for output in row] for row in numbers.tolist()]
         return super().remarks(outputs) | {"tags": tags}
 
     def _tags(self, outputs: Sequences) -> Sequences:
@@ -118,7 +119,7 @@ class _Tagging(Stepper):
     def advance(self, tokens: Tensor, parents: Tensor) -> Step:
         rows = self._rows
         if rows.step:
-            rows = Beams(**{name: tensor[parents] for name, tensor in vars(rows).items()})
+            rows = rows.select(parents)
             tokens = self._factor.joined(tokens, rows.tokens[:, 0, -1])
         step = self._stepper.advance(tokens, parents)
         logits, scores = self._factor.split(step.logits.float())
@@ -129,10 +130,10 @@ class _Tagging(Stepper):
         self._rows = rows.extend(choice)
         return replace(step, logits=logits)
 
-    def added_to(self, found: Hypotheses) -> Hypotheses:
+    def added_to(self, results: Hypotheses) -> Hypotheses:
         """The results with their tags, and with the log-probabilities of both choices."""
-        vocabulary, width = self._encoded.vocabulary, found.tokens.size(-1)
-        tags, log_probs = (table[:, :width].reshape_as(found.tokens) for table in (self._tags, self._log_probs))
-        has_tag = found.mask & (found.tokens != vocabulary.eos)
-        tokens = torch.where(has_tag, self._factor.joined(found.tokens, tags), found.tokens)
-        return replace(found, tokens=tokens, log_probs=found.log_probs + log_probs.masked_fill(~has_tag, 0))
+        vocabulary, width = self._encoded.vocabulary, results.tokens.size(-1)
+        tags, log_probs = (table[:, :width].reshape_as(results.tokens) for table in (self._tags, self._log_probs))
+        has_tag = results.mask & (results.tokens != vocabulary.eos)
+        tokens = torch.where(has_tag, self._factor.joined(results.tokens, tags), results.tokens)
+        return replace(results, tokens=tokens, log_probs=results.log_probs + log_probs.masked_fill(~has_tag, 0))

@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seqrl.models.generic.seq2seq import GenericEncoded
+from seqrl.models.generic import GenericEncoded
 from seqrl.models.tuned import encoded, steppers
 from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.models.tuned.steppers import FixedStepper

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoTokenizer
 
 from seqrl.errors import InputError
 from seqrl.models import AutoTranslator, Ensemble
-from seqrl.models.job import require_known_job
+from seqrl.models.settings import require_known_job
 
 GERMAN = "translate English to German: "
 

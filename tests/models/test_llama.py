@@ -13,10 +13,9 @@ from seqrl.criteria import LeaveOneOut
 from seqrl.models import HFTranslator, LoRA
 from seqrl.models.tuned import encoded, steppers
 from seqrl.models.tuned.attention import Packing
-from seqrl.models.tuned.llama.attention import Attention
-from seqrl.models.tuned.llama.encoded import TunedCausalEncoded
-from seqrl.models.tuned.llama.families import llama_of
-from seqrl.models.tuned.llama.network import Llama
+from seqrl.models.tuned.families import llama_of
+from seqrl.models.tuned.llama_encoded import Attention, TunedCausalEncoded
+from seqrl.models.tuned.llama_network import Llama
 from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.nn import linear
 from seqrl.objective import Objective

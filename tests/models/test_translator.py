@@ -9,7 +9,7 @@ import transformers as hf
 
 from seqrl.errors import InputError
 from seqrl.models import AutoTranslator, HFTranslator
-from seqrl.models.generic.seq2seq import GenericEncoded
+from seqrl.models.generic import GenericEncoded
 from seqrl.models.tuned import network
 from seqrl.objective import Objective
 from seqrl.records import Example

@@ -10,17 +10,20 @@ from transformers import (
 
 from seqrl.errors import require
 from seqrl.models.codecs.base import Codec
-from seqrl.models.codecs.fsmt import FSMTCodec
 from seqrl.models.codecs.prompted import PromptCodec
 from seqrl.models.codecs.speech import Speech2TextCodec, WhisperCodec
-from seqrl.models.codecs.text import TextCodec
+from seqrl.models.codecs.text import FSMTCodec, TextCodec
 
-_OWN: dict[str, type[Codec]] = {"whisper": WhisperCodec, "speech_to_text": Speech2TextCodec, "fsmt": FSMTCodec}
+_BY_TYPE: dict[str, type[Codec]] = {
+    "whisper": WhisperCodec,
+    "speech_to_text": Speech2TextCodec,
+    "fsmt": FSMTCodec,
+}
 
 
 def codec_for(config: PreTrainedConfig, name: str) -> type[Codec]:
-    if config.model_type in _OWN and config.is_encoder_decoder:
-        return _OWN[config.model_type]
+    if config.model_type in _BY_TYPE and config.is_encoder_decoder:
+        return _BY_TYPE[config.model_type]
     refusal = f"{name!r} is a {config.model_type} model"
     require(config.model_type != "prophetnet", f"{refusal}, which predicts several tokens at once: seqrl cannot run it")
     require(not _is_for_audio(config), f"{refusal}, and of the models for audio seqrl runs Whisper and Speech2Text")

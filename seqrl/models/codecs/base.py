@@ -18,7 +18,7 @@ from seqrl.errors import InputError, require
 from seqrl.hf.added_characters import save_tokenizer
 from seqrl.hf.anatomy import output_layer, positions_by_side
 from seqrl.models.settings import Settings
-from seqrl.models.wrappers.tags import tagged_tokens
+from seqrl.models.tags import tagged_tokens
 from seqrl.protect.characters import GAP, decode, unknown_characters
 from seqrl.protect.deploying import prefix_for
 from seqrl.protect.spans import syntax_of
@@ -39,7 +39,7 @@ class Tokenized:
     source: list[int]
     prompt: list[int]
     target: list[int] = field(default_factory=list)
-    own: range = range(0)  # for wait-k: the places in `source` of the sentence itself
+    sentence: range = range(0)  # for wait-k: the places in `source` of the sentence itself
     protected: Protected | None = None
 
 
@@ -116,13 +116,13 @@ class Codec(ABC):
         phrases = [form for forms in example.constraints for form in ([forms] if isinstance(forms, str) else forms)]
         tokenizer = None if IS_OLD_RUN.get() else self.tokenizer
         try:
-            found = take_out(example.source, terms, pattern, tokenizer=tokenizer, syntax=syntax, phrases=phrases)
-            if example.constraints and not found.has_words:  # a copy of the source would lack them
-                found = take_out(example.source, terms, pattern, syntax=syntax, phrases=phrases)
+            protected = take_out(example.source, terms, pattern, tokenizer=tokenizer, syntax=syntax, phrases=phrases)
+            if example.constraints and not protected.has_words:  # a copy of the source would lack them
+                protected = take_out(example.source, terms, pattern, syntax=syntax, phrases=phrases)
         except InputError as error:
             raise InputError(f"{example.describe()}: {error}") from None
-        references = [with_stand_ins(reference, found) for reference in example.references]
-        return replace(example, source=found.text, references=references), found
+        references = [with_stand_ins(reference, protected) for reference in example.references]
+        return replace(example, source=protected.text, references=references), protected
 
     def lengths(self, examples: Sequence[Example]) -> list[int]:
         return list(map(self._length, self._rows(examples)))
@@ -161,7 +161,8 @@ class Codec(ABC):
 
     def _rows(self, examples: Sequence[Example]) -> list[Tokenized]:
         seen = list(map(self.as_seen, examples))
-        rows = self._inputs(examples := [example for example, _ in seen])
+        examples = [example for example, _ in seen]
+        rows = self._inputs(examples)
         for place, example in enumerate(examples):
             while example.context and not self._leaves_room(rows[place]):
                 example = replace(example, context=example.context[1:])

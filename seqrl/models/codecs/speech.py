@@ -17,7 +17,7 @@ from seqrl.errors import require
 from seqrl.hf.internals import mark_as_edited
 from seqrl.languages import closest
 from seqrl.models.codecs.base import Codec, Tokenized
-from seqrl.models.generic.seq2seq import GenericEncoded
+from seqrl.models.generic import GenericEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.protect.deploying import model_language
@@ -113,9 +113,9 @@ class SpeechCodec(Codec):
     def _heard(self, batch: Batch, sounds: Sequence[Samples]) -> Batch:
         """Each recording's features are made alone, so that they do not depend on the batch."""
         with torch.autocast("cpu", enabled=False), np.errstate(invalid="ignore", divide="ignore"):
-            found: list[Any] = [self._extractor(sound, sampling_rate=self._rate) for sound in sounds]
+            extracted: list[Any] = [self._extractor(sound, sampling_rate=self._rate) for sound in sounds]
         # Speech2Text divides by the spread, which silence does not have.
-        audio = [torch.as_tensor(one["input_features"][0]).float().nan_to_num(0, 0, 0) for one in found]
+        audio = [torch.as_tensor(sound["input_features"][0]).float().nan_to_num(0, 0, 0) for sound in extracted]
         frames = torch.tensor([len(sound) * FRAMES_PER_SECOND // self._rate for sound in sounds])
         lengths = (frames // 2**self._halvings).clamp(min=1)
         filler = torch.full((len(sounds), int(lengths.max())), self.prompt[0] + 1)  # any token but the EOS

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from os.path import commonprefix
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import (
     AutoModelForSeq2SeqLM,
+    FSMTTokenizer,
     GenerationConfig,
     PreTrainedConfig,
     PreTrainedModel,
@@ -19,9 +20,10 @@ from transformers import (
 )
 
 from seqrl.models.codecs.base import Codec, Tokenized
-from seqrl.models.generic.seq2seq import GenericEncoded
+from seqrl.models.generic import FSMTEncoded, GenericEncoded
 from seqrl.models.settings import Settings
 from seqrl.models.tuned.encoded import TunedEncoded
+from seqrl.protect.characters import unknown_characters
 from seqrl.protect.deploying import model_language
 from seqrl.records import Batch, Example, WaitK
 
@@ -55,12 +57,7 @@ class TextCodec(Codec):
             pad = self.prompt[0]
         self.vocabulary = replace(self.vocabulary, pad=pad, max_length=self._decoder_length - len(self.prompt))
         codes = getattr(tokenizer, "supported_language_codes", [])  # of a Marian model for several targets
-        if (
-            len(codes) > 1
-            and settings.target_lang
-            and settings.source_prefix is None
-            and not settings.language_prefixes
-        ):
+        if len(codes) > 1 and settings.target_lang and not settings.has_prefix:
             self.settings = replace(settings, language_prefixes={code.strip("<>"): f"{code} " for code in codes})
 
     @property
@@ -82,15 +79,15 @@ class TextCodec(Codec):
             with self._speaking(*languages) as prompt:
                 sources = self.tokenizer(texts, verbose=False)["input_ids"]
                 for place, lead, source in zip(group, leads, sources, strict=True):
-                    rows[place] = Tokenized(
-                        source, prompt, own=self._own(lead, source) if self.settings.wait_k else range(0)
-                    )
+                    sentence = self._sentence_in(source, lead) if self.settings.wait_k else range(0)
+                    rows[place] = Tokenized(source, prompt, sentence=sentence)
         return [rows[place] for place in range(len(examples))]
 
     def _batch(self, examples: Sequence[Example], rows: Sequence[Tokenized]) -> Batch:
         batch = super()._batch(examples, rows)
         if self.settings.wait_k is not None:
-            batch.wait_k = WaitK(self.settings.wait_k, *torch.tensor([[row.own.start, len(row.own)] for row in rows]).T)
+            starts, lengths = torch.tensor([[row.sentence.start, len(row.sentence)] for row in rows]).T
+            batch.wait_k = WaitK(self.settings.wait_k, starts, lengths)
         return batch
 
     def _lead(self, example: Example) -> str:
@@ -100,7 +97,7 @@ class TextCodec(Codec):
         [eos] = self._spell([self.vocabulary.eos])
         return "".join(text + eos for text in example.context) + self._prefix_of(example)
 
-    def _own(self, lead: str, source: list[int]) -> range:
+    def _sentence_in(self, source: list[int], lead: str) -> range:
         """The places of what follows the lead, up to the special tokens at the end."""
         special, alone = self.tokenizer(["", lead.rstrip()], verbose=False)["input_ids"]
         closing = len(special) - special.index(eos) if (eos := self.vocabulary.eos) in special else 0
@@ -109,15 +106,15 @@ class TextCodec(Codec):
     @contextmanager
     def _speaking(self, source_lang: str | None, target_lang: str | None) -> Iterator[list[int]]:
         """Sets a multilingual tokenizer to another language pair for a while, and gives that pair's prompt."""
-        own = (self.tokenizer.src_lang, self.tokenizer.tgt_lang) if self._multilingual else None
-        if own is None or (wanted := (source_lang or own[0], target_lang or own[1])) == own:
+        usual = (self.tokenizer.src_lang, self.tokenizer.tgt_lang) if self._multilingual else None
+        if usual is None or (wanted := (source_lang or usual[0], target_lang or usual[1])) == usual:
             yield self.prompt
             return
         _set_languages(self.tokenizer, *wanted)
         try:
             yield self._prompt_for(self.tokenizer)
         finally:
-            _set_languages(self.tokenizer, *own)
+            _set_languages(self.tokenizer, *usual)
 
 
 def _with_languages(
@@ -154,3 +151,32 @@ def _prompt(
     start = next((token for token in starts if token is not None), pad)
     forced = [] if settings.forced_bos_token_id is None else [settings.forced_bos_token_id]
     return [start, *([token for token in before + after if token != start] or forced)]
+
+
+class FSMTCodec(TextCodec):
+    """For the WMT19 models, whose two languages each have a vocabulary.
+
+    Its tokenizer reads even a `text_target` by the source's rules and numbers, so targets get one of their own.
+    """
+
+    kind, implementations = "an FSMT model", (FSMTEncoded,)
+    options = TextCodec.options - {"wait_k"}  # its attention takes no mask for each step
+
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings, max_length: int | None
+    ) -> None:
+        super().__init__(model, tokenizer, settings, max_length)
+        self._for_targets = copy(self.tokenizer)
+        if isinstance(targets := self._for_targets, FSMTTokenizer):
+            targets.encoder = {piece: number for number, piece in targets.decoder.items()}
+            targets.src_lang = targets.tgt_lang
+
+    def unknown(self, characters: Sequence[str]) -> list[str]:
+        return unknown_characters(self._for_targets, super().unknown(characters))
+
+    def forward_arguments(self, batch: Batch, place: int, output: Tensor) -> dict[str, Any]:
+        # With a cache, even an empty one, its decoder has no causal mask.
+        return super().forward_arguments(batch, place, output) | {"use_cache": False}
+
+    def _target_tokens(self, texts: list[str]) -> list[list[int]]:
+        return list(self._for_targets(texts, add_special_tokens=False, verbose=False)["input_ids"])

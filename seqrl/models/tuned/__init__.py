@@ -1,1 +1,1 @@
-"""One fast implementation of the common encoder-decoder families, on the Hugging Face model's own parameters."""
+"""One fast implementation of the common families of transformers, on the Hugging Face model's own parameters."""

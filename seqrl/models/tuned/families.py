@@ -1,4 +1,4 @@
-"""Where each family of encoder-decoders keeps its weights."""
+"""Where each family keeps its weights: first the encoder-decoders, then the decoder-only ones."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrl.models.tuned.llama_network import NO_ROTARY, Layer, Llama, Rotary, unchanged
 from seqrl.models.tuned.network import Block, Dropout, Network, Stack, Transform
-from seqrl.nn.linear import Linears
+from seqrl.nn.linear import Linears, compute_dtype
 from seqrl.nn.lora import adapter_of, is_plain_linear, is_plain_lora
 from seqrl.records import Batch
 
@@ -22,10 +23,10 @@ class Unsupported(Exception):
 
 def network_of(model: nn.Module) -> Network:
     """Arrange the model's current parameters. This copies nothing, so it is done for every batch."""
-    return family_of(model, _FAMILIES)(model)
+    return _family_of(model, _FAMILIES)(model)
 
 
-def family_of(model: nn.Module, families: Mapping[str, Entry]) -> Entry:
+def _family_of(model: nn.Module, families: Mapping[str, Entry]) -> Entry:
     name = type(model).__name__
     if name not in families or not type(model).__module__.startswith("transformers."):
         raise Unsupported(f"there is no weight map for {name}")
@@ -36,7 +37,7 @@ def _t5(model: Any, can_scale_output: bool) -> Network:
     config = model.config
     scale = config.d_model**-0.5 if can_scale_output and config.scale_decoder_outputs else 1.0
     cross = [block.layer[1].EncDecAttention for block in model.decoder.block]
-    for_encoder, for_decoder, for_head = tables(model.encoder, model.decoder, model.lm_head)
+    for_encoder, for_decoder, for_head = _tables(model.encoder, model.decoder, model.lm_head)
     return Network(
         model,
         encoder=_t5_stack(model.encoder, for_encoder, output_scale=1.0),
@@ -86,7 +87,7 @@ def _rms_norm(norm: Any, scale: float = 1.0) -> Transform:
 def _fairseq(model: Any, norm_first: bool, positions: Callable[[Any], Tensor]) -> Network:
     """BART and its kin. `positions` gives the rows of a position table, from that of the first token on."""
     stacks = model.model.encoder, model.model.decoder
-    *look_ups, for_head = tables(*stacks, model.lm_head)
+    *look_ups, for_head = _tables(*stacks, model.lm_head)
     encoder, decoder = (
         _fairseq_stack(stack, _scaled(stack, look_up), norm_first, positions(stack.embed_positions))
         for stack, look_up in zip(stacks, look_ups, strict=True)
@@ -98,7 +99,7 @@ def _fairseq(model: Any, norm_first: bool, positions: Callable[[Any], Tensor]) -
 def _whisper(model: Any) -> Network:
     """As mBART, but for the convolutions before the encoder, which hears all 30 seconds, with any silence."""
     hearing, writing = model.model.encoder, model.model.decoder
-    _, look_up, for_head = tables(writing, writing, model.proj_out)
+    _, look_up, for_head = _tables(writing, writing, model.proj_out)
 
     def read(batch: Batch) -> tuple[Tensor, Tensor]:
         features = torch.stack(batch.audio or []).to(for_head.dtype)
@@ -129,15 +130,16 @@ def _fairseq_stack(stack: Any, look_up: Transform, norm_first: bool, position_ta
         module = layer.encoder_attn
         return Block(layer.encoder_attn_layer_norm.forward, linears(module.q_proj), linears(module.out_proj))
 
+    def feed_forward(layer: Any) -> Block:
+        return Block(layer.final_layer_norm.forward, linears(layer.fc1), linears(layer.fc2))
+
     layers, first = stack.layers, stack.layers[0]
     norm = getattr(stack, "layernorm_embedding", nn.Identity())
     return Stack(
         embed=lambda tokens, positions: norm(look_up(tokens) + F.embedding(positions, position_table)),
         self_attention=[self_attention(layer) for layer in layers],
         cross_attention=[cross_attention(layer) for layer in layers if hasattr(layer, "encoder_attn")],
-        feed_forward=[
-            Block(layer.final_layer_norm.forward, linears(layer.fc1), linears(layer.fc2)) for layer in layers
-        ],
+        feed_forward=[feed_forward(layer) for layer in layers],
         activation=first.activation_fn.forward,
         finish=getattr(stack, "layer_norm", nn.Identity()),
         norm_first=norm_first,
@@ -158,7 +160,7 @@ def linears(*layers: Any) -> Linears:
     return Linears([layer.weight for layer in layers], [layer.bias for layer in layers], active)
 
 
-def tables(encoder: Any, decoder: Any, head: nn.Module) -> tuple[Transform, Transform, Tensor]:
+def _tables(encoder: Any, decoder: Any, head: nn.Module) -> tuple[Transform, Transform, Tensor]:
     """Each stack's look-up of tokens, and the head's weight."""
     source, target = encoder.embed_tokens, decoder.embed_tokens
     if not (isinstance(source, nn.Embedding) and isinstance(target, nn.Embedding)) or is_plain_lora(head):
@@ -208,3 +210,79 @@ _FAMILIES: dict[str, Callable[[Any], Network]] = {
     "M2M100ForConditionalGeneration": partial(_fairseq, norm_first=True, positions=_after_padding),
     "WhisperForConditionalGeneration": _whisper,
 }
+
+# Whether a family has Gemma's norms: one more after each block, and weights that are stored less 1.
+_IS_GEMMA = {f"{name}ForCausalLM": False for name in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3")}
+_IS_GEMMA |= {"Gemma2ForCausalLM": True, "Gemma3ForCausalLM": True}
+
+
+def llama_of(model: Any, dropout: bool, recompute: bool) -> Llama:
+    """Arrange the model's current parameters. This copies nothing, so it is done for every batch."""
+    is_gemma, body, config = _family_of(model, _IS_GEMMA), model.model, model.config
+    _, look_up, head = _tables(body, body, model.lm_head)
+    modules = body.layers[: config.num_hidden_layers]
+    layers, first = [_llama_layer(module, is_gemma) for module in modules], modules[0].self_attn
+    if not first.is_causal:
+        raise Unsupported("its tokens see those after them")
+
+    def embed(tokens: Tensor) -> Tensor:
+        scale = body.embed_tokens.embed_scale.to(head.dtype) if is_gemma else 1
+        return look_up(tokens).float() * scale  # the sum of the layers' outputs stays in fp32
+
+    rotaries = {layer.rotary for layer in layers} - {NO_ROTARY}
+    return Llama(
+        owner=model,
+        embed=embed,
+        layers=layers,
+        finish=_llama_norm(body.norm, is_gemma),
+        head=Linears([head], [None]),
+        rotaries={name: _rotary(body.rotary_emb, name) for name in rotaries},
+        activation=modules[0].mlp.act_fn.forward,
+        key_heads=config.num_key_value_heads,
+        head_size=first.head_dim,
+        attention_scale=first.scaling,
+        # Small products are slow in a CPU's bf16.
+        attention_dtype=torch.float32 if head.is_cpu else compute_dtype(head),
+        attention_dropout=first.attention_dropout * dropout,
+        attention_cap=config.attn_logit_softcapping if config.model_type == "gemma2" else None,  # Gemma 3 ignores it
+        logit_cap=config.final_logit_softcapping if is_gemma else None,
+        recompute=recompute,
+    )
+
+
+def _llama_layer(module: Any, is_gemma: bool) -> Layer:
+    def norm(owner: Any, name: str) -> Transform:
+        return _llama_norm(getattr(owner, name), is_gemma) if hasattr(owner, name) else unchanged
+
+    attention, mlp, config = module.self_attn, module.mlp, module.self_attn.config
+    rotary = f"{attention.layer_type}_" if config.model_type == "gemma3_text" else ""  # the start of its buffers' names
+    window = config.sliding_window if config.model_type == "mistral" else getattr(attention, "sliding_window", None)
+    return Layer(
+        before_attention=norm(module, "input_layernorm"),
+        queries_keys_values=linears(attention.q_proj, attention.k_proj, attention.v_proj),
+        query_norm=norm(attention, "q_norm"),
+        key_norm=norm(attention, "k_norm"),
+        rotary=rotary if getattr(attention, "use_rope", True) else NO_ROTARY,
+        window=window,
+        output=linears(attention.o_proj),
+        after_attention=norm(module, "post_attention_layernorm") if is_gemma else unchanged,
+        before_feed_forward=norm(module, "pre_feedforward_layernorm" if is_gemma else "post_attention_layernorm"),
+        gate_and_up=linears(mlp.gate_proj, mlp.up_proj),
+        down=linears(mlp.down_proj),
+        after_feed_forward=norm(module, "post_feedforward_layernorm"),
+    )
+
+
+def _llama_norm(module: Any, is_gemma: bool) -> Transform:
+    weight = module.weight
+    if is_gemma:
+        return lambda rows: torch.rms_norm(rows.float(), weight.shape, weight.float() + 1, module.eps)
+    return lambda rows: torch.rms_norm(rows.float(), weight.shape, weight.float(), module.variance_epsilon)
+
+
+def _rotary(module: Any, prefix: str) -> Rotary:
+    """Dynamic scaling leaves the frequencies alone within the model's positions, which `max_length` keeps to."""
+    kind = module.rope_type[prefix.removesuffix("_")] if prefix else module.rope_type
+    if kind == "longrope":
+        raise Unsupported("its rotary frequencies change with a batch's length")
+    return Rotary(getattr(module, f"{prefix}original_inv_freq"), getattr(module, f"{prefix}attention_scaling"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from seqrl.core.collator import Collator
+from seqrl.core.translator import Collator
 from seqrl.records import Example
 
 

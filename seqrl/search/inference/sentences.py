@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from seqrl.core.collator import Collator
+from seqrl.core.translator import Collator
 from seqrl.data.shown_text import MARKUP_COLUMN
 from seqrl.errors import InputError
 from seqrl.protect.choices import Parts

@@ -1,19 +1,20 @@
-"""From text to text."""
+"""From text to text: whole sources in batches, or one source while it is still arriving."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import islice
 from statistics import fmean
 
 import torch
+from torch import Tensor
 
 from seqrl.core.translator import Translator
 from seqrl.errors import InputError, require
 from seqrl.nn.linear import fixed_weights
 from seqrl.protect.sentences import join
 from seqrl.records import Batch, Example, Hypotheses, Sequences
-from seqrl.search.inference.alignment import hard_alignment
 from seqrl.search.inference.batches import batches_by_length
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.policy import Policy, policy_of
@@ -23,6 +24,8 @@ from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
 
 NO_SEARCHER = "translate takes a searcher, which `SearchOptions(...).build()` makes"
+
+_UNFINISHED_WORD = re.compile(r"\s*\S*\Z")
 
 
 @dataclass(frozen=True)
@@ -112,8 +115,8 @@ def translate_nbest(
         for members in batches_by_length(translator, list(wave.values()), batch_size):
             places = [ready[member] for member in members]
             batch = replace(translator.collate([wave[place] for place in places]), places=places)
-            for place, found in zip(places, _translate(translator, searcher, batch), strict=True):
-                translations[place] = found
+            for place, nbest in zip(places, _translate(translator, searcher, batch), strict=True):
+                translations[place] = nbest
             if progress is not None:
                 progress(len(places))
     return translations
@@ -130,16 +133,16 @@ def describe_outputs(policy: Policy, searcher: Searcher, outputs: Hypotheses) ->
     is_aligned = searcher.print_alignment or needs_alignment(policy.encoded, texts)
     attention = policy.attention(outputs).cpu() if is_aligned else None
     texts = restored(policy.encoded, written, texts, attention)
-    found, written = Hypotheses(**{name: tensor.cpu() for name, tensor in vars(outputs).items()}), written.to("cpu")
+    outputs, written = outputs.map(Tensor.cpu), written.to("cpu")
 
     def translation(b: int, k: int) -> Translation:
-        tokens, end = written.tokens[b, k, : written.lengths[b, k]], int(found.lengths[b, k])
+        tokens, end = written.tokens[b, k, : written.lengths[b, k]], int(outputs.lengths[b, k])
         plain = Translation(
             text=texts[b][k],
-            finished=bool(found.finished[b, k]),
-            score=float(found.scores[b, k]),
+            finished=bool(outputs.finished[b, k]),
+            score=float(outputs.scores[b, k]),
             tokens=vocabulary.spell(tokens.tolist()),
-            token_scores=found.log_probs[b, k, end - len(tokens) : end].tolist(),
+            token_scores=outputs.log_probs[b, k, end - len(tokens) : end].tolist(),
             gap=has_gap(policy.encoded, b, (tokens % vocabulary.size).tolist()),
             **{name: values[b][k] for name, values in remarks.items()},
         )
@@ -148,12 +151,11 @@ def describe_outputs(policy: Policy, searcher: Searcher, outputs: Hypotheses) ->
         source = sources.tokens[b, : sources.lengths[b]]
         weights = attention[b, k, : len(tokens), : len(source)]
         hard = searcher.print_alignment == "hard"
-        alignment = hard_alignment(weights, source, tokens, vocabulary.eos, searcher.eos) if hard else weights.tolist()
-        return replace(
-            plain, source_tokens=None if batch.audio else vocabulary.spell(source.tolist()), alignment=alignment
-        )
+        alignment = _hard_alignment(weights, source, tokens, vocabulary.eos, searcher.eos) if hard else weights.tolist()
+        source_tokens = None if batch.audio else vocabulary.spell(source.tolist())
+        return replace(plain, source_tokens=source_tokens, alignment=alignment)
 
-    return [[translation(b, k) for k, ok in enumerate(row) if ok] for b, row in enumerate(found.valid.tolist())]
+    return [[translation(b, k) for k, ok in enumerate(row) if ok] for b, row in enumerate(outputs.valid.tolist())]
 
 
 @contextmanager
@@ -169,7 +171,7 @@ def _seeded_dropout(searcher: Searcher, batch: Batch) -> Iterator[None]:
 def _translate(translator: Translator, searcher: Searcher, batch: Batch) -> list[list[Translation]]:
     with _seeded_dropout(searcher, batch):
         policy = policy_of(translator.encode(batch.to(translator.device), dropout=searcher.retain_dropout))
-        searcher = replace(searcher, _only_best=searcher.nbest == 1)
+        searcher = searcher.for_nbest()
         outputs = _references(policy) if searcher.score_reference else searcher(policy.encoded)
         return describe_outputs(policy, searcher, outputs.columns(slice(searcher.nbest)))
 
@@ -182,3 +184,44 @@ def _references(policy: Policy) -> Hypotheses:
     tokens, lengths = target.tokens[:, None], target.lengths[:, None]
     log_probs = policy.score(Sequences(tokens, lengths)).log_probs
     return Hypotheses(tokens, lengths, log_probs, log_probs.sum(-1) / lengths, lengths > 0, 0 * lengths)
+
+
+def _hard_alignment(
+    attention: Tensor, source: Tensor, output: Tensor, eos: int, own_eos: int | None
+) -> list[tuple[int, int]]:
+    """(source, output) positions from attention [T, S] between tokens [S] and [T]. Neither side's EOS takes part."""
+    best = attention.masked_fill(source == eos, -1).argmax(-1).tolist()
+    return [(best[place], place) for place, token in enumerate(output.tolist()) if token not in (eos, own_eos)]
+
+
+@torch.no_grad()
+def translate_stream(translator: Translator, searcher: Searcher, pieces: Iterable[str]) -> Iterator[str]:
+    """The translation so far of one sentence, after each piece of it and once more at its end. It only ever grows.
+
+    The translator needs `wait_k`. A word counts as read once a space follows it. Greedy search writes what `translate`
+    does, and a beam commits to its best continuation after each piece.
+    """
+    require(not isinstance(pieces, str), "translate_stream takes the pieces of a source, not one string")
+    require(translator.layout.get("wait_k") is not None, "translate_stream needs a translator with wait_k")
+    written: list[int] = []
+    source = text = ""
+    for piece, is_whole in _with_end(pieces):
+        source += piece
+        read = source if is_whole else _UNFINISHED_WORD.sub("", source)
+        if read.strip():
+            batch = translator.collate([Example(read, prefix=written)]).to(translator.device)
+            assert batch.wait_k is not None
+            steps = int(batch.wait_k.lengths) - batch.wait_k.k + 1  # those that see nothing beyond what was read
+            if is_whole or steps > len(written):
+                policy = policy_of(translator.encode(batch))
+                best = policy.search(searcher if is_whole else replace(searcher, max_steps=steps)).columns(slice(1))
+                # An EOS is chosen anew each time, because a minimum length can grow with the source.
+                length = int(best.lengths) - int(best.finished)
+                written = policy.written(best).tokens[0, 0, :length].tolist()
+                [[text]] = policy.texts(best, searcher)
+        yield text if is_whole else text.rstrip("\ufffd")  # a character may take several tokens
+
+
+def _with_end(pieces: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    yield from ((piece, False) for piece in pieces)
+    yield "", True

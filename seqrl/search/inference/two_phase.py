@@ -70,8 +70,8 @@ class TwoPhase:
         results = [[Translation("", finished=True, transcript="")] for _ in corpus]
         for places in batches_by_length(self.second, corpus, batch_size):
             lists = self._translate([corpus[n] for n in places], [transcripts[n] for n in places], places)
-            for place, found in zip(places, lists, strict=True):
-                results[place] = found
+            for place, nbest in zip(places, lists, strict=True):
+                results[place] = nbest
             if progress is not None:
                 progress(len(places))
         return results
@@ -83,16 +83,16 @@ class TwoPhase:
         # A short list is filled with rows that have no chance.
         rows = [[*row, *[replace(row[0], score=-torch.inf)] * (count - len(row))] for row in transcripts]
         pairs = list(zip(examples, rows, strict=True))
-        every = second.collate([replace(example, source=one.text) for example, row in pairs for one in row])
+        every = second.collate([replace(example, source=heard.text) for example, row in pairs for heard in row])
         best = second.collate([replace(example, source=row[0].text) for example, row in pairs])
         encoded = second.encode(every.to(second.device))
         batch = replace(best, places=places, wait_k=None).to(second.device)
         policy = type(policy_of(encoded))(Competing(encoded, batch, searcher.strategy.width))
-        starts = torch.tensor([[one.score for one in row] for row in rows], device=second.device)
+        starts = torch.tensor([[heard.score for heard in row] for row in rows], device=second.device)
         outputs = policy.search(searcher, starts=starts).columns(slice(searcher.nbest))
         lists = zip(describe_outputs(policy, searcher, outputs), outputs.origins.tolist(), rows, strict=True)
         return [
-            [replace(found, transcript=row[origin].text) for found, origin in zip(nbest, origins, strict=False)]
+            [replace(output, transcript=row[origin].text) for output, origin in zip(nbest, origins, strict=False)]
             for nbest, origins, row in lists
         ]
 
@@ -123,5 +123,6 @@ class _OwnPrompts(Stepper):
         self._stepper, self._prompts, self._has_begun = stepper, prompts, False
 
     def advance(self, tokens: Tensor, parents: Tensor) -> Step:
-        tokens, self._has_begun = tokens if self._has_begun else self._prompts[parents, -1], True
+        if not self._has_begun:
+            tokens, self._has_begun = self._prompts[parents, -1], True
         return self._stepper.advance(tokens, parents)

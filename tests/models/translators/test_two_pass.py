@@ -15,7 +15,7 @@ from seqrl.errors import InputError
 from seqrl.models import Ensemble, TwoPass
 from seqrl.models.tuned import encoded
 from seqrl.models.tuned.steppers import FixedStepper
-from seqrl.models.two_pass.decoders import FirstPass
+from seqrl.models.two_pass import FirstPass
 from seqrl.objective import Objective
 from seqrl.records import Example, Sequences
 from seqrl.requirements import Requirement

@@ -89,9 +89,7 @@ def test_what_cannot_wait_is_refused(tiny):
 
 
 def test_a_model_that_ignores_the_mask_is_refused(tiny, monkeypatch):
-    monkeypatch.setattr(
-        "seqrl.models.generic.seq2seq.bias_hiding", lambda hidden, dtype: torch.zeros_like(hidden, dtype=dtype)
-    )
+    monkeypatch.setattr("seqrl.models.generic.bias_hiding", lambda hidden, dtype: torch.zeros_like(hidden, dtype=dtype))
     with pytest.raises(InputError, match="sees source tokens that have not been read"):
         tiny(wait_k=2, tuned=False)
 

@@ -1,4 +1,4 @@
-"""A translator with a model for each language pair."""
+"""Translators around others: what they share, and the one with a model for each language pair."""
 
 import re
 from collections import ChainMap
@@ -16,6 +16,47 @@ from seqrl.hf.loading import model_folder
 from seqrl.records import Batch, Example
 
 
+class Wrapper(Translator):
+    """Reads text as the first of its translators does, within the limit of each. A subclass registers the modules."""
+
+    def __init__(self, translators: Sequence[Translator]) -> None:
+        super().__init__()
+        self.source_lang, self.target_lang = translators[0].source_lang, translators[0].target_lang
+        self.max_length = min(translator.max_length for translator in translators)
+        self.hears, self.lookback = translators[0].hears, translators[0].lookback
+        self._translators = list(translators)
+
+    @property
+    def layout(self) -> Mapping[str, object]:
+        return self._reader.layout
+
+    @property
+    def splits_sentences(self) -> bool:
+        return all(member.splits_sentences for member in self._translators)
+
+    def read(self, examples: Iterable[Example]) -> Iterator[Example]:
+        return self._reader.read(examples)
+
+    def as_seen(self, example: Example) -> Example:
+        return self._reader.as_seen(example)
+
+    def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable] | None:
+        return self._reader.batch_keys(examples)
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        return self._reader.collate(self.with_languages(examples))
+
+    def lengths(self, examples: Sequence[Example]) -> list[int]:
+        return self._reader.lengths(examples)
+
+    def unknown(self, characters: Sequence[str]) -> list[str]:
+        return self._translators[0].unknown(characters)
+
+    @property
+    def _reader(self) -> Translator:
+        return min(self._translators, key=lambda member: member.max_length)
+
+
 class PerPair(Translator):
     """Gives each sentence to the model of its languages. The models may have different vocabularies.
 
@@ -30,16 +71,16 @@ class PerPair(Translator):
     ) -> None:
         super().__init__()
         require(bool(translators), "PerPair needs at least one model")
-        self._by_pair = {f"{one.source_lang or ''}-{one.target_lang or ''}": one for one in translators}
+        self._by_pair = {f"{member.source_lang or ''}-{member.target_lang or ''}": member for member in translators}
         require(
             len(self._by_pair) == len(translators) and all(re.fullmatch(r"\w[\w-]*-\w+", p) for p in self._by_pair),
             f"each model needs a source_lang and a target_lang of its own, and they have {', '.join(self._by_pair)}",
         )
-        kinds = {(one.hears, one.lookback) for one in translators}
+        kinds = {(member.hears, member.lookback) for member in translators}
         require(len(kinds) == 1, "the models of all pairs must take the same kind of source and of context")
         [(self.hears, self.lookback)] = kinds
         self.members, self.source_lang, self.target_lang = nn.ModuleList(translators), source_lang, target_lang
-        self.max_length = min(one.max_length for one in translators)
+        self.max_length = min(member.max_length for member in translators)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -74,11 +115,7 @@ class PerPair(Translator):
         return self._member(named).as_seen(named)
 
     def batch_keys(self, examples: Sequence[Example]) -> Sequence[Hashable]:
-        members = [self._member(example) if example.source else None for example in examples]
-        return [
-            m and (m.source_lang, m.target_lang, *(m.batch_keys([e]) or ()))
-            for m, e in zip(members, examples, strict=True)
-        ]
+        return [self._batch_key(example) if example.source else None for example in examples]
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         member, *others = dict.fromkeys(self._member(example) for example in examples if example.source) or self._first
@@ -101,6 +138,10 @@ class PerPair(Translator):
     def _first(self) -> list[Translator]:
         """Where the pair does not matter."""
         return list(self._by_pair.values())[:1]
+
+    def _batch_key(self, example: Example) -> Hashable:
+        member = self._member(example)
+        return member.source_lang, member.target_lang, *(member.batch_keys([example]) or ())
 
     def _named(self, examples: Iterable[Example]) -> Iterator[Example]:
         return (self.with_languages([example])[0] for example in examples)

@@ -58,8 +58,8 @@ class TaggedEncoded(WithPolicy):
         token_logits_of = self._encoded.force(prefixes)
 
         def logits_of(chunk: Chunk) -> Tensor:
-            with self.tag_logits() as found:
-                logits = torch.cat([token_logits_of(chunk), found[-1][0]], dim=1)
+            with self.tag_logits() as by_pass:
+                logits = torch.cat([token_logits_of(chunk), by_pass[-1][0]], dim=1)
             return logits if temperatures is None else logits / temperatures[prefixes.sources(chunk), None]
 
         return logits_of
@@ -69,27 +69,26 @@ class TaggedEncoded(WithPolicy):
         """Meanwhile the decoder reads tags, and each pass leaves their logits [N, T, tags] in the list."""
         layers, table = getattr(self._model, TAG_LAYERS), decoder_table(self._model)
         tags: list[Tensor] = []
-        found: list[Tensor] = []
+        by_pass: list[Tensor] = []
 
         def take_tags(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-            tokens, own = Factor(self.vocabulary).parted(inputs[0])
-            tags.append(own)
+            tokens, their_tags = Factor(self.vocabulary).parted(inputs[0])
+            tags.append(their_tags)
             return tokens
 
         def add_tags(_: nn.Module, inputs: object, embedded: Tensor) -> Tensor:
-            return (
-                embedded + nn.functional.embedding(tags[-1].clamp(min=0), layers.embedding) * (tags[-1] >= 0)[..., None]
-            )
+            has_tag = tags[-1] >= 0
+            return embedded + nn.functional.embedding(tags[-1].clamp(min=0), layers.embedding) * has_tag[..., None]
 
         def predict(_: nn.Module, states: tuple[Tensor, ...], logits: Tensor) -> None:
-            found.append(nn.functional.linear(states[0], layers.weight, layers.bias))
+            by_pass.append(nn.functional.linear(states[0], layers.weight, layers.bias))
 
         with (
             table.register_forward_pre_hook(take_tags),
             table.register_forward_hook(add_tags),
             output_layer(self._model).register_forward_hook(predict),
         ):
-            yield found
+            yield by_pass
 
 
 class _TaggedStepper(Stepper):
@@ -97,10 +96,10 @@ class _TaggedStepper(Stepper):
         self._encoded, self._stepper = encoded, stepper
 
     def advance(self, tokens: Tensor, parents: Tensor) -> Step:
-        with self._encoded.tag_logits() as found:
+        with self._encoded.tag_logits() as by_pass:
             step = self._stepper.advance(tokens, parents)
         # [N, T, tags] from a cached step, and [1, N, tags] from an uncached one.
-        tag_logits = found[-1][:, -1] if len(found[-1]) == len(tokens) else found[-1][0]
+        tag_logits = by_pass[-1][:, -1] if len(by_pass[-1]) == len(tokens) else by_pass[-1][0]
         return replace(step, logits=torch.cat([step.logits, tag_logits], dim=1))
 
 
@@ -113,14 +112,10 @@ def tagged_tokens(example: Example, vocabulary: Vocabulary) -> list[int]:
         counts = f"{len(tags)} tags, but its target has {len(tokens)} tokens in {len(words)} words"
         require(len(tags) == len(words), f"{example.describe()} has {counts}")
         ends = map(len, vocabulary.tokenize([" ".join(words[:count]) for count in range(len(words))]))
-        tags = [
-            tag
-            for tag, (start, end) in zip(tags, pairwise([*ends, len(tokens)]), strict=True)
-            for _ in range(start, end)
-        ]
+        sizes = [end - start for start, end in pairwise([*ends, len(tokens)])]
+        tags = [tag for tag, size in zip(tags, sizes, strict=True) for _ in range(size)]
     if unknown := [tag for tag in tags if tag not in vocabulary.tags]:
-        raise InputError(
-            f"{example.describe()} has the tag {unknown[0]!r}, and tags lists {', '.join(vocabulary.tags)}"
-        )
+        listed = ", ".join(vocabulary.tags)
+        raise InputError(f"{example.describe()} has the tag {unknown[0]!r}, and tags lists {listed}")
     numbers = torch.tensor([vocabulary.tags.index(tag) for tag in tags], dtype=torch.long)
     return list(Factor(vocabulary).joined(torch.tensor(tokens, dtype=torch.long), numbers).tolist())

@@ -4,18 +4,22 @@ import logging
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import AutoModelForCausalLM
 
 from seqrl.core.encoded import Encoded, Step, Stepper
 from seqrl.core.prefix_tree import Chunk, Prefixes
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
-from seqrl.models.wrappers.language_model import LanguageModel
-from seqrl.models.wrappers.wrapper import Wrapper
+from seqrl.hf.loading import load_config, load_model, load_tokenizer
+from seqrl.models.generic import CachedStepper, Caches, forced_logits, in_mode
+from seqrl.models.wrappers import Wrapper
 from seqrl.records import Batch
 
 log = logging.getLogger(__name__)
@@ -31,7 +35,7 @@ class Mixture(Wrapper):
         super().__init__(translators)
         self.members = nn.ModuleList(translators)
         require(
-            all(one.vocabulary.only_text for one in translators),
+            all(member.vocabulary.only_text for member in translators),
             "a model that writes more than a text, such as tags, takes no ensemble or fusion",
         )
 
@@ -49,8 +53,8 @@ class Mixture(Wrapper):
     def _mix(self, log_probs: Sequence[Tensor]) -> Tensor: ...
 
     def _require_same_tokens(self, other: Vocabulary, name: str) -> None:
-        own, theirs = (v.spell(list(range(v.size))) for v in (self._translators[0].vocabulary, other))
-        require(own == theirs, f"the vocabulary of {name} differs from that of the first model")
+        ours, theirs = (v.spell(list(range(v.size))) for v in (self._translators[0].vocabulary, other))
+        require(ours == theirs, f"the vocabulary of {name} differs from that of the first model")
 
 
 class Ensemble(Mixture):
@@ -131,9 +135,8 @@ class _MixedEncoded(Encoded):
         self.batch, self.vocabulary, self._parts, self._mix = parts[0].batch, vocabulary, parts, mix
 
     def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
-        return _MixedStepper(
-            [part.start(rows_per_source, temperatures, attention) for part in self._parts], self._scores
-        )
+        steppers = [part.start(rows_per_source, temperatures, attention) for part in self._parts]
+        return _MixedStepper(steppers, self._scores)
 
     def force(self, prefixes: Prefixes, temperatures: Tensor | None = None) -> Callable[[Chunk], Tensor]:
         forced = [part.force(prefixes, temperatures) for part in self._parts]
@@ -157,6 +160,58 @@ class _MixedStepper(Stepper):
     def advance(self, tokens: Tensor, parents: Tensor) -> Step:
         steps = [stepper.advance(tokens, parents) for stepper in self._steppers]
         attention = [step.attention for step in steps if step.attention is not None]
-        return Step(
-            self._scores([step.logits for step in steps]), torch.stack(attention).mean(0) if attention else None
+        scores = self._scores([step.logits for step in steps])
+        return Step(scores, torch.stack(attention).mean(0) if attention else None)
+
+
+class LanguageModel(nn.Module):
+    """A frozen causal model over a translator's target side. It starts from its own BOS or, without one, the EOS."""
+
+    def __init__(self, name: str, translators: Vocabulary) -> None:
+        super().__init__()
+        config, tokenizer = load_config(name), load_tokenizer(name)
+        require(not config.is_encoder_decoder, f"{name!r} is an encoder-decoder, not a causal language model")
+        self.model, _ = load_model(name, AutoModelForCausalLM, config, advice="it is no trained language model")
+        self.requires_grad_(False)
+        size = self.model.get_output_embeddings().weight.size(0)
+        self.start = translators.eos if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        self.max_length: int | None = getattr(config, "max_position_embeddings", None)
+        self.vocabulary = replace(translators, size=size, spell=lambda ids: list(tokenizer.convert_ids_to_tokens(ids)))
+
+    def limited(self, vocabulary: Vocabulary) -> Vocabulary:
+        """The vocabulary, with a length that this model has positions for."""
+        return replace(vocabulary, max_length=min(filter(None, (vocabulary.max_length, self.max_length)), default=None))
+
+    def encode(self, batch: Batch) -> Encoded:
+        return _LanguageModelEncoded(self, batch)
+
+    def forward(self, tokens: Tensor, cache_arguments: dict[str, Any]) -> Any:
+        with in_mode(self.model, training=False):
+            return self.model(input_ids=tokens, attention_mask=None, **cache_arguments)
+
+
+class _LanguageModelEncoded(Encoded):
+    gives_scores = True
+
+    def __init__(self, model: LanguageModel, batch: Batch) -> None:
+        self.batch, self.vocabulary, self._model = batch, model.vocabulary, model
+
+    def start(self, rows_per_source: int, temperatures: Tensor | None = None, attention: bool = False) -> Stepper:
+        def step(_: Tensor, tokens: Tensor, done: int, caches: Caches) -> Any:
+            tokens = tokens if done else torch.full_like(tokens, self._model.start)
+            output = self._model(tokens, {"use_cache": True, **caches})
+            output.logits = output.logits.float().log_softmax(-1)
+            return output
+
+        return CachedStepper(step, self.batch)
+
+    def force(self, prefixes: Prefixes, temperatures: Tensor | None = None) -> Callable[[Chunk], Tensor]:
+        if limit := self._model.max_length:
+            for example, length in zip(self.batch.examples, prefixes.targets.lengths.amax(1).tolist(), strict=True):
+                problem = f"the target of {example.describe()} has {length} tokens"
+                require(length <= limit, f"{problem}, and the language model takes {limit}")
+        prompt = torch.full_like(self.batch.prompt[:, :1], self._model.start)
+        logits_of = forced_logits(
+            self._model.model, prefixes, prompt, lambda _, tokens: self._model(tokens, {"use_cache": False})
         )
+        return lambda chunk: logits_of(chunk).float().log_softmax(-1)

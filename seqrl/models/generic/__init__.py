@@ -1,1 +1,0 @@
-"""Any model, run through transformers' own forward pass."""

@@ -1,1 +1,0 @@
-"""The tuned decoder-only transformer. Start with `network.py`."""

@@ -1,1 +1,0 @@
-"""One encoder and two decoders, of which the second also attends to the first one's states."""

@@ -1,1 +1,0 @@
-"""Translators that hold other models."""
