@@ -99,7 +99,8 @@ class Po(Catalogue):
         """The source and the target of each of a plural's forms."""
         singular, plural, targets = entry.fields["msgid"], entry.fields["msgid_plural"], entry.targets
         given = max((form + 1 for form, text in enumerate(targets) if text), default=0)
-        for form in range(given if all(targets) else max(given, len(self._numbers))):
+        is_complete = all(targets) and self._plural_rule != self._field("Plural-Forms")  # a header may ask for more
+        for form in range(given if is_complete else max(given, len(self._numbers))):
             numbers, target = self._numbers.get(form, []), "".join(targets[form : form + 1])
             if target and "fuzzy" not in entry.flags and 1 in numbers and len(numbers) <= FEW:
                 numbers = [1]  # a person may leave the number out

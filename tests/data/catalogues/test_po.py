@@ -159,3 +159,9 @@ def test_flags_stand_on_either_kind_of_line():
     catalogue = opened(save("a.po", text))
     assert [unit.state for unit in catalogue.units] == ["unreviewed", "locked", "open"]
     assert fill(catalogue, ["e"]).read_text().endswith('#= c-format\n#, fuzzy\nmsgid "d"\nmsgstr "e"\n')
+
+
+def test_a_form_that_the_header_asks_for_is_open_even_without_a_line():
+    text = TEMPLATE.replace("INTEGER", "3").replace("EXPRESSION", "n == 1 ? 0 : n < 5 ? 1 : 2")
+    catalogue = opened(save("a.po", text.replace('] ""', r'] "%d\n"')))
+    assert [unit.state for unit in catalogue.units] == ["finished", "finished", "open"]
