@@ -5,6 +5,7 @@ import gettext
 import json
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import polib
@@ -45,12 +46,16 @@ def shown(path, library, language, keys):
 
 def _by_gettext(path, flag):
     entries = polib.pofile(path)
-    compile = ["msgfmt", "--use-fuzzy", "--output-file", "out.mo", path]
-    errors = subprocess.run([*compile, "--check-format", "--check-header"], capture_output=True, text=True).stderr
+    compile = ["msgfmt", "--use-fuzzy", "--check-format", "--check-header", "--output-file", "out.mo"]
+    errors = subprocess.run([*compile, path], capture_output=True, text=True).stderr
     lines = re.findall(rf"^{path}:(\d+): (?!warning)", errors, re.MULTILINE)
     rejected = {[None, *(e.msgctxt for e in entries if e.linenum <= int(line))][-1] for line in lines}
     assert None not in rejected, errors
-    subprocess.run(compile, check=True)
+    results = dict.fromkeys(entry.msgctxt for entry in entries)
+    if rejected:  # or no entry could be loaded
+        entries[:] = [entry for entry in entries if entry.msgctxt not in rejected]
+        entries.save("accepted.po")
+        subprocess.run([*compile, "accepted.po"], check=True, capture_output=True)
     with Path("out.mo").open("rb") as file:
         catalogue = gettext.GNUTranslations(file)
 
@@ -61,18 +66,18 @@ def _by_gettext(path, flag):
             else:
                 yield FORMATS[flag](catalogue.pgettext(entry.msgctxt, entry.msgid), n)
 
-    results = dict.fromkeys(entry.msgctxt for entry in entries)
     for entry in entries:
-        try:
-            results[entry.msgctxt] = None if entry.msgctxt in rejected else list(texts(entry))
-        except (ValueError, LookupError, TypeError, AttributeError):
-            continue
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            results[entry.msgctxt] = list(texts(entry))
     return results
 
 
 def _printf(text, n):
-    """C's own, for a text that msgfmt has passed. Its arguments are the name, if it has one, and the number."""
-    arguments = [VALUES["name"].encode()] * bool(re.search(r"%(\d\$)?s", text.replace("%%", ""))) + [n]
+    """C's own. Any other directives than those of the name and the number, in this order, would crash the tests."""
+    directives = sorted(re.findall(r"%(\d\$|)(.?)", text.replace("%%", ""), re.DOTALL), key=lambda pair: pair[0])
+    if [place + kind for place, kind in directives] not in ([], ["s"], ["d"], ["s", "d"], ["1$s"], ["1$s", "2$d"]):
+        raise ValueError(text)
+    arguments = [VALUES["name"].encode() if kind == "s" else n for _, kind in directives]
     ctypes.CDLL(None).snprintf(buffer := ctypes.create_string_buffer(4096), len(buffer), text.encode(), *arguments)
     return buffer.value.decode()
 

@@ -8,13 +8,13 @@ from xml.sax.saxutils import escape
 from seqrl.data.catalogues.unit import CONTROL, Filling
 from seqrl.data.catalogues.xml_tree import Element, Tree, escaped
 from seqrl.data.shown_text import MARKUP_COLUMN
+from seqrl.protect.spans import KEPT_ORDER
 
 AROUND_TEXT = ("g", "pc", "mrk", "hi")  # any other holds code, or nothing
 OPENED_BY = {"ept": "bpt", "ex": "bx", "ec": "sc", "em": "sm"}
 PAIRED_BY = ("startRef", "rid", "i", "id")
 NAMED_BY = ("id", "startRef", "mid", "x", "i")
-KEPT = ' order="kept"'  # in a tag that must not pass another such tag, or an argument without a number
-_TAG = re.compile(rf'(<[\w.-]+ id="\d+"(?:{KEPT})?/?>|</[\w.-]+>)')
+_TAG = re.compile(rf'(<[\w.-]+ id="\d+"(?:{KEPT_ORDER})?/?>|</[\w.-]+>)')
 _UNNUMBERED = re.compile(r"%[-+#,]*[\d.*]*[a-zA-Z@]|\{\}")
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
@@ -94,7 +94,7 @@ class Segment:
             number = self._by_markup[start, end] = len(self._by_markup) + 1
             self._by_name.setdefault(name, number)
         self._kept |= {number} if element in self._ordered else set()
-        tag = f'<{element.name} id="{number}"{KEPT * (number in self._kept)}{"" if end else "/"}>'
+        tag = f'<{element.name} id="{number}"{KEPT_ORDER * (number in self._kept)}{"" if end else "/"}>'
         self._markup.setdefault(tag, (start, end))
         return tag
 
@@ -117,7 +117,7 @@ def _ordered_codes(unit: Element, source: Element) -> set[Element]:
 
 def _order_of(tags: list[str]) -> list[str]:
     """The same for all orders that are allowed."""
-    return sorted(tags, key=lambda tag: "" if KEPT in tag else tag)
+    return sorted(tags, key=lambda tag: "" if KEPT_ORDER in tag else tag)
 
 
 def _is_protected(element: Element) -> bool:

@@ -13,14 +13,12 @@ from seqrl.data.catalogues.unit import ENDINGS, Catalogue, Filling, conflict, pl
 from seqrl.data.readers.tables import to_text
 from seqrl.errors import InputError, require
 from seqrl.protect.plurals import CATEGORIES, plural_categories
+from seqrl.protect.spans import CHOICE
 
 TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\],]')
 MESSAGE_KEYS = ("message", "defaultMessage")  # of browser extensions and of FormatJS
 ABOUT_A_MESSAGE = {"description", "placeholders"}
 METADATA = ("@", "$schema")  # how such a key starts
-VUE = "vue-format"
-_CHOICE = re.compile(r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,")
-VUE_SIGNS = {"|": "\uff5c", "@": "\uff20"}  # which vue-i18n reads as syntax, and their wide forms
 _SETTING = re.compile(  # the last word of a key
     r"icon|image|img|logo|colou?r|font|class|css|id|slug|url|uri|href|src|link|path|route|locale|lang|dir|direction|format"
 )
@@ -66,8 +64,9 @@ class NestedJson(Catalogue):
             is_message = is_message and not any(str(key).startswith(METADATA) for key in keys)
             if is_message and (text := to_text(json.loads(token[1]), _name(keys), f"{self.path}:{line}")):
                 self._messages[keys], self._places[keys] = text, (line, token.span(1))
-        is_icu = any(_CHOICE.search(text) or keys[-1] == "defaultMessage" for keys, text in self._messages.items())
-        self._flags = "icu-message-format" if is_icu else VUE * any(map(is_vue_plural, self._messages.values()))
+        is_icu = any(CHOICE.search(text) or keys[-1] == "defaultMessage" for keys, text in self._messages.items())
+        is_vue = any(map(is_vue_plural, self._messages.values()))
+        self._flags = "icu-message-format" if is_icu else "vue-format" * is_vue
         self._add_units({})
 
     def follow(self, translation: Catalogue) -> None:
@@ -159,10 +158,6 @@ class NestedJson(Catalogue):
 
     def _translations(self, fillings: Mapping[int, Filling]) -> Iterator[tuple[KeyPath, str | None]]:
         """Of the messages with an open unit. It is None while one of its forms lacks a text."""
-        for place, filling in fillings.items() if self._flags == VUE else ():
-            for sign in VUE_SIGNS.keys() & set(filling.text) - set(self.units[place].example.source):
-                filling.text = filling.text.replace(sign, VUE_SIGNS[sign])
-                filling.notes.append(f"vue-i18n reads {sign} as syntax, so its wide form is written")
         for keys, places in self._forms.items():
             if any(self.units[place].state == "open" for place in places):
                 forms = [fillings[place].text if place in fillings else self.units[place].target for place in places]

@@ -64,4 +64,5 @@ def spliced(text: AnyStr, edits: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:
         assert at <= start, "edits overlap"
         parts += [text[at:start], new]
         at = end
-    return text[:0].join([*parts, text[at:]])
+    parts.append(text[at:])
+    return text[:0].join(parts)

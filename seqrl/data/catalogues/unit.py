@@ -13,7 +13,9 @@ from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.data.readers.languages import Pair
 from seqrl.errors import InputError, require
+from seqrl.protect.choices import notes_on
 from seqrl.protect.plurals import source_of_form
+from seqrl.protect.spans import find_spans
 from seqrl.records import Example
 
 # Only an open unit is translated, and only a finished one is learnt from. Any other's text may be a person's.
@@ -21,7 +23,6 @@ State = Literal["open", "unreviewed", "finished", "locked"]
 AUTHOR = "seqrl"  # of notes
 CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 ENDINGS = "several plural forms are translated from one source, and need their endings"
-_ARGUMENT = re.compile(r"%?\{+[^{}]*\}+|%(?:\([^)]*\))?[\d$.']*\w+")
 
 
 @dataclass(slots=True)
@@ -139,16 +140,18 @@ def conflict(output: Catalogue, why: str) -> InputError:
 
 def plural_source(numbers: Sequence[int], singular: str, plural: str, target: str) -> str:
     """The source of the form that serves these numbers. A target may show the number even if it serves 1 alone."""
-    arguments = Counter(_ARGUMENT.findall(singular))
-    number = next(iter(Counter(_ARGUMENT.findall(plural)) - arguments), "")
-    shows_number = len(_ARGUMENT.findall(target)) > arguments.total()
+    in_singular, in_plural, in_target = (
+        Counter(span.text for span in find_spans(text) if span.kind in ("printf", "braces", "qt", "variable"))
+        for text in (singular, plural, target)
+    )
+    number, shows_number = next(iter(in_plural - in_singular), ""), in_target.total() > in_singular.total()
     return source_of_form([0, 1] if numbers == [1] and shows_number else numbers, singular, plural, number)
 
 
 def _mend(filling: Filling, unit: Unit) -> None:
     """Programs rely on the white space around a string, and models drop it."""
     source = unit.example.source
-    filling.notes += filter(None, [unit.note])
+    filling.notes += filter(None, [unit.note, *notes_on(source, filling.text)])
     if foreign := set(CONTROL.findall(filling.text)).difference(source):
         filling.text = filling.text.translate(dict.fromkeys(map(ord, foreign)))
         filling.notes.append("control characters are left out")

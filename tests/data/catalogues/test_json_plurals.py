@@ -77,11 +77,6 @@ def test_vue_gets_the_targets_forms_and_continuing_asks_for_none_again(language,
     assert not sources(opened("en.json", language).continued_in(opened("out.json")), "open")
 
 
-def test_a_models_pipe_makes_no_further_form():
-    catalogue = opened(save("en.json", '{"a": "One ride | {n} rides"}'), "de")
-    assert fill(catalogue, ["a | b", "{n} @ c"]).read_text() == '{"a": "a \uff5c b | {n} \uff20 c"}'
-
-
 def test_an_earlier_output_gets_only_the_forms_that_it_lacks():
     save("pl.json", '{"bike_one": "Rower", "bike_other": "{{count}} roweru", "a": "Brak | | {n} jazd"}')
     messages = BIKES | {"a": "None | One ride | {n} rides"}
