@@ -8,14 +8,14 @@ from xml.sax.saxutils import escape
 from seqrl.data.catalogues.unit import CONTROL, Filling
 from seqrl.data.catalogues.xml_tree import Element, Tree, escaped
 from seqrl.data.shown_text import MARKUP_COLUMN
-from seqrl.protect.spans import KEPT_ORDER
+from seqrl.protect.spans import KEPT_ORDER, Syntax, find_spans
+from seqrl.protect.taking_out import goes_by_order
 
 AROUND_TEXT = ("g", "pc", "mrk", "hi")  # any other holds code, or nothing
 OPENED_BY = {"ept": "bpt", "ex": "bx", "ec": "sc", "em": "sm"}
 PAIRED_BY = ("startRef", "rid", "i", "id")
 NAMED_BY = ("id", "startRef", "mid", "x", "i")
 _TAG = re.compile(rf'(<[\w.-]+ id="\d+"(?:{KEPT_ORDER})?/?>|</[\w.-]+>)')
-_UNNUMBERED = re.compile(r"%[-+#,]*[\d.*]*[a-zA-Z@]|\{\}")
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
 
@@ -101,18 +101,22 @@ class Segment:
 
 def _ordered_codes(unit: Element, source: Element) -> set[Element]:
     """Those that say so, that hold an argument without a number, or that are half of a span which overlaps another."""
-    ordered, arguments, parents = set(), 0, [source]
+    ordered, arguments, parents = set(), 0, [source] if source.children() else []
     for parent in parents:
         ends = _pairs(parent)
         halves = set(parent.children(*OPENED_BY, *OPENED_BY.values())) - {*ends, *ends.values()}
-        arguments += sum(len(_UNNUMBERED.findall(part)) for part in parent.content if isinstance(part, str))
+        arguments += sum(_unnumbered(part) for part in parent.content if isinstance(part, str))
         for code in parent.children():
             texts = [*code.attributes.values(), "" if code.name in AROUND_TEXT else code.text()]
             texts += [data.text() for data in unit.descendants("data") if data.get("id") in texts]
-            if code in halves or code.get("canReorder") in ("no", "firstNo") or any(map(_UNNUMBERED.search, texts)):
+            if code in halves or code.get("canReorder") in ("no", "firstNo") or any(map(_unnumbered, texts)):
                 ordered.add(code)
         parents += parent.children(*AROUND_TEXT)
     return ordered if len(ordered) + arguments > 1 else set()
+
+
+def _unnumbered(text: str) -> int:
+    return sum(goes_by_order(span, Syntax()) for span in find_spans(text))
 
 
 def _order_of(tags: list[str]) -> list[str]:
