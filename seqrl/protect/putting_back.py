@@ -11,7 +11,7 @@ Alignment = Sequence[tuple[float, float]]
 """For each token of a translation, where it stands and where its source does, as shares of the two texts."""
 
 CLOSING = ".,:;!?)]…“”«»\"'"
-_LOOKALIKES = {"{": "(", "}": ")", "@": "\uff20", "|": "\uff5c"}  # which are no syntax
+_LOOKALIKES = {"{": "(", "}": ")", "@": "\uff20", "|": "\uff5c", "\\": "\uff3c"}  # which are no syntax
 NEIGHBOUR = 0.25  # what it is worth that a gap has the same punctuation or word beside it as the span had
 
 

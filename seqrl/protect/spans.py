@@ -95,7 +95,7 @@ def syntax_of(source: str, extra: Mapping[str, Any] | None = None) -> Syntax:
         is_printf=is_printf,
         numbers_arguments=bool(formats & {"c", "objc"}) and message == source,  # or they would not fit the rest
         doubles_percent=shows_printf if is_printf is None else is_printf,
-        reserved="{}@|" if "vue" in formats else "{}" * ("{" in message or bool(formats & _BRACE_FORMATS)),
+        reserved="{}@|\\" if "vue" in formats else "{}" * ("{" in message or bool(formats & _BRACE_FORMATS)),
         has_markup=bool(tags or re.search(r"&#?\w+;", message)),
     )
     if "icu-message" in formats or CHOICE.search(message):

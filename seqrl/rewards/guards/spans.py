@@ -152,6 +152,7 @@ def _meanings(text: str, syntax: Syntax) -> Iterator[Meaning]:
     if len({("$" in directive, "(" in directive) for directive in directives}) > 1:
         yield "printf", "some with numbers or names, and some without"
     yield from (("order", place, tag) for place, tag in enumerate(_in_kept_order(text, syntax)))
+    yield from (("edge", side) for side, edge in enumerate((text[:1], text[-1:])) if edge == "\n")  # as msgfmt demands
     arguments, fields = count(1), count()
     for kind, spelling in ((span.kind, span.text) for span in spans):
         if kind == "printf" and not re.match(r"%(?:\(|<(?!PRI)\w+>)", spelling):
