@@ -50,9 +50,14 @@ def fit_for(seconds: float | None, config: str | Path, root: Path, *flags: str) 
     return json.loads((root / TIME_FILE).read_text())
 
 
-def fine_tune_like(recipe: Path, config: str, root: Path) -> float:
+def fine_tune_like(recipe: Path, config: str, root: Path, *others: str) -> float:
     """Plain fine-tuning, with the time and the learning rate of the finished run in `recipe`."""
     rate = yaml.safe_load((recipe / "config.yaml").read_text())["model"]["optimizer"]["init_args"]["lr"]
-    objective = ["requirements=null", "control=likelihood", "schedule={likelihood_steps: 0, likelihood_share: null}"]
+    objective = [
+        "requirements=null",
+        "kl_model=null",
+        "control=likelihood",
+        "schedule={likelihood_steps: 0, likelihood_share: null}",
+    ]
     flags = [f"--model.optimizer.lr={rate}", *(f"--model.objective.{setting}" for setting in objective)]
-    return fit_for(json.loads((recipe / TIME_FILE).read_text()), config, root, *flags)
+    return fit_for(json.loads((recipe / TIME_FILE).read_text()), config, root, *flags, *others)

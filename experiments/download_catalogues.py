@@ -1,4 +1,4 @@
-"""Takes the German catalogues of some programs from their Debian packages, as PO files in data/software/.
+"""Takes the catalogues of some programs from their Debian packages, as PO files in data/software/ or data/software-fr/.
 
 It needs apt-get and dpkg-deb, installs nothing, and gets the versions of your system. The figures are from Debian 12.
 Each catalogue is the work of its program's translators, under that program's licence.
@@ -30,13 +30,13 @@ PROGRAMS = {
 }
 
 
-def compiled(program: str, package: str) -> bytes:
+def compiled(program: str, package: str, language: str) -> bytes:
     with TemporaryDirectory() as folder:
         subprocess.run(["apt-get", "download", "-qq", package], cwd=folder, check=True)
         [file] = Path(folder).iterdir()
         content = subprocess.run(["dpkg-deb", "--fsys-tarfile", file], capture_output=True, check=True).stdout
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        return archive.extractfile(f"./usr/share/locale/de/LC_MESSAGES/{program}.mo").read()
+        return archive.extractfile(f"./usr/share/locale/{language}/LC_MESSAGES/{program}.mo").read()
 
 
 def as_po(content: bytes) -> bytes:
@@ -53,10 +53,12 @@ def as_po(content: bytes) -> bytes:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("data"))
-    root = parser.parse_args().data / "software"
+    parser.add_argument("--language", choices=["de", "fr"], default="de")
+    options = parser.parse_args()
+    root = options.data / {"de": "software", "fr": "software-fr"}[options.language]
     for split, programs in PROGRAMS.items():
         for program, package in programs.items():
             if not (path := root / split / f"{program}.po").exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(as_po(compiled(program, package)))
+                path.write_bytes(as_po(compiled(program, package, options.language)))
             print(path)

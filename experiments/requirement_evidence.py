@@ -1,204 +1,251 @@
-"""The evidence of docs/explanation/requirement-results.md. To redo a run, delete its folder.
+"""The evidence on requirements, and the ablation of their mechanisms. To redo a run, delete its folder.
 
-python experiments/requirement_evidence.py informal isometric glossary
+python experiments/download_data.py bcontrast cocoa isometric multi30k ntrex wmt25-terms
+python experiments/download_catalogues.py --language fr
+python experiments/requirement_evidence.py table      # results/JOB.csv for each job
+python experiments/requirement_evidence.py ablation   # results/ablation.csv
 
-Every run has one thread. The alternatives train for as much CPU time as the recipe's first seed did.
+Every run has one thread. Fine-tuning gets as much CPU time as the recipe's run of the same seed. The table is of test
+sets. The ablation is of validation sets, since its results choose defaults. `informal` needs hunspell, with de_DE.
 """
 
 import argparse
 import json
 import multiprocessing
-import random
-import time
+import re
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 
+import polib
 import torch
 import yaml
 from commands import seqrl
-from cpu_budget import TIME_FILE, fit_for
-from requirement_measures import fits, formality, has_wrong_verb_form
+from cpu_budget import TIME_FILE, fine_tune_like, fit_for
+from requirement_measures import fits, formality, has_made_up_verb, has_wrong_verb_form, is_negated, with_velo
 from sacrebleu import corpus_bleu, corpus_chrf
 from tables import write_results
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from seqrl.data import read_corpus
 from seqrl.data.readers.lines import read_lines
-from seqrl.models import AutoTranslator
 from seqrl.records import Example
-from seqrl.requirements.files import read_requirements
-from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Terms
-from seqrl.runs.atomic import write_text
-from seqrl.search import SearchOptions, translate_nbest
+from seqrl.runs.results import read_metrics
 
-START, PREFIX = "google-t5/t5-small", "translate English to German: "
-TESTS = {"informal": "cocoa/test", "isometric": "isometric/test", "glossary": "wmt25-terms/test"}
-RECIPE, UNTUNED, FINE_TUNING, SELF_TRAINING = "Requirements", "Untuned", "Fine-tuning", "Self-training"
-GREEDY, REPAIRED = "greedy.de", "repaired.de"
+RUNS, CONFIGS = Path("runs/requirements"), Path("configs/requirements")
+RECIPE, UNTUNED, FINE_TUNING = "Requirements", "Untuned", "Fine-tuning"
+NEGATED = 200  # sentences, which follow the isometric task's own
+# Each mechanism's options when it is off, and the jobs that it acts on. Those are in German and in French.
+ABLATIONS = {
+    "No emphasis": (["teacher.emphasis=0"], ["glossary", "labels"]),
+    "No failing weight": (["teacher.failing_weight=1"], ["isometric", "labels"]),
+    "No anchor on the targets": (["anchor.weight=0"], ["velo", "captions"]),
+    "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["informal", "french"]),
+    "No prices": (["prices.start=0", "prices.step=0"], ["informal", "french"]),
+}
+
+Scores = dict[str, float]
 
 
-@dataclass
+def lines(name: str) -> list[str]:
+    return read_lines(Path("data", name))
+
+
+def quality(outputs: list[str], references: list[str]) -> Scores:
+    return {"bleu": corpus_bleu(outputs, [references]).score, "chrf": corpus_chrf(outputs, [references]).score}
+
+
+def terms(glossary: str, sources: list[str], references: list[str], outputs: list[str]) -> Scores:
+    guard, written = Terms(glossary, compounds=True, inflected=True), {True: [], False: []}
+    for source, reference, output in zip(sources, references, outputs, strict=True):
+        for term in guard.wanted(Example(source)):
+            written[guard.uses(term, reference)].append(guard.uses(term, output))
+    return {"used_terms": fmean(written[True]), "other_terms": fmean(written[False])} | quality(outputs, references)
+
+
+def measure_velo(outputs: list[str], greedy: list[str]) -> Scores:
+    untuned = read_lines(Run("velo", UNTUNED, 1).outputs(searched=False))
+    rows = [
+        (bool(re.search(r"(?i)\bbikes?\b", s)), *texts)
+        for s, *texts in zip(lines("velo/test.en"), untuned, outputs, strict=True)
+    ]
+    return {
+        "rate": fmean(bool(re.search(r"\bVelos?\b", new)) and with_velo(new) == new for has, _, new in rows if has),
+        "unchanged": fmean(old == new for has, old, new in rows if not has),
+        "gained": fmean("Velo" in new for has, _, new in rows if not has),
+        "chrf": corpus_chrf(outputs, [list(map(with_velo, untuned))]).score,
+    }
+
+
+def measure_chat(outputs: list[str], greedy: list[str]) -> Scores:
+    gendered = re.compile(r"(?i)\b(man|woman)\b")
+    references = [gendered.sub("person", text) for text in lines("multi30k/test2016.en")[:300]]
+    applies = [bool(re.search(r"(?i)\b(homme|femme)\b", source)) for source in lines("chat/test.fr")]
+    passes = ["person" in text.lower() and not gendered.search(text) for text in outputs]
+    replaced = corpus_bleu([gendered.sub("person", text) for text in outputs], [references]).score
+    rate = fmean(does for does, counts in zip(passes, applies, strict=True) if counts)
+    return {"rate": rate, **quality(outputs, references), "bleu_after_replacing": replaced}
+
+
+def measure_glossary(outputs: list[str], greedy: list[str]) -> Scores:
+    return terms("data/wmt25-terms/glossary.tsv", lines("wmt25-terms/test.en"), lines("wmt25-terms/test.de"), outputs)
+
+
+def measure_labels(outputs: list[str], greedy: list[str]) -> Scores:
+    return terms(str(CONFIGS / "labels-glossary.tsv"), lines("labels/test.en"), lines("labels/test.fr"), outputs)
+
+
+def measure_informal(outputs: list[str], greedy: list[str]) -> Scores:
+    informal, formal = formality(
+        outputs, *(lines(f"cocoa/test.{kind}.annotated.de") for kind in ("informal", "formal"))
+    )
+    wrong = fmean(has_wrong_verb_form(text) or has_made_up_verb(text) for text in outputs)
+    scores = {"accuracy": informal / max(1, informal + formal), "matched": informal + formal, "wrong_verbs": wrong}
+    return scores | quality(outputs, lines("cocoa/test.informal.de"))
+
+
+def measure_isometric(outputs: list[str], greedy: list[str]) -> Scores:
+    lost = sum(
+        is_negated(old) and not is_negated(new) for old, new in list(zip(greedy, outputs, strict=True))[-NEGATED:]
+    )
+    scores = {"fit": fmean(map(fits, lines("isometric/test.en"), outputs[:-NEGATED])), "negations_lost": lost}
+    return scores | quality(outputs[:-NEGATED], lines("isometric/test.de"))
+
+
+# Each job's test sources, and its measure of outputs beside the same model's greedy ones.
+JOBS: dict[str, tuple[str, Callable[[list[str], list[str]], Scores]]] = {
+    "velo": ("velo/test.en", measure_velo),
+    "chat": ("chat/test.fr", measure_chat),
+    "glossary": ("wmt25-terms/test.en", measure_glossary),
+    "labels": ("labels/test.en", measure_labels),
+    "informal": ("cocoa/test.en", measure_informal),
+    "isometric": ("isometric/with-negated.en", measure_isometric),
+}
+
+
+def prepare_data(jobs: set[str]) -> None:
+    files: dict[str, list[str]] = {}
+    if "velo" in jobs:  # as in the guide
+        train, val = ([e.source for e in read_corpus(f"seqrl/data/sample/{split}.tsv")] for split in ("train", "val"))
+        files |= {"velo/train.en": train[:520], "velo/test.en": train[-100:], "velo/val.en": val}
+    if "chat" in jobs:
+        files["chat/test.fr"] = lines("multi30k/test2016.fr")[:300]
+    if "labels" in jobs:
+        entries = [entry for path in sorted(Path("data/software-fr/test").glob("*.po")) for entry in polib.pofile(path)]
+        entries = [e for e in entries if e.msgstr and len(e.msgid) <= 100 and "\n" not in e.msgid + e.msgstr][::10]
+        files |= {"labels/test.en": [e.msgid for e in entries], "labels/test.fr": [e.msgstr for e in entries]}
+    if "isometric" in jobs:
+        negated = [text for text in dict.fromkeys(lines("ntrex/newstest2019.en")) if re.search(r"\bnot\b|n't", text)]
+        files["isometric/with-negated.en"] = [*lines("isometric/test.en"), *sorted(negated, key=len)[:NEGATED]]
+    for name, texts in files.items():
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("data", name).write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
+
+
+@dataclass(frozen=True)
 class Run:
-    recipe: str
+    job: str
     row: str
     seed: int
-    bf16: bool
 
     @property
     def root(self) -> Path:
-        return Path("runs/requirements", self.recipe, f"{self.row.lower()}-{self.seed}")
+        return RUNS / self.job / f"{self.row.lower().replace(' ', '-')}-{self.seed}"
 
     @property
     def config(self) -> Path:
-        return Path("configs/requirements", f"{self.recipe}.yaml")
+        return CONFIGS / f"{self.job}.yaml"
 
-    @property
-    def first(self) -> Path:
-        """The recipe's first run, which gives the time and the file of requirements."""
-        return Run(self.recipe, RECIPE, 1, self.bf16).root
+    def outputs(self, searched: bool) -> Path:
+        return self.root / ("searched.txt" if searched else "greedy.txt")
 
-    def finish(self) -> None:
+    def train(self) -> None:
         torch.set_num_threads(1)
-        if self.row != UNTUNED and not (self.root / TIME_FILE).exists():
-            self._train()
-        model, sources = START if self.row == UNTUNED else str(self.root / "model"), f"data/{TESTS[self.recipe]}.en"
-        self.root.mkdir(parents=True, exist_ok=True)
-        if not (self.root / GREEDY).exists():
-            write_text(self.root / GREEDY, "".join(f"{line}\n" for line in generate(model, read_lines(Path(sources)))))
-        is_repaired = self.row == UNTUNED or (self.recipe == "isometric" and self.row != SELF_TRAINING)
-        if is_repaired and not (self.root / REPAIRED).exists():
-            flags = [f"--requirements={self.first}/model/requirements.yaml", f"--output={self.root / REPAIRED}"]
-            flags += [f"--source_prefix={PREFIX}", "--search.max_len_a=2", "--search.max_len_b=10"]
-            flags += ["--no_split_sentences", "--protect=false", "--keep_incomplete"]  # as in `generate`
-            seqrl(["translate", f"--model={model}", f"--input={sources}", *flags, *["--dtype=bfloat16"] * self.bf16])
-
-    def _train(self) -> None:
-        if self.row == RECIPE:
-            self._fit(self.root, None)
-            return
-        seconds = json.loads((self.first / TIME_FILE).read_text())
-        settings = yaml.safe_load(self.config.read_bytes())
+        seed = f"--seed_everything={self.seed}"
         if self.row == FINE_TUNING:
-            self._fine_tune(self.root, seconds)
-            return
-        # The time is split evenly: fine-tuning if there are references, sampling, and learning from what passed.
-        files, teacher, student = (
-            settings["data"]["train"],
-            settings["model"]["objective"].get("kl_model", START),
-            START,
-        )
-        share = seconds / (3 if isinstance(files, list) else 2)
-        if isinstance(files, list):
-            self._fine_tune(self.root / "first", share)
-            teacher = student = str(self.root / "first")
-        pairs = self._passing(read_corpus(*files) if isinstance(files, list) else read_corpus(files), teacher, share)
+            fine_tune_like(Run(self.job, RECIPE, self.seed).root, str(self.config), self.root, seed)
+        elif self.row != UNTUNED:  # a damaged model is a result too
+            flags = [f"--model.objective.{option}" for option in ABLATIONS.get(self.row, [[]])[0]]
+            fit_for(None, self.config, self.root, seed, "--decoding.max_damage=100", *flags)
+
+    def train_and_translate(self) -> None:
+        self.train()
         self.root.mkdir(parents=True, exist_ok=True)
-        write_text(
-            self.root / "passing.jsonl", "".join(json.dumps({"source": s, "target": t}) + "\n" for s, t in pairs)
-        )
-        self._fine_tune(
-            self.root, share, f"--data.train={self.root}/passing.jsonl", f"--model.translator.name={student}"
-        )
-        write_text(self.root / TIME_FILE, json.dumps(seconds))
+        settings = yaml.safe_load(self.config.read_bytes())["model"]["translator"]
+        start = [f"--{'model' if name == 'name' else name}={value}" for name, value in settings.items()]
+        model = start if self.row == UNTUNED else [f"--model={self.root}"]
+        rules = Run(self.job, RECIPE, 1).root / "model/requirements.yaml"
+        for searched in (False, True):
+            if not self.outputs(searched).exists():
+                files = [f"--input=data/{JOBS[self.job][0]}", f"--output={self.outputs(searched)}"]
+                search = ["--search.max_len_a=2", "--search.max_len_b=10", "--keep_incomplete"]
+                seqrl(["translate", *model, *files, *search, f"--requirements={rules if searched else 'none'}"])
 
-    def _passing(self, examples: list[Example], model: str, seconds: float) -> list[tuple[str, str]]:
-        """The references that pass and, while the time lasts, the likeliest passing one of 8 samples for the rest."""
-        rules, began = Requirements(read_requirements(self.first / "model/requirements.yaml")), time.process_time()
-        passes = [bool(e.references) and min(rules.credits(e, e.references, [True])[0]) == 1 for e in examples]
-        pairs = [(e.source, e.references[0]) for e, does in zip(examples, passes, strict=True) if does]
-        rest = [e for e, does in zip(examples, passes, strict=True) if not does]
-        random.Random(self.seed).shuffle(rest)
-        if not examples[0].references:  # first those to which the main rule applies
-            rest.sort(key=lambda example: not rules.applying(example)[0])
-        translator = AutoTranslator(model, PREFIX).eval()
-        search = SearchOptions(sampling=True, beam_size=8, nbest=8, temperature=0.8, max_len_a=1.5, max_len_b=5, seed=1)
-        while rest and time.process_time() - began < seconds:
-            part, rest = rest[:64], rest[64:]
-            with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
-                found = translate_nbest(translator, search.build(), part, 16)
-            for example, own in zip(part, found, strict=True):
-                if passing := rules.passing(example, own):
-                    pairs.append((example.source, max(passing, key=lambda one: one.score).text))
-        return pairs
+    def test_scores(self, searched: bool) -> Scores:
+        spent = {} if self.row == UNTUNED else {"seconds": json.loads((self.root / TIME_FILE).read_text())}
+        return spent | JOBS[self.job][1](read_lines(self.outputs(searched)), read_lines(self.outputs(False)))
 
-    def _fine_tune(self, root: Path, seconds: float, *flags: str) -> None:
-        plain = [f"--model.objective.{name}=null" for name in ("requirements", "kl_model")]
-        self._fit(root, seconds, *plain, "--model.objective.control=likelihood", *flags)
-
-    def _fit(self, root: Path, seconds: float | None, *flags: str) -> None:
-        precision = ["--trainer.precision=bf16-mixed"] * self.bf16
-        fit_for(seconds, self.config, root, f"--seed_everything={self.seed}", *flags, *precision)
+    def validation_scores(self) -> Scores:
+        """Those of the last model, so that the choice of a best one hides nothing."""
+        last = [row for row in read_metrics(self.root) if "val/damage" in row][-1]
+        rate = fmean(value for name, value in last.items() if name.startswith("val/requirement/"))
+        return {"seconds": json.loads((self.root / TIME_FILE).read_text()), "rate": rate, "damage": last["val/damage"]}
 
 
-def generate(name: str, sources: list[str]) -> list[str]:
-    """Greedy outputs from plain transformers, in fp32."""
-    model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
-    order, outputs = sorted(set(sources), key=lambda text: (len(text), text)), {}
-    for start in range(0, len(order), 32):
-        batch = tokenizer([PREFIX + text for text in order[start : start + 32]], padding=True, return_tensors="pt")
-        tokens = model.generate(**batch, num_beams=1, max_length=2 * batch["input_ids"].size(1) + 11)
-        outputs |= zip(order[start : start + 32], tokenizer.batch_decode(tokens, skip_special_tokens=True), strict=True)
-    return [outputs[text] for text in sources]
+def summary(scores: list[Scores]) -> dict:
+    record: dict = {"seeds": len(scores)}
+    for name in scores[0]:
+        values = [float(seed[name]) for seed in scores]
+        record |= {name: fmean(values), f"{name}_deviation": stdev(values) if values[1:] else None}
+    return record
 
 
-def measure(recipe: str, outputs: list[str]) -> dict[str, float]:
-    def lines(suffix: str) -> list[str]:
-        return read_lines(Path(f"data/{TESTS[recipe]}.{suffix}"))
-
-    references = lines("informal.de" if recipe == "informal" else "de")
-    quality = {"bleu": corpus_bleu(outputs, [references]).score, "chrf": corpus_chrf(outputs, [references]).score}
-    if recipe == "informal":
-        informal, formal = formality(outputs, lines("informal.annotated.de"), lines("formal.annotated.de"))
-        matched = {"accuracy": informal / (informal + formal), "matched": float(informal + formal)}
-        return matched | {"wrong_verbs": fmean(map(has_wrong_verb_form, outputs))} | quality
-    if recipe == "isometric":
-        return {"fit": fmean(map(fits, lines("en"), outputs))} | quality
-    guard, written = Terms("data/wmt25-terms/glossary.tsv", compounds=True, inflected=True), {True: [], False: []}
-    for source, reference, output in zip(lines("en"), references, outputs, strict=True):
-        for term in guard.wanted(Example(source)):
-            written[guard.uses(term, reference)].append(guard.uses(term, output))
-    return {"used_terms": fmean(written[True]), "other_terms": fmean(written[False])} | quality
+def in_parallel(work: Callable[[Run], None], runs: list[Run], processes: int) -> None:
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        list(pool.map(work, runs))
 
 
-def records(recipe: str, runs: list[Run]) -> list[dict]:
-    found = []
-    for row in (UNTUNED, FINE_TUNING, SELF_TRAINING, RECIPE):
-        for file, title in ((GREEDY, row), (REPAIRED, f"{row}, searched again")):
-            if own := [run for run in runs if (run.recipe, run.row) == (recipe, row) and (run.root / file).exists()]:
-                scores = [measure(recipe, read_lines(run.root / file)) for run in own]
-                times = [json.loads((run.root / TIME_FILE).read_text()) for run in own if row != UNTUNED]
-                record = {"row": title, "seeds": len(times) or None, "seconds": fmean(times) if times else None}
-                for name in scores[0]:
-                    values = [one[name] for one in scores]
-                    record |= {name: fmean(values), f"{name}_deviation": stdev(values) if values[1:] else None}
-                found.append(record)
-    return found
+def table(jobs: list[str], seeds: range, processes: int) -> None:
+    prepare_data(set(jobs))
+    for job in jobs:
+        has_references = job not in ("velo", "informal")
+        rows = {UNTUNED: range(1, 2), **({FINE_TUNING: seeds} if has_references else {}), RECIPE: seeds}
+        runs = {row: [Run(job, row, seed) for seed in row_seeds] for row, row_seeds in rows.items()}
+        in_parallel(Run.train, runs[RECIPE], processes)  # first, since they give the others their time and rules
+        in_parallel(Run.train_and_translate, [run for row in runs.values() for run in row], processes)
+        records = [
+            {"row": row + ", searched again" * searched} | summary([run.test_scores(searched) for run in runs[row]])
+            for row in runs
+            for searched in (False, True)
+        ]
+        write_results(job, records)
+
+
+def ablation(seeds: range, processes: int) -> None:
+    rows = sorted({(job, row) for name, (_, jobs) in ABLATIONS.items() for job in jobs for row in (RECIPE, name)})
+    prepare_data({job for job, _ in rows} & {"velo"})
+    in_parallel(Run.train, [Run(job, row, seed) for job, row in rows for seed in seeds], processes)
+    records = [
+        {"job": job, "row": row} | summary([Run(job, row, seed).validation_scores() for seed in seeds])
+        for job, row in rows
+    ]
+    write_results("ablation", records)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("recipes", nargs="+", choices=TESTS)
-    parser.add_argument("--seeds", type=int, default=3, help="of each recipe")
-    parser.add_argument("--other-seeds", type=int, default=3, help="of each alternative")
+    parser.add_argument("what", choices=["table", "ablation"])
+    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS), help="the table's jobs")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=2, help="runs at once")
-    parser.add_argument("--bf16", action="store_true", help="train in bf16, for a CPU that has it")
     options = parser.parse_args()
-    recipes, bf16, seeds = options.recipes, options.bf16, range(1, options.other_seeds + 1)
-    own = [Run(recipe, RECIPE, seed, bf16) for seed in range(1, options.seeds + 1) for recipe in recipes]
-    others = [
-        Run(recipe, row, seed, bf16) for seed in seeds for row in (FINE_TUNING, SELF_TRAINING) for recipe in recipes
-    ]
-    others = [run for run in others if (run.recipe, run.row) != ("informal", FINE_TUNING)]
-    others += [Run(recipe, UNTUNED, 1, bf16) for recipe in recipes]
-    for runs in (own, others):
-        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            for job in [pool.submit(run.finish) for run in runs]:
-                job.result()
-    for recipe in recipes:
-        write_results(recipe, records(recipe, [*own, *others]))
+    seeds = range(1, options.seeds + 1)
+    if options.what == "table":
+        table(options.only, seeds, options.jobs)
+    else:
+        ablation(seeds, options.jobs)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""The shared tasks' measures, and a check of German verb forms. No reward or guard uses any of them."""
+"""The shared tasks' measures, and checks of German. No reward or guard uses any of them."""
 
 import re
+import subprocess
 from collections.abc import Sequence
+from functools import cache
 
 MARKED = re.compile(r"\[F\](.*?)\[/F\]")
 CLAUSE_END = re.compile(r"[,.;:!?()\u2013\u2014]|\s-\s")
@@ -39,3 +41,27 @@ def fits(source: str, output: str) -> bool:
     """The isometric task's compliance: within 10% in characters without spaces. A source of ten or fewer passes."""
     own, other = (len(text.strip().replace(" ", "")) for text in (source, output))
     return own <= 10 or 10 * abs(other - own) <= own
+
+
+def has_made_up_verb(output: str) -> bool:
+    """Whether hunspell's German dictionary lacks a word that looks like a verb of the second person, as "weißst"."""
+    return any(
+        word.islower() and SECOND_PERSON.fullmatch(word) and _is_unknown(word) for word in re.findall(r"\w+", output)
+    )
+
+
+@cache
+def _is_unknown(word: str) -> bool:
+    command = ["hunspell", "-d", "de_DE", "-i", "utf-8", "-l"]
+    return bool(subprocess.run(command, input=word, capture_output=True, encoding="utf-8", check=True).stdout.strip())
+
+
+def is_negated(german: str) -> bool:
+    return bool(re.search(r"(?i)\b(nicht\w*|kein\w*|nie\w*|weder|ohne)\b", german))
+
+
+def with_velo(german: str) -> str:
+    """The guide's rule, by replacing the word afterwards."""
+    german = re.sub(r"(?i)(fahrrädern?|fahrrade?s|bikes)\b", "Velos", german)
+    german = re.sub(r"(?i)(fahrrad|bike)\b", "Velo", german)
+    return re.sub(r"(?i)(?:fahrrad|bike)(\w+)", lambda compound: f"Velo-{compound[1].capitalize()}", german)

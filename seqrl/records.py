@@ -195,12 +195,7 @@ class Rollout:
     texts: list[list[str]] = field(default_factory=list)  # [B][K]
     temperature: float | None = None  # that the samples were drawn at
     updates: int = 0  # the losses that it has served so far
-    places: list[int] | None = None  # of its sources in their batch, if only some of those were sampled
     weights: Tensor | None = None  # [B, K] for importance sampling, once the first loss has found them
-
-    def sources(self, batch: Batch) -> list[Example]:
-        """Those of the batch's examples that it has a row for."""
-        return batch.examples if self.places is None else [batch.examples[place] for place in self.places]
 
     @property
     def valid(self) -> Tensor:

@@ -1,5 +1,4 @@
 # Three rules for French service chat, from English alone, with every setting left to fit.
-# It ends just short of the rate for "tu", and so with exit status 3.
 # Results: docs/explanation/requirement-results.md. First: python experiments/download_data.py bcontrast
 model:
   translator:

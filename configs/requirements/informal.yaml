@@ -22,8 +22,6 @@ model:
       - rate: 0.95
         guard: Omissions
     kl_model: google-t5/t5-base # it knows the verb forms that go with "du", and t5-small often does not
-    schedule: { likelihood_steps: 0 }
-    rl_k: 4
     search: { temperature: 0.7 }
   optimizer:
     lr: 4e-4
@@ -31,6 +29,8 @@ data:
   train: data/bcontrast/train.en
   val: data/bcontrast/val.en
   max_tokens: 384
+decoding:
+  max_damage: 30 # the model learns the outputs of t5-base, and every change from its own counts
 trainer:
   default_root_dir: runs/requirements/informal
   max_steps: 110

@@ -199,7 +199,8 @@ def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Ex
     faults = Faults(translator, translator, [])
     faults.watch(examples, [replace(example, references=[]) for example in examples], outputs)
     faults.warn()
-    return examples, outputs
+    pairs = zip(examples, outputs, strict=True)
+    return examples, [replace(output, text=requirements.substituted(line, output.text)) for line, output in pairs]
 
 
 def read_judged(options: Namespace, format: FileFormat) -> tuple[list[Example], list[str]]:

@@ -38,7 +38,7 @@ def run_check(words: list[str]) -> None:
     requirements = check.check_options(parser, options)
     target = None if options.json in (None, "-") else Path(options.json)
     if target is not None:
-        read = [str(path) for requirement in requirements for path in requirement.guard._paths().values()]
+        read = [str(path) for requirement in requirements for path in requirement.guard.paths().values()]
         check_output(target, [*named_in(options, CHECKED), *read], "json", start='{\n  "met": ')
     result = check.run(parser.instantiate(options), requirements)
     if options.json is not None:

@@ -1,5 +1,6 @@
 """The result of scoring a corpus, and how it reaches a trainer's logs."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from seqrl.runs.ownership import append_to_log
 from seqrl.runs.results import EXAMPLES_FILE, json_line
 
 SHORTFALL = "requirements/shortfall"  # the metric that adds up how far each rate is missed
+DAMAGE = "damage"  # the chrF that a model has lost apart from its requirements
 
 
 @dataclass
@@ -25,6 +27,11 @@ class Evaluation:
     translations: list[dict[str, Any]] = field(default_factory=list)  # the first few, with their sources and references
     outputs: list[tuple[Example, str]] = field(default_factory=list, repr=False)  # all of them
     findings: list[dict[str, Any]] = field(default_factory=list, repr=False)  # on each requirement
+    max_damage: float = math.inf
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.metrics.get(DAMAGE, 0) > self.max_damage
 
     def report(self, module: LightningModule, headline: str = "") -> None:
         """Log the metrics, also for callbacks that monitor them. The progress bar shows the validation's `headline`."""

@@ -1,7 +1,8 @@
-"""Where the outputs that a criterion learns from come from."""
+"""What a criterion learns from: where its candidates come from, and which rewards a control gives them."""
 
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -9,9 +10,11 @@ from torch.nn import functional as F
 
 from seqrl.criteria import Criterion
 from seqrl.errors import require
-from seqrl.records import Hypotheses, Sequences
+from seqrl.records import Hypotheses, Rollout, Sequences
 from seqrl.search import Searcher, SearchOptions
 from seqrl.search.options import idle_options
+
+Control = Literal["constant", "shuffled", "likelihood"]
 
 
 @dataclass(frozen=True)
@@ -72,3 +75,22 @@ def after_reference(references: Sequences, outputs: Hypotheses, pad: int) -> Hyp
         finished=F.pad(outputs.finished, (1, 0), value=True),
         origins=F.pad(outputs.origins, (1, 0)),
     )
+
+
+def controlled(rollout: Rollout, control: Control | None) -> Rollout:
+    """The rollout with the rewards that its criterion gets to see. A control has nothing to learn from them."""
+    if control is None:
+        return rollout
+    rewards, valid, samples = rollout.rewards, rollout.valid, rollout.rewards.size(1)
+    if rollout.greedy_rewards is not None:  # a baseline that stayed in place would still tell good samples from bad
+        rewards = torch.cat([rewards, rollout.greedy_rewards[:, None]], dim=1)
+        valid = torch.cat([valid, torch.ones_like(valid[:, :1])], dim=1)
+    rewards = _shuffled(rewards, valid) if control == "shuffled" else torch.ones_like(rewards)
+    greedy_rewards = None if rollout.greedy_rewards is None else rewards[:, -1]
+    return replace(rollout, rewards=rewards[:, :samples], greedy_rewards=greedy_rewards)
+
+
+def _shuffled(rewards: Tensor, valid: Tensor) -> Tensor:
+    """Each source's valid rewards [B, K] in a random order."""
+    order = torch.rand_like(rewards).masked_fill(~valid, 2).argsort(-1)  # the valid ones come first
+    return rewards.masked_scatter(valid, rewards.gather(-1, order)[valid.gather(-1, order)])

@@ -11,23 +11,19 @@ from torch import Tensor
 
 from seqrl.core.encoded import Encoded
 from seqrl.core.translator import Translator
-from seqrl.criteria import Criterion, LeaveOneOut
-from seqrl.errors import require
-from seqrl.objective.candidates import SamplingOptions, after_reference, searcher_for
-from seqrl.objective.controls import Control, controlled
-from seqrl.objective.cross_entropy import on_lesson, on_references, require_references
+from seqrl.criteria import Criterion, LeaveOneOut, label_smoothed_cross_entropy
+from seqrl.errors import InputError, require
+from seqrl.objective.anchor import Anchor, AnchorOptions
+from seqrl.objective.candidates import Control, SamplingOptions, after_reference, controlled, searcher_for
 from seqrl.objective.diagnostics import Stopwatch, Watchdog, rollout_metrics
-from seqrl.objective.emphasis import strength
-from seqrl.objective.exploration import Explorer, worth_sampling
-from seqrl.objective.lagrangian import Lagrangian, Verdicts
-from seqrl.objective.likelihood import Lessons
 from seqrl.objective.precision import RolloutDtype, RolloutPrecision
+from seqrl.objective.prices import PriceOptions, Prices
 from seqrl.objective.schedule import Schedule
-from seqrl.objective.starting_model import StartingModel, mean_log_likelihood
+from seqrl.objective.teacher import Teacher, TeacherOptions
 from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
-from seqrl.rewards import BLEU, AtLeast, Classifier, CopiedSource, Guarded, Reward, WeightedSum
+from seqrl.rewards import BLEU, Classifier, CopiedSource, Guarded, Reward, WeightedSum
 from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.rewards.keeping import Keeping
 from seqrl.rewards.weighted_sum import add_scores
@@ -35,6 +31,8 @@ from seqrl.search import Searcher
 from seqrl.search.policy import Policy, policy_of
 
 log = logging.getLogger(__name__)
+
+NO_LIKELIHOOD = ". Give references or data.parallel, or set lambda_ratio to 1, with no schedule or likelihood control"
 
 
 @dataclass
@@ -53,6 +51,9 @@ class Outcome:
 
 class Objective:
     """The loss of a translator on a batch. Each term is a mean, so λ means the same at any batch size.
+
+    Requirements add three parts. A teacher mends what cross-entropy learns from, prices are taken from the rewards of
+    samples that fail, and an anchor holds the rest of the model where it was.
 
     Args:
         rewards: What the samples are scored by, as a weighted sum. The default is sentence BLEU.
@@ -76,6 +77,9 @@ class Objective:
         keep: A reward that says what an output must preserve, such as BLEU against the source. Below its level it
             scales the other rewards down, and above that it gives nothing more.
         keep_level: That level. By default what the references of the training data reach.
+        teacher: With requirements: how targets are mended, and what they weigh.
+        prices: With requirements: what a sample pays for missing one.
+        anchor: With requirements: how firmly the model is held to its start.
     """
 
     def __init__(
@@ -100,6 +104,9 @@ class Objective:
         importance_cap: float | None = None,
         keep: Reward | None = None,
         keep_level: float | None = None,
+        teacher: TeacherOptions = TeacherOptions(),
+        prices: PriceOptions = PriceOptions(),
+        anchor: AnchorOptions = AnchorOptions(),
     ) -> None:
         require(0 <= lambda_ratio <= 1, f"lambda_ratio must be between 0 and 1, not {lambda_ratio}")
         require(0 <= label_smoothing < 1, f"label_smoothing must be at least 0 and below 1, not {label_smoothing}")
@@ -116,43 +123,33 @@ class Objective:
         self.criterion, self.schedule, self.control = criterion, schedule, control
         self.lambda_ratio = 0.0 if control == "likelihood" else lambda_ratio
         self.searcher = searcher_for(criterion, search, rl_k, max_decoding_len, seq_keep_reference)
-        require(
-            control != "shuffled"
-            or self.searcher.strategy.groups * self.searcher.strategy.width + seq_keep_reference > 1,
-            "control shuffles each source's rewards, so it needs an rl_k of at least 2",
-        )
+        candidates = self.searcher.strategy.groups * self.searcher.strategy.width + seq_keep_reference
+        require(control != "shuffled" or candidates > 1, "control shuffled needs an rl_k of at least 2")
         self.seq_keep_reference = seq_keep_reference
         self._precision = RolloutPrecision(rollout_dtype, importance_cap, criterion)
         self.kl_weight, self.entropy_weight = kl_weight, entropy_weight
         self.label_smoothing, self.sentence_avg = label_smoothing, sentence_avg
         self.requirements, self.kl_model = given(requirements), kl_model
-        self.lagrangian = Lagrangian(self.requirements)
-        self._explorer = Explorer(self.lagrangian, self.searcher)
-        self._lessons = Lessons(self.requirements, self.searcher)
-        self._credit_names = [f"requirement/{name}" for name in self.requirements.by_name]  # among the rewards' parts
+        self.teacher = Teacher(self.requirements, self.searcher, teacher)
+        self.prices = Prices(self.requirements, prices)
+        self.anchor: Anchor | None = None  # once `start_from` has been given the model, if a term needs one
+        self._anchoring = anchor
         self._planned: Schedule | None = None  # an automatic schedule, with its steps as far as they are known
-        self._has_own_rewards = rewards is not None
+        self.has_own_rewards = rewards is not None
         self._has_references: bool | None = None  # whether the training examples do, once they have been seen
-        self._has_parallel = self._rewrites = False
-        self._start: StartingModel | None = None
+        self._has_parallel = self.rewrites = False
         self._watchdog, self.stopwatch = Watchdog(), Stopwatch()
         self._calls = self._rollouts = 0
 
     @property
     def rewards_in_use(self) -> list[Reward]:
         """BLEU is no default for requirements on sources alone."""
-        return [self.reward] if self._has_own_rewards or self._has_references or not self.requirements else []
+        return [self.reward] if self.has_own_rewards or self._has_references or not self.requirements else []
 
     @property
     def own_classifiers(self) -> list[Classifier]:
         """The rewards whose classifier training has to make."""
         return [part for part in self.reward.parts() if isinstance(part, Classifier) and part.labels is not None]
-
-    @property
-    def _may_cheat_unseen(self) -> bool:
-        """Whether a model can cheat while its reward stays level: a refitted one falls, and a price is no reward."""
-        has_threshold = any(isinstance(requirement.guard, AtLeast) for requirement in self.requirements)
-        return has_threshold or any(classifier.refit for classifier in self.own_classifiers)
 
     @property
     def stays_close(self) -> bool:
@@ -182,18 +179,7 @@ class Objective:
     def has_lessons(self) -> bool:
         """Whether cross-entropy has much to teach: references, or what a search finds with a guard's advice."""
         is_open = self._has_references is None  # without `check`, until the first batch
-        return is_open or self.learns_references or any(one.advises for one in self.requirements)
-
-    @property
-    def has_own_goals(self) -> bool:
-        """Whether the user asks for more than the default reward, which cross-entropy raises too."""
-        return self._has_own_rewards or bool(self.requirements)
-
-    @property
-    def second_lr_ratio(self) -> float:
-        """A requirement moves a model far, and so does a reward that `keep` holds in check. Others only refine it."""
-        after_lessons = 0.5 if self.requirements else 0.3 if self.keeping else 0.1
-        return self.schedule.lr_ratio or (after_lessons if self.has_lessons else 1.0)
+        return is_open or self.learns_references or any(rule.advises for rule in self.requirements)
 
     def plan_likelihood_steps(self, steps: int) -> None:
         """With an automatic schedule, the loop says before each step how many it expects, or has made."""
@@ -204,7 +190,7 @@ class Objective:
         return self._planned or self.schedule
 
     @property
-    def _teaches(self) -> bool:
+    def teaches(self) -> bool:
         """Whether the requirements have a say in cross-entropy."""
         return bool(self.requirements) and self.lambda_ratio > 0 and self.control is None
 
@@ -219,7 +205,7 @@ class Objective:
         self._find_job([*examples, *parallel])
         self.requirements.check(examples, "the training corpus")
         require(
-            self.kl_model is None or self._needs_start,
+            self.kl_model is None or self._needs_anchor,
             "kl_model needs kl_weight, the criterion Preference, or requirements",
         )
         if self.lambda_ratio > 0:
@@ -228,16 +214,16 @@ class Objective:
             if self.keeping is not None:
                 self.keeping.find_level(parallel or examples)
             if self.seq_keep_reference:
-                require_references(examples, "seq_keep_reference", advice="")
-        if has_likelihood and (parallel or self._has_references or not self._teaches):
-            require_references(parallel or examples)
+                _require_references(examples, "seq_keep_reference", advice="")
+        if has_likelihood and (parallel or self._has_references or not self.teaches):
+            _require_references(parallel or examples)
 
     def _find_job(self, examples: Sequence[Example]) -> None:
         """Whether it is to rewrite. Guards are told, since they see neither the parallel corpus nor `keep`."""
         rewrites = is_rewriting(examples)
         if rewrites is None and self.keeping is not None and not self.keeping.keep.needs_references:
             rewrites = True
-        self._rewrites = bool(rewrites)
+        self.rewrites = bool(rewrites)
         guards = [guard for part in self.reward.parts() if isinstance(part, Guarded) for guard in part.guards]
         for guard in (*guards, *(requirement.guard for requirement in self.requirements)):
             if isinstance(guard, CopiedSource) and guard.rewriting is None:
@@ -245,39 +231,43 @@ class Objective:
 
     def start_from(self, translator: Translator) -> None:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""
-        if self._start is not None or self.lambda_ratio == 0 or not self._needs_start:
+        if self.anchor is not None or self.lambda_ratio == 0 or not self._needs_anchor:
             return
-        self._start = StartingModel(translator, self.kl_model, can_move=self._starts_after_warm_up)
+        self.anchor = Anchor(translator, self.kl_model, can_move=self._starts_after_warm_up)
         if self.schedule.likelihood_steps and self.kl_model is None and not self._starts_after_warm_up:
             log.warning(
                 "kl_weight and Preference pull towards the model from before schedule.likelihood_steps. "
                 "To keep what those steps teach, make them a run of their own, and start from its model."
             )
 
-    def _prepare_start(self, translator: Translator, step: int) -> None:
+    def place_anchor(self, translator: Translator, step: int) -> None:
+        """Before a step. Once references have been learned, the model to stay close to is the fine-tuned one."""
         self.start_from(translator)
-        if self._start is not None and self.learns_references and step == self._now.first_steps:
-            self._start.move_to(translator)
+        if self.anchor is not None:
+            self.anchor.beside(translator)
+            if self.learns_references and step == self._now.first_steps:
+                self.anchor.move_to(translator)
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps for requirements. It is the same on every device."""
-        return self.lagrangian.state_dict() | {"start": {} if self._start is None else self._start.state_dict()}
+        start = {} if self.anchor is None else self.anchor.state_dict()
+        return self.prices.state_dict() | {"start": start, "targets": dict(self.teacher.targets)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Call `start_from` first."""
-        self.lagrangian.load_state_dict(state)
-        if self._start is not None:
-            self._start.load_state_dict(state.get("start", {}))
+        self.prices.load_state_dict(state)
+        self.teacher.targets = dict(state.get("targets", {}))
+        if self.anchor is not None:
+            self.anchor.load_state_dict(state.get("start", {}))
 
     @property
-    def _needs_start(self) -> bool:
+    def _needs_anchor(self) -> bool:
         return bool(self.kl_weight or self.criterion.needs_starting_model or self.stays_close)
 
     def closeness(self, translator: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:
         """The texts' mean log-probability under the starting model."""
-        if self._start is None:
-            self._start = StartingModel(translator, self.kl_model)
-        return mean_log_likelihood(self._start.beside(translator), examples, texts)
+        self.anchor = self.anchor or Anchor(translator, self.kl_model)
+        return self.anchor.mean_log_likelihood(translator, examples, texts)
 
     def __call__(
         self,
@@ -304,12 +294,12 @@ class Objective:
         if self.keeping is not None:
             self.keeping.find_level((batch.parallel or batch).examples)
         require(not self._now.is_auto, "likelihood_steps auto needs TranslatorModule. In your own loop, give a number")
-        self._prepare_start(translator, step)
+        self.place_anchor(translator, step)
         ratio = self._now.lambda_ratio(step, self.lambda_ratio)
         outcome = self._sequence_outcome(translator, batch, seed, step, rollout) if ratio > 0 else Outcome({}, {})
         outcome.terms = {name: (ratio * weight, loss) for name, (weight, loss) in outcome.terms.items()}
         if ratio < 1:
-            losses = self._likelihood_losses(translator, batch.parallel or batch, step)
+            losses = self._likelihood_losses(translator, batch.parallel or batch)
             outcome.terms |= {name: (1 - ratio, loss) for name, loss in losses.items()}
         metrics = outcome.metrics | {name: loss.mean for name, (_, loss) in outcome.terms.items()}
         if self.schedule != Schedule():
@@ -321,7 +311,7 @@ class Objective:
     def size(self, term: str, batch: Batch) -> int:
         """What a term's count is proportional to, as far as that is known before sampling."""
         target = (batch.parallel or batch).target
-        by_token = term in ("ce_loss", "emphasis_loss") and not self.sentence_avg
+        by_token = term in ("ce_loss", "anchor_loss") and not self.sentence_avg
         return int(target.lengths.sum()) if by_token and target is not None else len(batch)
 
     def roll_out(
@@ -335,7 +325,7 @@ class Objective:
         with self.stopwatch.timing("sampling"), self._precision.sampling(batch.prompt.device):
             outputs = searcher(encoded, seed)
         if self.seq_keep_reference:
-            require_references(batch.examples, "seq_keep_reference", advice="")
+            _require_references(batch.examples, "seq_keep_reference", advice="")
             assert batch.target is not None
             outputs = after_reference(batch.target, outputs, policy.vocabulary.pad)
         with self.stopwatch.timing("rewards"):
@@ -345,9 +335,10 @@ class Objective:
             if self.keeping is not None and (highest := rewards.total.nan_to_num().max()) > 0:
                 left = quality / highest  # so that λ and the prices mean the same for rewards of any scale
             if self.requirements:
-                credits = self.lagrangian.credits(batch.examples, outputs, texts)
-                left = add_scores([left, -self.lagrangian.priced(1 - credits).sum(-1)])
-                rewards.parts |= dict(zip(self._credit_names, credits.unbind(-1), strict=True))
+                credits = self.prices.credits(batch.examples, outputs, texts)
+                left = add_scores([left, -self.prices.penalty(credits)])
+                names = (f"requirement/{name}" for name in self.requirements.by_name)
+                rewards.parts |= dict(zip(names, credits.unbind(-1), strict=True))
         samples, greedy_rewards = (slice(-1), left[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
         texts = [row[samples] for row in texts]
         rollout = Rollout(outputs.columns(samples), left[:, samples], greedy_rewards, texts, searcher.temperature)
@@ -370,78 +361,68 @@ class Objective:
 
     def cross_entropy(self, translator: Translator, batch: Batch) -> Loss:
         """The loss on each example's first reference, with dropout if the translator is in training mode."""
-        return on_references(translator, batch, self.label_smoothing, self.sentence_avg)
+        _require_references(batch.examples)
+        return self._smoothed(_score_targets(translator.encode(batch, dropout=translator.training)), 1.0)
 
-    def _likelihood_losses(self, translator: Translator, batch: Batch, step: int) -> dict[str, Loss]:
-        if not self._teaches:
+    def _likelihood_losses(self, translator: Translator, batch: Batch) -> dict[str, Loss]:
+        """With requirements, on the teacher's targets. Where those are the anchor's outputs, on its distribution."""
+        if not self.teaches:
             return {"ce_loss": self.cross_entropy(translator, batch)}
-        if batch.target is None and not self._has_references and self._start is not None:
-            with self.stopwatch.timing("repairs"):
-                lesson = self._lessons.from_search(translator, self._start.beside(translator), batch)
-        else:
-            require_references(batch.examples)
-            lesson = self._lessons.from_references(translator, batch)
-        stress = strength(step, self._now.first_steps)
-        return on_lesson(translator, lesson, self.lagrangian, stress, self.label_smoothing, self.sentence_avg)
+        if self.anchor is None or self._has_references or batch.target is not None:
+            _require_references(batch.examples)
+        writer = translator if self.anchor is None or batch.target is not None else self.anchor.model
+        with self.stopwatch.timing("the teacher"):
+            lesson = self.teacher.lesson(writer, batch)
+        weights, untuned = lesson.weights[:, None], lesson.is_untuned[:, None, None]  # [B, 1, T] and [B, 1, 1]
+        if self.anchor is None or not untuned.any():
+            encoded = translator.encode(lesson.batch, dropout=translator.training)
+            loss = self._smoothed(_score_targets(encoded), weights)
+            # Devices add up their terms, so each must have all of them.
+            return {"ce_loss": loss, "anchor_loss": Loss(weights.new_zeros(()), loss.count)}
+        # Dropout and label smoothing would move the model where it is meant to stay.
+        scores = _score_targets(translator.encode(lesson.batch), _encode(self.anchor.model, lesson.batch))
+        changed = self._smoothed(scores, weights * ~untuned, is_smoothed=False)
+        drift = (weights * untuned * cast(Tensor, scores.kl)).sum()
+        return {"ce_loss": changed, "anchor_loss": Loss(self._anchoring.weight * drift, changed.count)}
+
+    def _smoothed(self, scores: TokenScores, weights: Tensor | float, is_smoothed: bool = True) -> Loss:
+        targets, means = weights * scores.log_probs, weights * cast(Tensor, scores.mean_log_probs)
+        smoothing = self.label_smoothing * is_smoothed
+        return label_smoothed_cross_entropy(targets, means, scores.mask, smoothing, self.sentence_avg)
 
     def _sequence_outcome(
         self, translator: Translator, batch: Batch, seed: int | None, step: int, rollout: Rollout | None
     ) -> Outcome:
-        if self._start is not None:
-            self._start.beside(translator)
-        if rollout is None:
-            policy, outcome = self._new_rollout(translator, batch, seed, step)
-        else:
-            policy, outcome = _encode(translator, batch, rollout.places), Outcome({}, {}, rollout)
+        policy = _encode(translator, batch)
+        outcome = Outcome({}, {}, rollout) if rollout else self._new_rollout(translator, policy, seed, step)
         rollout = cast(Rollout, outcome.rollout)
         losses = self.sequence_losses(policy.encoded, rollout)
         rollout.updates += 1
         if rollout.updates == self.criterion.updates_per_rollout:  # until then its advantages must not move
             self.criterion.observe(rollout)
-        if self.requirements:  # devices add up their terms, so each must have all of them
-            losses["repair_loss"] = Loss(rollout.rewards.new_zeros(()), rollout.samples.lengths.new_zeros(()))
         weights = {"kl": self.kl_weight, "sequence_entropy": -self.entropy_weight}
         terms = {name: (weights.get(name, 1.0), loss) for name, loss in losses.items()}
-        return replace(outcome, terms=terms | outcome.terms, metrics=outcome.metrics | self._precision.metrics)
+        return replace(outcome, terms=terms, metrics=outcome.metrics | self._precision.metrics)
 
-    def _new_rollout(self, translator: Translator, batch: Batch, seed: int | None, step: int) -> tuple[Policy, Outcome]:
-        probes = self._probe(translator, batch, seed, step) if self.requirements else None
-        places = None if probes is None else worth_sampling(probes, step)
-        policy = _encode(translator, batch, places)
+    def _new_rollout(self, translator: Translator, policy: Policy, seed: int | None, step: int) -> Outcome:
         earned, rewards = self.roll_out(translator, policy.encoded, seed, step)
-        rollout = controlled(replace(earned, places=places), self.control)
+        rollout = controlled(earned, self.control)
         advantages, sampled = self.criterion.advantages(rollout), self.searcher.strategy.is_random
         metrics = rollout_metrics(earned, advantages, rewards, sampled, self.seq_keep_reference)
         self._watchdog.observe(metrics)
-        outcome = Outcome({}, metrics, rollout, rewards)
-        if probes is None:
-            return policy, outcome
-        credits = torch.stack([rewards.parts[name] for name in self._credit_names], dim=-1)
-        verdicts = self.lagrangian.verdicts(policy.batch.examples, earned.samples, credits)
-        if self.control is None:
-            # The starting model knows best what else must change, as a verb does with its pronoun.
-            finder = self._start.model if self.stays_close and self._start is not None else translator
-            with self.stopwatch.timing("repairs"):
-                loss, found = self._explorer.repair_loss(policy, earned, verdicts, finder)
-            outcome.terms["repair_loss"], metrics["repairs"] = (1.0, loss), torch.tensor(float(found))
-        metrics |= self.lagrangian.observe(probes, verdicts.columns(slice(self.seq_keep_reference, None)))
-        return policy, outcome
-
-    @torch.no_grad()
-    def _probe(self, translator: Translator, batch: Batch, seed: int | None, step: int) -> Verdicts:
-        if seed is None and self.searcher.seed is not None:
-            seed = hash((self.searcher.seed, self._rollouts))
-        with self.stopwatch.timing("sampling"), self._precision.sampling(batch.prompt.device):
-            own_seed = None if seed is None else hash((seed, 1))  # the samples must not repeat these draws
-            return self._explorer.probe(_encode(translator, batch), self._searcher_at(step), own_seed)
+        if self.requirements:
+            credits = torch.stack([rewards.parts[f"requirement/{name}"] for name in self.requirements.by_name], dim=-1)
+            own = slice(self.seq_keep_reference, None)  # a reference among the candidates says nothing of the rates
+            metrics |= self.prices.update(policy.batch.examples, credits[:, own], earned.valid[:, own])
+        return Outcome({}, metrics, rollout, rewards)
 
     def _quality(self, policy: Policy, outputs: Hypotheses, texts: list[list[str]], searcher: Searcher) -> Rewards:
-        if self._start is None or not self.stays_close:
+        if self.anchor is None or not self.stays_close:
             return self.reward(policy.batch.examples, texts)
         sampler = searcher if self.criterion.needs_sampling else None
-        close = self._start.closeness(policy, outputs, sampler).cpu()
-        own = self.reward(policy.batch.examples, texts) if self.rewards_in_use else Rewards(0 * close, {})
-        return Rewards(add_scores([own.total.cpu(), close]), own.parts | {"closeness": close}, own.notes)
+        close = self._anchoring.closeness * self.anchor.log_ratio(policy, outputs, sampler).cpu()
+        earned = self.reward(policy.batch.examples, texts) if self.rewards_in_use else Rewards(0 * close, {})
+        return Rewards(add_scores([earned.total.cpu(), close]), earned.parts | {"closeness": close}, earned.notes)
 
     def _searcher_at(self, step: int) -> Searcher:
         return replace(self.searcher, temperature=self._now.temperature(step, self.searcher.temperature))
@@ -450,16 +431,25 @@ class Objective:
         searcher = replace(self.searcher, temperature=rollout.temperature or self.searcher.temperature)
         sampler = searcher if self.criterion.needs_sampling else None
         is_compared = self.kl_weight or self.criterion.needs_starting_model
-        start = _encode(self._start.model, policy.batch) if self._start is not None and is_compared else None
+        start = _encode(self.anchor.model, policy.batch) if self.anchor is not None and is_compared else None
         scores = policy.score(outputs, sampler, self.entropy_weight > 0, start if self.kl_weight else None)
         if start is not None and self.criterion.needs_starting_model:
             scores.starting_log_probs = start.score(outputs, sampler).log_probs
         return scores
 
 
-def _encode(translator: Translator, batch: Batch, places: list[int] | None = None) -> Policy:
-    """The batch or a part of it, without dropout: samples are scored by the very distribution that they came from."""
-    if places is not None and len(places) < len(batch):
-        part = translator.collate([batch.examples[place] for place in places])
-        batch = replace(part, places=places).to(batch.prompt.device)
+def _encode(translator: Translator, batch: Batch) -> Policy:
+    """Without dropout: samples are scored by the very distribution that they came from."""
     return policy_of(translator.encode(batch, dropout=False))
+
+
+def _score_targets(encoded: Encoded, start: Policy | None = None) -> TokenScores:
+    """[B, 1, T] for the batch's references."""
+    target = cast(Sequences, encoded.batch.target)
+    return policy_of(encoded).score(Sequences(target.tokens[:, None], target.lengths[:, None]), start=start)
+
+
+def _require_references(examples: Sequence[Example], user: str = "cross-entropy", advice: str = NO_LIKELIHOOD) -> None:
+    for example in examples:
+        if not example.references:
+            raise InputError(f"{user} needs references, and {example.describe()} has none{advice}")

@@ -18,7 +18,8 @@ class Schedule:
         initial_temperature: The temperature of the first samples, from which it moves to that of `search`.
         temperature_steps: The steps that this move takes. The default is `ramp_steps`.
         likelihood_share: With auto, the most of the steps, epochs or time that cross-entropy gets. It is 0.7 with
-            requirements or rewards of your choice, and otherwise 0.98 of the steps or epochs, or 0.9 of the time.
+            requirements or rewards of your choice, or 0.9 for requirements with neither references nor rewards.
+            Otherwise it is 0.98 of the steps or epochs, or 0.9 of the time.
         lr_ratio: With auto, the second phase's learning rate over the first's: 0.1, or 0.3 with `keep`, or 0.5 with
             requirements.
     """

@@ -8,6 +8,7 @@ from seqrl.languages import closest
 from seqrl.protect.putting_back import put_back
 from seqrl.protect.sentences import join, sentences_in, split
 from seqrl.protect.spans import WHOLE_MESSAGE, syntax_of
+from seqrl.protect.substituting import with_substitutions
 from seqrl.protect.taking_out import take_out
 
 _NEED_SEQRL = ("context", "wait_k", "tags", "prompt_glossary", "prompt_length")
@@ -48,7 +49,9 @@ def translate_with(
     require(len(outputs) == len(inputs), f"generate gave {len(outputs)} outputs for {len(inputs)} inputs")
     outputs = [output.strip() for output in outputs]
     translations = dict(zip(sentences, map(put_back, outputs, protected) if protects else outputs, strict=True))
-    return [join(parts, [translations.get(key, "") for key in row]) for parts, row in zip(texts, rows, strict=True)]
+    joined = (join(parts, [translations.get(key, "") for key in row]) for parts, row in zip(texts, rows, strict=True))
+    substitutions = settings.get("substitutions") or ()
+    return [with_substitutions(source, text, substitutions) for source, text in zip(sources, joined, strict=True)]
 
 
 def prefix_for(language: str | None, prefix: str | None, prefixes: Mapping[str, str] | None) -> str:

@@ -1,5 +1,6 @@
 """A user's regular expression, which may be wrong or take for ever."""
 
+from collections.abc import Sequence
 from unicodedata import normalize
 
 import regex
@@ -28,8 +29,24 @@ class Expression:
         return [text[start:end] for start, end in self.places(text)]
 
     def places(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in self._all(text)]
+
+    def replaced(self, text: str, replacement: str, kept: Sequence[tuple[int, int]] = ()) -> str:
+        """With each match replaced, unless it reaches into one of the places that are `kept`."""
+        for match in reversed(self._all(text)):
+            if not any(start < match.end() and match.start() < end for start, end in kept):
+                text = text[: match.start()] + match.expand(replacement) + text[match.end() :]
+        return text
+
+    def check_replacement(self, replacement: str) -> None:
         try:
-            return [match.span() for match in self._compiled.finditer(text, timeout=MOST_SECONDS)]
+            regex.match(f"|{self._compiled.pattern}", "").expand(replacement)  # type: ignore[union-attr]
+        except (regex.error, IndexError) as error:
+            raise InputError(f"{replacement!r} cannot replace the matches of {self._owner}: {error}") from error
+
+    def _all(self, text: str) -> list[regex.Match[str]]:
+        try:
+            return list(self._compiled.finditer(text, timeout=MOST_SECONDS))
         except TimeoutError:
             raise InputError(
                 f"{self._owner} took over {MOST_SECONDS:g} seconds on {text!r:.60}. Avoid a repeat inside a repeat"

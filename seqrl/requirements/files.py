@@ -50,7 +50,7 @@ def as_files(requirements: Requirements) -> dict[str, bytes]:
     entries, files = [], {}
     for name, requirement in requirements.by_name.items():
         guard, arguments = requirement.guard, _arguments(requirement.guard, is_published=True)
-        for option, path in guard._paths().items():
+        for option, path in guard.paths().items():
             if isinstance(guard, Terms) and option == "glossary":
                 arguments = {key: value for key, value in arguments.items() if key not in HOW_TO_READ}
                 ending, content = SAVED_TERMS, guard._terms_only()
@@ -69,7 +69,7 @@ def fingerprint(requirements: Requirements) -> list[tuple[str, bytes]]:
     entries, files = [], {}
     for name, requirement in requirements.by_name.items():
         arguments = _arguments(requirement.guard)
-        for option, path in requirement.guard._paths().items():
+        for option, path in requirement.guard.paths().items():
             arguments[option] = f"requirement-{name}-{path.name}"
             files[arguments[option]] = path.read_bytes()
         entries.append(_entry(requirement, arguments))

@@ -26,7 +26,7 @@ def findings(
                 "origin": examples[place].origin,
                 "source": examples[place].source,
                 "output": texts[place],
-                "why": requirements.by_name[tally.name].guard._why(examples[place], texts[place]),
+                "why": requirements.by_name[tally.name].guard.why(examples[place], texts[place]),
             }
             for place in tally.failing
         ]

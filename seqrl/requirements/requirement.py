@@ -9,9 +9,9 @@ from statistics import NormalDist
 
 from seqrl.errors import InputError, require
 from seqrl.records import Example
-from seqrl.rewards import Guard
+from seqrl.rewards import Advice, Guard, Substitution
+from seqrl.rewards.guards.terms import share_names
 from seqrl.rewards.reward import describe_output
-from seqrl.search import Translation
 
 PARTIAL = 0.5  # the most credit of an output that fails, so that passing is always worth a step more
 _Z = NormalDist().inv_cdf(0.975)
@@ -102,6 +102,7 @@ class Requirements:
             for number in range(2, len(self.by_name) + 2):
                 name = f"{own}_{number}" if name in self.by_name else name
             self.by_name[name] = requirement
+        share_names([requirement.guard for requirement in self])
 
     def __iter__(self) -> Iterator[Requirement]:
         return iter(self.by_name.values())
@@ -130,6 +131,23 @@ class Requirements:
     def applying(self, example: Example) -> list[bool]:
         return [requirement.applies(example) for requirement in self]
 
+    def advice(self, example: Example, text: str) -> list[Advice]:
+        return [rule.guard.advise(example, text) for rule in self if rule.advises and rule.applies(example)]
+
+    def is_mendable(self, example: Example, text: str) -> bool:
+        """Whether it fails a guard that can name the words to change."""
+        text = self.substituted(example, text)
+        return any(rule.advises and rule.applies(example) and rule.credit(example, text) < 1 for rule in self)
+
+    @property
+    def substitutions(self) -> list[Substitution]:
+        return [requirement.guard for requirement in self if isinstance(requirement.guard, Substitution)]
+
+    def substituted(self, example: Example, text: str) -> str:
+        for substitution in self.substitutions:
+            text = substitution.substituted(example, text)
+        return text
+
     def prepare(self, rows: Iterable[tuple[Example, Iterable[str]]]) -> None:
         """Before many outputs are judged, so that a guard can score them in one batch. A row is one example's."""
         if batching := [one for one in self if type(one.guard).prepare is not Guard.prepare]:
@@ -138,7 +156,8 @@ class Requirements:
                 requirement.guard.prepare([output for output in outputs if requirement.applies(output[0])])
 
     def credits(self, example: Example, texts: Sequence[str], finished: Sequence[bool]) -> list[list[float]]:
-        """[texts][requirements], with 1 for a requirement that does not apply."""
+        """[texts][requirements] for a model's outputs, after the substitutions. 1 where a rule does not apply."""
+        texts = [self.substituted(example, text) for text in texts]
         self.prepare([(example, texts)])
         judges = list(zip(self, self.applying(example), strict=True))
         outputs = list(zip(texts, finished, strict=True))
@@ -147,22 +166,13 @@ class Requirements:
         }
         return [found[output] for output in outputs]
 
-    def passing(self, example: Example, outputs: Sequence[Translation]) -> list[Translation]:
-        """Those that pass every requirement."""
-        return [one for one, missed in zip(outputs, self.missed(example, outputs), strict=True) if not missed]
-
-    def missed(self, example: Example, outputs: Sequence[Translation]) -> list[int]:
-        """How many requirements each one misses."""
-        table = self.credits(example, [one.text for one in outputs], [one.finished for one in outputs])
-        return [sum(credit < 1 for credit in credits) for credits in table]
-
-    def reference_passes(self, example: Example) -> bool:
-        return bool(self.passing(example, [Translation(text, finished=True) for text in example.references[:1]]))
+    def passes(self, example: Example, text: str, finished: bool = True) -> bool:
+        return min(self.credits(example, [text], [finished])[0], default=1) == 1
 
     def tally(
         self, examples: Sequence[Example], texts: Sequence[str], finished: Sequence[bool] | None = None
     ) -> list[Tally]:
-        """For one output of each example."""
+        """For one output of each example, as it stands."""
         rows = list(zip(examples, texts, finished or [True] * len(texts), strict=True))
         self.prepare((example, [text]) for example, text, _ in rows)
         tallies = []

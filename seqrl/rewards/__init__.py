@@ -8,7 +8,7 @@ from seqrl.rewards.guards.guard import Advice, Guard
 from seqrl.rewards.guards.guarded import Guarded
 from seqrl.rewards.guards.language import WrongLanguage
 from seqrl.rewards.guards.length import Length, Omissions
-from seqrl.rewards.guards.pattern import Pattern
+from seqrl.rewards.guards.pattern import Pattern, Substitution
 from seqrl.rewards.guards.spans import Markup, Placeholders
 from seqrl.rewards.guards.terms import DoNotTranslate, ForbiddenTerms, Terms
 from seqrl.rewards.lexical.corpus import CorpusScore, corpus_scores
@@ -59,6 +59,7 @@ __all__ = [
     "Repetition",
     "Reward",
     "RougeL",
+    "Substitution",
     "TRLFunction",
     "TargetLength",
     "TermAccuracy",

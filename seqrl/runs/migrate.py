@@ -16,6 +16,7 @@ from seqrl.runs.ownership import is_run
 from seqrl.runs.results import RunRecord, config_path
 
 NEW_DEFAULTS = "has_defaults_of_0_3"  # a key of a run's identity, whose value stays when the run is resumed
+ANY_DAMAGE = 100.0  # all of the chrF
 OLD_DEFAULTS = {"keep_overlap": True, "allow_cuts": True}  # in whichever group of options has them
 
 
@@ -31,7 +32,7 @@ def migrate(options: Namespace, checkpoint: Mapping[str, Any]) -> None:
     """Fills in the options of `fit` and its sister commands. The checkpoint may be empty."""
     exported = (checkpoint.get("export") or {}).get("files", {})
     files = {name: content.numpy().tobytes() for name, content in exported.items()}
-    _fill(options, {"alarm.stop": False})
+    _fill(options, {"alarm.stop": False, "decoding.max_damage": ANY_DAMAGE})
     for group in _groups(options):
         _fill(group, OLD_DEFAULTS)
         if "split_sentences" in group:  # a translator, alone or inside a wrapper

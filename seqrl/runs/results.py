@@ -30,10 +30,11 @@ METRICS_FILE = "metrics.csv"
 EXAMPLES_FILE = "examples.jsonl"
 ALARMS_FILE = "alarms.jsonl"
 REPORT_FILE = "report.html"
+TARGETS_FILE = "targets.jsonl"  # the teacher's
 PREDICTIONS_FILE = "predictions.txt"
 RUN_FILES = (
     *(CONFIG_FILE, SPARE_CONFIG_FILE, RECORD_FILE, REPORT_FILE),
-    *(ROLLOUTS_FILE, METRICS_FILE, EXAMPLES_FILE, ALARMS_FILE),
+    *(ROLLOUTS_FILE, METRICS_FILE, EXAMPLES_FILE, ALARMS_FILE, TARGETS_FILE),
     *(OUTPUTS_FILE.format("*"), BEFORE_FILE.format("*")),
 )
 _KEPT = ("source", "references", "extra", "source_lang", "target_lang")  # of an example, beside its output

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,7 +7,9 @@ import pytest
 import yaml
 
 from seqrl.api.training import defaults, summary
+from seqrl.protect import translate_with
 from seqrl.records import Example
+from seqrl.requirements.damage import Damage
 from seqrl.runs.results import read_log
 from tests.cli.processes import launch
 from tests.cli.runs import assert_same_run, checkpoint, logged, scripted
@@ -57,17 +60,63 @@ def test_sources_and_a_rule_give_a_model_that_meets_and_remembers_it(seqrl, trai
 
 def test_a_rule_with_advice_is_first_taught_by_likelihood(may_miss, train):
     write(rule(forbid="[a-m]"))
-    out = may_miss(f"{train} --trainer.max_steps 4").out
-    assert [step for step, _ in logged("train/ce_loss")] == [1, 2, 3]
-    assert [step for step, _ in logged("train/rl_loss")] == [4]
-    assert "with rewards" in out
+    out = may_miss(f"{train} --trainer.max_steps 10").out
+    assert [step for step, _ in logged("train/anchor_loss")] == list(range(1, 11))
+    assert [step for step, _ in logged("train/rl_loss")] == [10]
+    assert settings()[::3] == (0.3, "val/damage")
+    assert re.search("untuned +taught +with rewards", out)
+
+
+def test_the_teacher_s_table_can_be_corrected_and_trained_on(may_miss, refusal, train):
+    write(rule(forbid="c"))
+    line = f"{train} --trainer.max_steps 2 --model.objective.search.allowed_outputs [a,b,c]"
+    assert "run/targets.jsonl" in may_miss(line).out
+    rows = list(read_log(table := Path("run/targets.jsonl")))
+    assert {row["source"] for row in rows} <= set(Path("all.en").read_text().splitlines())
+    assert {row["target"] for row in rows} <= {"a", "b"}
+    table.write_text("".join(json.dumps(row | {"target": "ab"}) + "\n" for row in rows))
+    assert "targets.jsonl" in refusal(f"{line} --overwrite true")
+    may_miss(f"{line} --data.train {table} --trainer.default_root_dir again --decoding.max_damage 100")
+    assert Path("again/model/model.safetensors").is_file()
+
+
+def test_a_damaged_model_ranks_last_and_is_not_kept(seqrl, train, monkeypatch, capsys):
+    def run(*damages, flags=""):
+        script = [0, *damages]
+        monkeypatch.setattr(Damage, "__call__", lambda *_: script.pop(0) if script[1:] else script[0])
+        line = f"{train} --data.train [train.en,train.de] --data.val [val.en,val.de] --model.objective.lambda_ratio 0"
+        line += " --trainer.val_check_interval 1 --trainer.max_steps 2 --decoding.search.allowed_outputs [a]"
+        seqrl(f"{line} --overwrite true --report true {scripted(0, 1, 9, 1)} {flags}")
+
+    run(1, 3, 1)
+    assert checkpoint("best")["global_step"] == 1
+    run(3, 3, flags="--decoding.max_damage 3")
+    assert checkpoint("best")["global_step"] == 2
+    with pytest.raises(SystemExit, match="3"):
+        run(3, 3)
+    out, err = capsys.readouterr()
+    assert err.endswith("Missed: the damage is 3.0 chrF, above 2 on val.\n")
+    assert "seqrl export run/checkpoints/best.ckpt" in out
+    assert not Path("run/model").exists()
+    seqrl("export run/checkpoints/best.ckpt --output anyway")
+
+
+def test_a_substitution_runs_in_every_command_before_the_guards(seqrl, train, command):
+    write(rule(1, require="«"), rule(1, "Substitution", find="^a$", replace="«a»"))
+    only = "search.allowed_outputs [a]"
+    seqrl(f"{train} --trainer.max_steps 1 --decoding.{only} --model.translator.add_tokens []")
+    out, err = seqrl(f"{command} --model run --{only}")
+    assert (set(out.split()), "mended" in err) == ({"«a»"}, False)
+    assert "MISSED" not in seqrl(f"check --model run --source val.en --{only}").out
+    settings = json.loads(Path("run/model/config.json").read_text())["seqrl"]
+    assert translate_with(lambda texts: ["a"] * len(texts), ["the cat"], settings) == ["«a»"]
 
 
 def test_fit_fills_in_only_what_was_left_out(may_miss, train, fit):
     pairs = "--data.train [train.en,train.de] --data.val [val.en,val.de] --trainer.max_steps 1 --overwrite true"
     may_miss(f"{train} {pairs}")
     assert settings() == (
-        defaults.LAMBDA_WITH_REFERENCES,
+        defaults.LAMBDA_WITH_TARGETS,
         defaults.FILLED_SAMPLES,
         defaults.FILLED_TEMPERATURE,
         "val/chrf",
@@ -105,7 +154,7 @@ def test_the_learning_rate_follows_the_size_of_the_weights(seqrl, tiny, size, fl
 
 
 def test_the_best_model_meets_the_rates_or_is_nearest(may_miss, train):
-    write(rule(1, "tests.cli.user_code.ScriptedFailures", failures=[3, 2, 1, 0, 0, 0, 1]))
+    write(rule(1, "tests.cli.user_code.ScriptedFailures", failures=[0, 3, 2, 1, 0, 0, 0, 1]))  # the damage asks first
     line = f"{train} --data.train [train.en,train.de] --model.objective.lambda_ratio 0 --trainer.val_check_interval 1"
     line += " --decoding.search.allowed_outputs [a]"  # a cut output would fail unasked
     may_miss(f"{line} --trainer.max_steps 6 {scripted(0, 9, 8, 1, 3, 2, 9)}")
@@ -179,6 +228,7 @@ def test_translate_searches_again_only_for_lines_that_fail(seqrl, command, capsy
 def test_translate_follows_what_a_model_remembers(may_miss, train, command, refusal):
     write(rule(guard="DoNotTranslate", terms=["dog"]))
     may_miss(f"{train} --trainer.max_steps 1")
+    command += " --search.word_reward -5"  # or no output of the random model would end
     assert "dog" in may_miss(f"{command} --model run").out.splitlines()[3]
     assert "dog" not in may_miss(f"{command} --model run --requirements none").out
     assert "also an input" in refusal(f"{command} --requirements rules.yaml --output rules.yaml")

@@ -60,7 +60,6 @@ def test_two_processes_give_the_losses_gradients_and_learning_rates_of_one(seqrl
 
 
 def test_requirements_train_as_with_whole_weights(fit, tiny_folder):
-    """Which sources get samples is decided within a batch, so the like of two processes is two processes."""
     Path("rules.yaml").write_text(json.dumps(RULES))
     fit += f" {ALIKE} --model.objective.requirements rules.yaml --trainer.max_steps 6 --trainer.val_check_interval 4"
     fit += " --data.batch_size 2 --trainer.accumulate_grad_batches 2 --model.objective.schedule.likelihood_steps auto"

@@ -133,7 +133,7 @@ class ScriptedFailures(Guard):
 
 class Multipliers(Callback):
     def on_train_batch_end(self, trainer, module, *_):
-        print(module.objective.lagrangian.state_dict(), flush=True)
+        print(module.objective.prices.state_dict(), flush=True)
 
 
 class PrintShares(Callback):

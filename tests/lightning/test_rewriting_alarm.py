@@ -70,7 +70,7 @@ def play(tmp_path, monkeypatch):
     """40 steps on unpaired sources, in which `late` takes over from `early` after the 15th. Gives the alarm."""
 
     def run(early, late, rise=0.0, refits=True, has_pairs=True, judges=True, resume_at=None):
-        monkeypatch.setattr(Objective, "_may_cheat_unseen", refits)
+        monkeypatch.setattr("seqrl.lightning.callbacks.alarm._may_cheat_unseen", lambda _: refits)
         alarm, objective, noise = RewardAlarm(), Objective(), Random(0)
         objective.check(PAIRS)
         module = SimpleNamespace(log=lambda *_, **__: None, objective=objective)

@@ -12,7 +12,7 @@ from seqrl.errors import InputError
 from seqrl.models import HFTranslator, LoRA
 from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.objective import Objective
-from seqrl.objective.starting_model import StartingModel
+from seqrl.objective.anchor import Anchor
 from seqrl.rewards import Function
 
 LETTERS = Function(lambda example, text: sum(map(ord, text)) / 1000, name="letters")
@@ -123,6 +123,6 @@ def test_every_criterion_trains_adapters_with_checkpointing_under_bf16(tiny, exa
 @pytest.mark.parametrize("place", ["meta", torch.bfloat16])
 def test_all_of_the_starting_model_follows_a_translator_with_which_it_shares_weights(tiny, options, place):
     translator = tiny(**options)
-    start = StartingModel(translator, None)
+    start = Anchor(translator, None)
     first = next(translator.to(place).parameters())
     assert {(p.device, p.dtype) for p in start.beside(translator).parameters()} == {(first.device, first.dtype)}

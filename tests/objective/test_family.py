@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from seqrl import criteria
 from seqrl.errors import InputError
 from seqrl.objective import Objective, SamplingOptions, Schedule
-from seqrl.objective.controls import controlled
+from seqrl.objective.candidates import controlled
 from seqrl.records import Example, Rollout, Sequences
 from seqrl.rewards import Function
 from seqrl.search import SearchOptions

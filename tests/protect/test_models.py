@@ -8,7 +8,7 @@ from seqrl.models import AutoTranslator
 from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example, Sequences
 from seqrl.requirements import LengthBudget, Requirement
-from seqrl.requirements.repair import ATTEMPTS, Repair
+from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import DoNotTranslate, Length, Markup, Pattern, Placeholders, Reward
 from seqrl.search import SearchOptions, Translation, translate, translate_nbest
@@ -110,7 +110,7 @@ def test_a_length_budget_counts_the_spans_and_not_their_stand_ins(german):
 def test_a_repair_does_not_write_a_protected_term_again():
     german, example = AutoTranslator("google-t5/t5-small", PREFIX, protect_terms=["Firefox"]), Example("Close Firefox")
     rules = Requirements([Requirement(1, DoNotTranslate(["Firefox"])), Requirement(1, Pattern(require="beenden"))])
-    [found] = Repair(rules, SearchOptions().build(), ATTEMPTS[:1])(
-        german.eval(), [example], [[Translation("Firefox schließen", finished=True)]]
+    [found] = Repair(rules, SearchOptions().build(), 4)(
+        german.eval(), [example], [Translation("Firefox schließen", finished=True)]
     )
     assert (found.text.count("Firefox"), "beenden" in found.text) == (1, True)

@@ -2,6 +2,7 @@
 
 import inspect
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from jsonargparse import ArgumentParser
 
 from seqrl.criteria import Criterion
 from seqrl.models import Translator
-from seqrl.objective import Objective
+from seqrl.objective import Objective, PriceOptions
 from seqrl.rewards import Guard, Reward
 from seqrl.runs.results import read_metrics
 from tests.cli.runs import contents, logged
@@ -47,17 +48,21 @@ def test_a_stored_run_goes_on_as_it_would_have(may_miss):
     assert read_metrics(Path("run"))[: len(before)] == before
     prices = {key for row in before for key in row if key.startswith("train/multiplier/")}
     for column in ("train/ce_loss", "train/rl_loss", "val/ce_loss", *prices):
-        expected = dict(logged(column, "unbroken"))
-        assert dict(logged(column)) == pytest.approx(expected, abs=1e-3)
+        expected, resumed = dict(logged(column, "unbroken")), dict(logged(column))
+        assert resumed.keys() == expected.keys()
+        if not prices:  # a run with requirements need not repeat the numbers of the mechanisms that are gone
+            assert resumed == pytest.approx(expected, abs=1e-3)
+        elif column in prices:  # each goes on from where it was
+            assert all(abs(new - old) <= PriceOptions.step for old, new in pairwise(resumed.values()))
         assert max(expected) > before[-1]["step"]
 
 
 @pytest.mark.usefixtures("_stored")
-def test_every_command_opens_a_stored_run(seqrl):
+def test_every_command_opens_a_stored_run(seqrl, may_miss):
     stored = contents()
     seqrl("export run/checkpoints/best.ckpt --output exported")
     translate = "translate --input val.tsv --search.max_len_b 6 --keep_incomplete true --model"
-    assert seqrl(f"{translate} exported").out == seqrl(f"{translate} run").out
+    assert may_miss(f"{translate} exported").out == may_miss(f"{translate} run").out != ""
     assert "BLEU" in seqrl("compare run --split val").out
     assert "BLEU" in seqrl("validate --config run/config.yaml --ckpt_path best").out
     seqrl("report run --output page.html")

@@ -45,6 +45,7 @@ class Table(Translator):
 
     def encode(self, batch, dropout=False):
         encoded = Scripted(None, batch.examples)
+        encoded.batch = batch
         encoded.logits = lambda rows: self.logits([prefix for _, prefix in rows]).clone()
         return encoded
 

@@ -103,7 +103,7 @@ def course(guard, seed, steps=64, rate=0.8):
         optimizer.zero_grad()
         objective(table, batch, seed=1000 * seed + step).loss.backward()
         optimizer.step()
-        prices.append(objective.lagrangian.multipliers[guard.name])
+        prices.append(objective.prices.by_name[guard.name])
         rates.append(float(table.probabilities()[["b" in text for text in TEXTS]].sum()))
     return prices, rates
 

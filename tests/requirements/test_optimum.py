@@ -60,4 +60,4 @@ def test_training_ends_at_the_constrained_optimum(rules, criterion):
     wanted = nearest(start, rules)
     assert (start - wanted).abs().sum() / 2 > 0.2
     assert (found - wanted).abs().sum() / 2 < 0.03
-    assert objective.lagrangian.multipliers.get("pattern_3", 0) == 0  # a rule that holds anyway has no price
+    assert objective.prices.by_name.get("pattern_3", 0) == 0  # a rule that holds anyway has no price

@@ -3,26 +3,19 @@ import pytest
 from seqrl.models import AutoTranslator
 from seqrl.records import Example
 from seqrl.requirements import Requirement
-from seqrl.requirements import repair as module
-from seqrl.requirements.repair import ATTEMPTS, Attempt, Repair
+from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
-from seqrl.rewards import DoNotTranslate, Length, Pattern
-from seqrl.search import Searcher, SearchOptions, Translation, translate_nbest
+from seqrl.rewards import DoNotTranslate, Length, Pattern, Terms
+from seqrl.search import Searcher, SearchOptions, Translation, translate
+from seqrl.search.inference.sentences import Split
 from tests.requirements.table import TEXTS, Table
 
 
-@pytest.fixture(scope="module")
-def german():
-    return AutoTranslator("google-t5/t5-small", "translate English to German: ").eval()
-
-
-def chosen(monkeypatch, guards, source, first, candidates):
-    """What a repair makes of these results, of which the first is the likeliest."""
-    results = [Translation(text, True, score=-0.1 * rank) for rank, text in enumerate(candidates)]
-    monkeypatch.setattr(module, "translate_nbest", lambda _, __, examples, size: [results] * len(examples))
-    repair = Repair(Requirements([Requirement(1, guard) for guard in guards]), Searcher())
-    [found] = repair(Table(), [Example(source)], [[Translation(first, True)]])
-    return found and found.text
+def mended(translator, guards, source, first=None, is_reference=False, widest_beam=4):
+    [first] = [Translation(first, True)] if first else translate(translator, Searcher(), [source])
+    repair = Repair(Requirements([Requirement(1, guard) for guard in guards]), Searcher(), widest_beam)
+    [output] = repair(translator, [Example(source)], [first], is_reference)
+    return output and output.text
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -32,28 +25,35 @@ def chosen(monkeypatch, guards, source, first, candidates):
 def test_a_repair_is_the_likeliest_output_that_passes(seed, guard):
     table, example, searcher = Table(seed), Example("x"), SearchOptions(beam_size=2, len_penalty=0).build()
     passing = {text: p for text, p in zip(TEXTS, table.probabilities(), strict=True) if not guard.fires(example, text)}
-    failed = [Translation(text, finished=True) for text in ("zz", "z", *TEXTS) if guard.fires(example, text)]
-    [found] = Repair(Requirements([Requirement(1, guard)]), searcher)(table, [example], [failed])
-    assert found.text == max(passing, key=passing.get)
+    repair = Repair(Requirements([Requirement(1, guard)]), searcher)
+    [output] = repair(table, [example], [Translation("", finished=False)])
+    assert output.text == max(passing, key=passing.get)
 
 
 def test_a_repair_writes_a_term_that_the_model_never_would_or_gives_up(tiny):
     translator, searcher = tiny("marian", protect=False).eval(), SearchOptions(max_len_b=12).build()
     examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("a Ä")]
     repair = Repair(Requirements([Requirement(1, DoNotTranslate(["zyx", "abcdefghijklmnopq", "Ä"]))]), searcher)
-    found, too_long, unwritable = repair(translator, examples, translate_nbest(translator, searcher, examples))
+    found, too_long, unwritable = repair(translator, examples, translate(translator, searcher, examples))
     assert "zyx" in found.text.split()
     assert too_long is unwritable is None
-    translator = tiny("marian").eval()  # protect carries what it cannot write
-    [carried] = repair(translator, examples[2:], translate_nbest(translator, searcher, examples[2:]))
-    assert "Ä" in carried.text.split()
+    translator = tiny("marian").eval()  # protect carries what it cannot write, which then needs no search
+    [carried] = translate(translator, searcher, examples[2:])
+    assert ("Ä" in carried.text.split(), repair(translator, examples[2:], [carried])) == (True, [None])
 
 
-def test_a_word_that_the_model_does_not_know_takes_the_place_of_the_forbidden_one(german):
-    rules = Requirements([Requirement(1, Pattern(forbid="Fahrr[aä]d", require=r"(?i)\bXoquils?\b"))])
-    first = [[Translation("Ich sehe drei Fahrräder, aber keines ist frei.", True)]]
-    [found] = Repair(rules, Searcher(), ATTEMPTS[:1])(german, [Example("I see three bikes, but none is free.")], first)
-    assert found.text in [f"Ich sehe drei {form}, aber keines ist frei." for form in ("Xoquil", "Xoquils")]
+@pytest.mark.parametrize(
+    ("source", "first", "wanted"),
+    [
+        ("I see three bikes.", "Ich sehe drei Fahrräder.", "Ich sehe drei Xoquils."),
+        ("Wait with your bike.", "Warten Sie mit Ihrem Fahrrad.", "Warten Sie mit Ihrem Xoquil."),
+        ("How heavy is an e-bike?", "Wie schwer ist ein E-Fahrrad?", "Wie schwer ist ein E-Xoquil?"),
+        ("The bike station is full.", "Die Fahrradstation ist voll.", "Die Xoquil-Station ist voll."),
+        ("Can I keep the cargo bike?", "Kann ich das Frachtrad behalten?", None),
+    ],
+)
+def test_a_word_that_the_model_does_not_know_goes_only_where_the_forbidden_one_was(german, source, first, wanted):
+    assert mended(german, [Pattern(forbid="Fahrr[aä]d", require=r"(?i)\bXoquils?\b")], source, first) == wanted
 
 
 @pytest.mark.parametrize(
@@ -66,26 +66,21 @@ def test_a_word_that_the_model_does_not_know_takes_the_place_of_the_forbidden_on
     ],
 )
 def test_a_final_mark_is_left_out_and_any_other_is_replaced(german, forbid, source, wanted):
-    rules, searcher = Requirements([Requirement(1, Pattern(forbid=forbid))]), Searcher()
-    first = [[Translation(wanted.removesuffix(".") + source[-1], True)]]
-    [found] = Repair(rules, searcher, ATTEMPTS[:1])(german, [Example(source)], first)
-    assert found.text == wanted
+    assert mended(german, [Pattern(forbid=forbid)], source, wanted.removesuffix(".") + source[-1]) == wanted
 
 
-def test_a_faithful_search_keeps_the_words_that_the_model_would_not_choose(german):
-    guard = Pattern(forbid="Entgelt", require="Gebühr")
-    repair = Repair(Requirements([Requirement(1, guard)]), Searcher(), ATTEMPTS[:1])
-    examples = [Example("We charge a fee if you leave your bike at the station.")]
-    first = [[Translation("Wir berechnen ein Entgelt, wenn du dein Rad an der Radstation lässt.", True)]]
-    [free], [faithful] = (repair(german, examples, first, faithful=is_faithful) for is_faithful in (False, True))
-    assert "dein Rad" not in free.text
-    assert faithful.text == "Wir berechnen eine Gebühr, wenn du dein Rad an der Radstation lässt."
+@pytest.mark.parametrize(("require", "wanted"), [("Gebühr", "eine Gebühr"), (r"\bXoquil\b", "ein Xoquil")])
+def test_a_reference_keeps_the_words_that_the_model_would_not_choose(german, require, wanted):
+    source = "We charge a fee if you leave your bike at the station."
+    text = "Wir berechnen {}, wenn du dein Rad an der Radstation lässt.".format
+    assert mended(german, [Pattern(forbid="Entgelt", require=require)], source, text("ein Entgelt"), True) == text(
+        wanted
+    )
 
 
 def test_a_required_word_of_several_tokens_is_found_too(german):
-    repair = Repair(Requirements([Requirement(1, Pattern(require=r"(?i)\bKundenservice\b"))]), Searcher(), ATTEMPTS[:1])
-    [found] = repair(german, [Example("Call the hotline.")], [[Translation("Rufen Sie die Hotline an.", True)]])
-    assert "Kundenservice" in found.text
+    source, first, word = "Call the hotline.", "Rufen Sie die Hotline an.", r"(?i)\bKundenservice\b"
+    assert "Kundenservice" in mended(german, [Pattern(require=word)], source, first)
 
 
 @pytest.mark.parametrize("pattern", ["^[A-Z]", "[0-9]{2}", r"^\p{Lu}", r"(?P<name>\w\w)"])
@@ -96,31 +91,50 @@ def test_a_pattern_s_syntax_is_no_word_to_include(pattern):
 def test_a_source_whose_advice_cannot_be_followed_costs_the_others_no_second_search(tiny, monkeypatch):
     translator, searcher, sizes = tiny("marian").eval(), SearchOptions(max_len_b=12).build(), []
     examples = [Example("a zyx"), Example("a abcdefghijklmnopq"), Example("zyx a")]
-    first, encode = translate_nbest(translator, searcher, examples), translator.encode
-    monkeypatch.setattr(translator, "encode", lambda batch, **own: sizes.append(len(batch)) or encode(batch, **own))
+    firsts, encode = translate(translator, searcher, examples), translator.encode
+
+    def counting(batch, **options):
+        sizes.extend([len(batch)] if batch.target is None else [])  # or it is scored, and not searched
+        return encode(batch, **options)
+
+    monkeypatch.setattr(translator, "encode", counting)
     rules = Requirements([Requirement(1, DoNotTranslate(["zyx", "abcdefghijklmnopq"]))])
-    found = Repair(rules, searcher)(translator, examples, first)
-    assert [one is not None for one in found] == [True, False, True]
+    outputs = Repair(rules, searcher, widest_beam=40)(translator, examples, firsts)
+    assert [output is not None for output in outputs] == [True, False, True]
     assert sizes == [3, 1, 1]
 
 
-def test_a_pull_brings_a_wanted_word_in_with_its_verb(german):
-    rules = Requirements([Requirement(1, Pattern(forbid=r"\b(Sie|Ihnen|Ihr\w*)\b", require=r"\b(du|dir|deine)\b"))])
-    examples = [Example("Can you help me?"), Example("Thanks for your help.")]
-    first = [[Translation("Ja.", True)]] * 2  # which shows no forbidden word
-    found = Repair(rules, Searcher(), [Attempt(4, pull=3)])(german, examples, first)
-    assert [one.text for one in found] == ["Kannst du mir helfen?", "Vielen Dank für deine Hilfe."]
-    assert Repair(rules, Searcher(), [Attempt(1, pull=0)])(german, examples[1:], first[1:]) == [None]
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [("Can you help me?", "Kannst du mir helfen?"), ("Thanks for your help.", "Vielen Dank für deine Hilfe.")],
+)
+def test_a_pull_brings_a_wanted_word_in_with_its_verb(german, source, wanted):
+    guard = Pattern(forbid=r"\b(Sie|Ihnen|Ihr\w*)\b", require=r"\b(du|dir|deine)\b")
+    assert mended(german, [guard], source) == wanted
 
 
-def test_a_shorter_output_keeps_what_it_can_and_is_never_the_source(monkeypatch):
-    source, first, guards = "Is that the last bus?", "Ist das wohl der letzte Bus?", [Length(max_length=23)]
-    assert chosen(monkeypatch, guards, source, first, ["Ist das so?", "Ist das der letzte Bus?"]).endswith("Bus?")
-    assert chosen(monkeypatch, guards, source, first, [source]) is None
+def test_french_labels_keep_their_meaning_and_their_capital(tmp_path):
+    french = AutoTranslator("google-t5/t5-small", "translate English to French: ").eval()
+    terms = "source\ttarget\nfolder\tdossier|dossiers\nlocation\templacement\ndownload\ttélécharger\n"
+    (tmp_path / "terms.tsv").write_text(terms)
+    guards = [Pattern(when="^Choose", forbid=r"^\w+ez\b"), Terms(str(tmp_path / "terms.tsv"))]
+    wanted = {
+        "Choose Folder": "Choisir le dossier",
+        "Location unknown": "Emplacement inconnu",
+        "Download": "Télécharger",
+    }
+    assert {source: mended(french, guards, source) for source in wanted} == wanted
+    assert mended(french, [Length(max_length=16)], "No Results Found", widest_beam=64) in (None, "Aucun résultat")
 
 
-def test_an_output_that_misses_fewer_requirements_is_a_repair(monkeypatch):
-    guards = [Length(max_length=3), Length(max_length=1)]
-    assert chosen(monkeypatch, guards, "x", "abcd", ["abcde", "abc"]) == "abc"
-    assert chosen(monkeypatch, guards, "x", "abcd", ["abc", "a"]) == "a"
-    assert chosen(monkeypatch, guards, "x", "ab", ["abc"]) is None
+def test_the_first_search_s_other_outputs_must_keep_the_meaning_too(german):
+    texts = ["Das ist wirklich nicht der letzte Bus.", "Das ist der letzte Bus.", "Das ist nicht der letzte Bus."]
+    outputs = [Translation(text, True, score=-0.1 * rank) for rank, text in enumerate(texts)]
+    repair = Repair(Requirements([Requirement(1, Length(max_length=30))]), Searcher())
+    assert repair.lines(german, [Split.whole(Example("That is not the last bus."))], [[outputs]]) == outputs[2:]
+
+
+def test_an_output_that_misses_fewer_requirements_is_a_repair():
+    table, never = Table(), Pattern(require="z")
+    assert len(mended(table, [Length(max_length=1), never], "x", "ab", widest_beam=16)) == 1
+    assert mended(table, [Length(max_length=2), never], "x", "ab", widest_beam=16) is None

@@ -8,9 +8,8 @@ from seqrl.evaluator import audit
 from seqrl.objective import Objective
 from seqrl.records import Example
 from seqrl.requirements import Requirement
-from seqrl.requirements.repair import _without_copies
+from seqrl.requirements.meaning import keeps_facts
 from seqrl.rewards import BLEU, ChrF, CopiedSource, Guarded
-from seqrl.search import Translation
 
 SOURCE, EDIT = "Duh, your saved cards are under Wallet.", "Your saved cards are under Wallet."
 COPY = "duh your saved cards are under Wallet!"
@@ -47,8 +46,7 @@ def test_the_pairs_or_keep_tell_the_guards_of_unpaired_sources(parallel, keep):
 
 
 def test_a_further_search_may_edit_a_rewrite_but_not_undo_it():
-    outputs = [Translation(text, finished=True) for text in (SOURCE, EDIT)]
-    assert _without_copies(Example(SOURCE), Translation(f"Well, {EDIT}", finished=True), outputs) == outputs[1:]
+    assert [keeps_facts(Example(SOURCE), f"Well, {EDIT}", text, []) for text in (SOURCE, EDIT)] == [False, True]
 
 
 def test_the_audit_counts_only_what_is_surely_a_bad_rewrite():

@@ -24,31 +24,43 @@ WIDTH, MONITOR = f"{OBJECTIVE}.search.beam_size", "best.monitor"
 WARM_UP, RAMP = (f"{OBJECTIVE}.schedule.{name}" for name in ("likelihood_steps", "ramp_steps"))
 OPTIMIZER, RATE, ADAMW = "model.optimizer", "model.optimizer.init_args.lr", "torch.optim.AdamW"
 # A learning rate over the size of the weights. Sources alone have less to teach, and the higher rate harms the grammar.
-RELATIVE_RATE, RELATIVE_RATE_ON_SOURCES = 2e-3, 1e-3
-FILLED_SAMPLES, FILLED_TEMPERATURE, LAMBDA_WITH_REFERENCES = 6, 0.8, 0.3
+# The teacher's targets need still less, and a higher rate changes more of the sentences that should stay.
+RELATIVE_RATE, RELATIVE_RATE_ON_SOURCES, RELATIVE_RATE_ON_TARGETS = 2e-3, 1e-3, 6e-4
+FILLED_SAMPLES, FILLED_TEMPERATURE, LAMBDA_WITH_TARGETS = 4, 0.8, 0.3
 OPEN = (LAMBDA, WIDTH, TEMPERATURE, WARM_UP, MONITOR, RATE)  # their classes have defaults, which `fit` may improve on
 
 
 def fill_training(options: Namespace, left_out: Collection[str], translator: Translator, data: TranslationData) -> None:
-    """The options of the objective, the optimizer and the trainer."""
+    """The options of the objective and the trainer."""
     has_requirements, rewrites = _has_requirements(options), rewriting.is_rewriting(options)
-    if not (has_requirements or rewrites or options.get(WARM_UP) == "auto"):
-        return
-    has_pairs = data.has_references("train", translator) or bool(data.files["parallel"])
     if has_requirements:
         _fill_sampling(options, left_out)
     if has_requirements or rewrites:
         # A scheduler of the user's own, and a loss without samples, leave no room for two phases.
         if WARM_UP in left_out and options[LAMBDA] != 0 and options.model.scheduler is None:
             options[WARM_UP] = "auto"
-        if LAMBDA in left_out and not has_pairs:
+        if LAMBDA in left_out and not _has_pairs(translator, data):
             options[LAMBDA] = 1.0
         elif LAMBDA in left_out and has_requirements:
-            options[LAMBDA] = LAMBDA_WITH_REFERENCES
+            options[LAMBDA] = LAMBDA_WITH_TARGETS
     if rewrites:
         rewriting.fill_steps(options, translator, data)
+
+
+def fill_for_objective(
+    options: Namespace, left_out: Collection[str], translator: Translator, data: TranslationData, objective: Objective
+) -> None:
+    """The learning rate, and λ if the guards turn out to give advice, with which a teacher needs no references."""
+    if not (objective.requirements or rewriting.is_rewriting(options) or objective.schedule.is_auto):
+        return
+    relative_rate = RELATIVE_RATE if _has_pairs(translator, data) else RELATIVE_RATE_ON_SOURCES
+    has_advice = objective.teaches and any(requirement.advises for requirement in objective.requirements)
+    if has_advice and relative_rate == RELATIVE_RATE_ON_SOURCES:
+        relative_rate = relative_rate if objective.has_own_rewards else RELATIVE_RATE_ON_TARGETS
+        if LAMBDA in left_out and translator.vocabulary.only_text:
+            options[LAMBDA] = objective.lambda_ratio = LAMBDA_WITH_TARGETS
     if RATE in left_out and options[OPTIMIZER].class_path == ADAMW:
-        _fill_rate(options, translator, has_pairs)
+        _fill_rate(options, translator, relative_rate)
 
 
 def fill_judging(
@@ -62,7 +74,9 @@ def fill_judging(
     has_references = data.has_references("val" if data.files["val"] else "train", translator)
     judges = rewriting.judges(objective, has_references) if rewrites else []
     if is_open and (data.files["val"] or data.val_size != 0):
-        name = judges[0].name if judges else "chrf" if has_references else "closeness"
+        # Without advice, the damage covers only the lines that passed before, and there may be none.
+        without_references = "damage" if any(rule.advises for rule in objective.requirements) else "closeness"
+        name = judges[0].name if judges else "chrf" if has_references else without_references
         options[MONITOR] = f"val/{name}"
     return judges
 
@@ -77,6 +91,10 @@ def _has_requirements(options: Namespace) -> bool:
     return bool(options.get(f"{OBJECTIVE}.requirements"))
 
 
+def _has_pairs(translator: Translator, data: TranslationData) -> bool:
+    return data.has_references("train", translator) or bool(data.files["parallel"])
+
+
 def _fill_sampling(options: Namespace, left_out: Collection[str]) -> None:
     """Other searches than sampling keep their defaults."""
     if not options.get(f"{OBJECTIVE}.search.sampling") or options[LAMBDA] == 0:
@@ -87,12 +105,11 @@ def _fill_sampling(options: Namespace, left_out: Collection[str]) -> None:
         options[TEMPERATURE] = FILLED_TEMPERATURE
 
 
-def _fill_rate(options: Namespace, translator: Translator, has_pairs: bool) -> None:
+def _fill_rate(options: Namespace, translator: Translator, relative_rate: float) -> None:
     """Adam moves a weight by about the learning rate, whatever its size, and T5's weights are ten times BERT's."""
     matrices = (weight for name, weight in translator.named_parameters() if weight.dim() == 2 and "lora_" not in name)
     sizes = [float(weight.detach().norm()) / weight.numel() ** 0.5 for weight in matrices]
-    relative = RELATIVE_RATE if has_pairs else RELATIVE_RATE_ON_SOURCES
-    rate = float(f"{relative * median(sizes or [0]):.0e}")
+    rate = float(f"{relative_rate * median(sizes or [0]):.0e}")
     if rate > options[RATE]:
         options[RATE] = rate
         log.info("model.optimizer.lr is %g, by the size of this model's weights.", rate)

@@ -48,7 +48,7 @@ from seqrl.runs import results
 from seqrl.runs.atomic import locked, write_text
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, CHECKPOINTS, LAST_CHECKPOINT
 from seqrl.runs.migrate import NEW_DEFAULTS, is_old, migrate
-from seqrl.runs.ownership import check_free, check_model_free, is_run, own_files, own_model_files
+from seqrl.runs.ownership import check_free, check_model_free, is_run, own_files, own_model_files, remove_model
 from seqrl.runs.results import REPORT_FILE, kept_outputs, write_outputs
 from seqrl.search import SearchOptions
 
@@ -93,8 +93,12 @@ class Run:
 
     @property
     def missed(self) -> list[str]:
-        """Each rate that was missed, in words."""
-        return [f"{miss} on {verdict['split']}" for verdict in self.verdicts for miss in misses(verdict["findings"])]
+        """Each rate that was missed, and any damage beyond its bound, in words."""
+        return [
+            f"{miss} on {verdict['split']}"
+            for verdict in self.verdicts
+            for miss in filter(None, [*misses(verdict["findings"]), verdict["too_damaged"]])
+        ]
 
     @property
     def met(self) -> bool:
@@ -344,6 +348,9 @@ class Job(ABC):
         """Say what the table of scores does not."""
         return []
 
+    def _write_task_files(self, root: Path) -> None:  # noqa: B027
+        """Those that are written once, at the end."""
+
     def _check_model(self) -> None:  # noqa: B027
         """Fail a run whose model is known to be bad, once everything is saved."""
 
@@ -477,7 +484,16 @@ class Job(ABC):
             show("\n".join(["", table, *map(results.describe_overlap, self.datamodule.overlaps), ""]))
             run.verdicts.extend(self._conclude(root, after))
         which = f"best by {self.best.monitor}" if "val" in splits and self.best.has_chosen else "last"
-        show(f"The model ({which}, step {self.best.step} of {steps}) is in {run.model}\n{holdings(run.model)}".rstrip())
+        self._write_task_files(root)
+        if "val" in after and after["val"].is_damaged:
+            remove_model(root)
+            show(
+                "No model is kept, since each that was validated is too damaged. Lower model.optimizer.lr, or raise "
+                f"decoding.max_damage. To have the best anyway: seqrl export {root / BEST_CHECKPOINT} --output FOLDER"
+            )
+        else:
+            where = f"{run.model}\n{holdings(run.model)}".rstrip()
+            show(f"The model ({which}, step {self.best.step} of {steps}) is in {where}")
         if self.options.report:
             from seqrl.analysis.report.page import render  # it is slow to import
 

@@ -8,8 +8,8 @@ from sacrebleu import corpus_chrf
 from tabulate import tabulate
 
 from seqrl.analysis.significance import FEWEST_SENTENCES, Measure, Outputs, compare, reward_measure, standard_measures
-from seqrl.lightning.evaluation import SHORTFALL, Evaluation
-from seqrl.objective.lagrangian import Lagrangian
+from seqrl.lightning.evaluation import DAMAGE, SHORTFALL, Evaluation
+from seqrl.objective.prices import Prices
 from seqrl.records import by_corpus
 from seqrl.requirements.findings import failing_lines, percent, verdict_table
 from seqrl.requirements.requirement import Requirements
@@ -18,7 +18,8 @@ from seqrl.rewards.lexical.corpus import TITLES
 from seqrl.rewards.tally import Tally, ratio
 
 SIGNIFICANT = 0.05
-COLUMNS = ("untuned", "fine-tuned", "with rewards")
+# With requirements the first phase is no plain fine-tuning: it learns from the teacher's targets.
+FINE_TUNED, TAUGHT = "fine-tuned", "taught"
 SHOWN_FAILURES, KEPT_FAILURES = 3, 10  # for each requirement, on the terminal and for the report
 
 SHOWN_CHANGES = 2
@@ -47,7 +48,7 @@ def gain(
     judged = {name: sign for name in rewarded.metrics if monitor in (name, name.partition("/")[0])}  # by corpus too
     rates = {name: 1.0 for name in rewarded.metrics if name.startswith("requirement/")}
     if judged.keys() & p.keys():
-        unmoved = "made no significant difference to fine-tuning"
+        unmoved = f"made no significant difference to {'the first phase' if rewarded.findings else 'fine-tuning'}"
     elif rates.keys() & p.keys():
         unmoved = "made no significant difference to the rates"
     else:
@@ -57,18 +58,19 @@ def gain(
     for name in (name for name in judged if p.get(name, 1) < SIGNIFICANT):
         old, new = tuned.metrics[name], rewarded.metrics[name]
         moves[judged[name] * (new - old) > 0].append(_move(name, old, new))
-    sentence = _sentence(rewarded.split, moves[True], moves[False], unmoved, is_best)
-    sentence += " Fine-tuning has followed the requirements too." * bool(rates)
-    return {"split": rewarded.split, "rows": rows, "sentence": sentence}
+    sentence = _sentence(rewarded.split, moves[True], moves[False], unmoved)
+    first_phase = TAUGHT if rewarded.findings else FINE_TUNED
+    sentence += "." if is_best else f", and the run keeps the {first_phase} model."
+    return {"split": rewarded.split, "first_phase": first_phase, "rows": rows, "sentence": sentence}
 
 
-def _sentence(split: str, better: list[str], worse: list[str], unmoved: str, is_best: bool) -> str:
+def _sentence(split: str, better: list[str], worse: list[str], unmoved: str) -> str:
     gains, losses = " and ".join(better), " and ".join(worse)
     if better:
         said = f"helped: {gains}" + f", but {losses}" * bool(worse)
     else:
         said = f"did harm: {losses}" if worse else unmoved
-    return f"On {split}, the rewards {said}{'' if is_best else ', and the run keeps the fine-tuned model'}."
+    return f"On {split}, the rewards {said}"
 
 
 def _move(name: str, old: float, new: float) -> str:
@@ -109,11 +111,9 @@ def _passing(marks: Outputs) -> Tally:
     return Tally.from_counts([[bool(mark), 1] for mark in marks], ratio)
 
 
-def verdicts(
-    lagrangian: Lagrangian, before: Mapping[str, Evaluation], after: Mapping[str, Evaluation]
-) -> list[Verdict]:
+def verdicts(prices: Prices, before: Mapping[str, Evaluation], after: Mapping[str, Evaluation]) -> list[Verdict]:
     """For each split: every requirement's finding, and sentences on what was missed and what it has cost."""
-    return [_verdict(lagrangian, before[split], after[split]) for split in after if after[split].findings]
+    return [_verdict(prices, before[split], after[split]) for split in after if after[split].findings]
 
 
 def describe(verdict: Verdict) -> str:
@@ -122,15 +122,22 @@ def describe(verdict: Verdict) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _verdict(lagrangian: Lagrangian, before: Evaluation, after: Evaluation) -> Verdict:
+def _verdict(prices: Prices, before: Evaluation, after: Evaluation) -> Verdict:
     findings, sentences = [], []
     for earlier, finding in zip(before.findings, after.findings, strict=True):
         findings.append(finding | {"before": earlier["rate"], "failing": finding["failing"][:KEPT_FAILURES]})
         if not finding["met"]:
             is_near = finding["interval"][1] >= finding["required"] and after.split != "val"
-            why = "Chance could explain that on so few lines." if is_near else lagrangian.why_missed(finding["name"])
+            why = "Chance could explain that on so few lines." if is_near else prices.why_missed(finding["name"])
             sentences.append(f"{finding['name']} is missed, at {percent(finding['rate'], finding['required'])}. {why}")
-    return {"split": after.split, "findings": findings, "sentences": [*sentences, *_quality(before, after)]}
+    sentences += _quality(before, after)
+    if (damage := after.metrics.get(DAMAGE)) is not None:
+        change = f"lost {damage:.1f}" if damage >= 0 else f"gained {-damage:.1f}"
+        sentences.append(
+            f"Damage: apart from the rules' own words, chrF has {change}. It may lose {after.max_damage:g}."
+        )
+    too_damaged = f"the damage is {damage:.1f} chrF, above {after.max_damage:g}" if after.is_damaged else None
+    return {"split": after.split, "findings": findings, "sentences": sentences, "too_damaged": too_damaged}
 
 
 def _quality(before: Evaluation, after: Evaluation) -> list[str]:

@@ -38,7 +38,7 @@ from seqrl.lightning import (
 from seqrl.lightning.callbacks.memory_forecast import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
-from seqrl.lightning.evaluation import Evaluation
+from seqrl.lightning.evaluation import DAMAGE, Evaluation
 from seqrl.lightning.modules.encoder import ScoringModule
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.objective import Objective
@@ -47,7 +47,7 @@ from seqrl.requirements.files import fingerprint
 from seqrl.requirements.findings import outlook
 from seqrl.runs import results
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT
-from seqrl.runs.ledger import add_to_ledger, file_entry
+from seqrl.runs.ledger import add_to_ledger, file_entry, recording
 from seqrl.runs.ownership import check_free, is_own, is_run
 
 log = logging.getLogger(__name__)
@@ -150,8 +150,10 @@ class TranslatorJob(Job):
         translator = self._load_translator()
         if is_fit:
             defaults.fill_training(options, left_out, translator, data)
-        arguments = self._built("model", "translator")
-        objective = arguments["objective"] = arguments["objective"] or Objective()
+        objective = self._built("model.objective") or Objective()
+        if is_fit:
+            defaults.fill_for_objective(options, left_out, translator, data, objective)
+        arguments = self._built("model", "translator", "objective")
         if is_fit and characters.fill_characters(options, translator, objective.requirements, data):
             del translator  # or memory would hold the model twice
             torch.manual_seed(options.seed_everything)  # for the same random weights as the run's config.yaml gives
@@ -161,7 +163,7 @@ class TranslatorJob(Job):
         self.alarm = RewardAlarm(**self._built("alarm"))
         judges = defaults.fill_judging(options, left_out, translator, data, objective)
         self.decoding.metrics += [judge for judge in judges if judge.name not in self.decoding.metric_names]
-        return TranslatorModule(translator, **arguments, search=watching["search"])
+        return TranslatorModule(translator, objective, **arguments, search=watching["search"])
 
     def _load_translator(self) -> Translator:
         translator: Translator = self._built("model.translator")
@@ -185,6 +187,7 @@ class TranslatorJob(Job):
         for split, file in product(splits, (results.BEFORE_FILE, results.OUTPUTS_FILE)):
             files += results.output_files(split, self.datamodule.examples[split], file)
         files += [FINE_TUNED_CHECKPOINT] * (self.model.phases is not None)
+        files += [results.TARGETS_FILE] * self.model.objective.teaches
         return files + [results.ROLLOUTS_FILE] * self.options.keep_rollouts
 
     def _idle_options(self) -> dict[str, list[str]]:
@@ -242,7 +245,8 @@ class TranslatorJob(Job):
         after = rewarded if is_best else tuned if is_tuned else self._evaluate(splits, root / BEST_CHECKPOINT)
         if not self.trainer.is_global_zero:
             return "", after
-        columns = dict(zip(summary.COLUMNS, (self.folder.before, tuned, rewarded), strict=True))
+        first_phase = summary.TAUGHT if self.model.objective.requirements else summary.FINE_TUNED
+        columns = {"untuned": self.folder.before, first_phase: tuned, "with rewards": rewarded}
         judges = self.decoding.metrics, self.model.objective.requirements
         p = {split: summary.p_values(tuned[split], rewarded[split], *judges) for split in splits}
         monitor, sign = self.best.monitor.removeprefix("val/"), self.best.sign
@@ -252,6 +256,13 @@ class TranslatorJob(Job):
         ]
         replace(results.RunRecord.read(root), gains=gains).write(root)
         return "\n".join([summary.score_table(columns, p), "", *(gain["sentence"] for gain in gains)]), after
+
+    def _write_task_files(self, root: Path) -> None:
+        teacher = self.model.objective.teacher
+        if teacher.targets:
+            with recording(root, results.TARGETS_FILE) as new, new.open("w", encoding="utf-8") as file:
+                file.writelines(map(results.json_line, teacher.table(self.model.translator, self.datamodule.taught)))
+            show(f"What the model was taught is in {root / results.TARGETS_FILE}, to read, correct and train on.")
 
     def _check_model(self) -> None:
         step = self.alarm.stopped_at
@@ -264,14 +275,14 @@ class TranslatorJob(Job):
     def _conclude(self, root: Path, after: Mapping[str, Evaluation]) -> list[summary.Verdict]:
         if rewriting.is_rewriting(self.options):
             show(rewriting.shown_outputs(after.get("test") or after["val"]))
-        if verdicts := summary.verdicts(self.model.objective.lagrangian, self.folder.before, after):
+        if verdicts := summary.verdicts(self.model.objective.prices, self.folder.before, after):
             show("\n".join(f"{summary.describe(verdict)}\n" for verdict in verdicts))
             replace(results.RunRecord.read(root), requirements=verdicts).write(root)
         return verdicts
 
     def _check_inputs(self) -> None:
         for requirement in self.model.objective.requirements:  # a file of rules may name further files
-            for option in requirement.guard._paths():
+            for option in requirement.guard.paths():
                 self.inputs.setdefault(str(requirement.guard._arguments()[option]), "model.objective.requirements")
         super()._check_inputs()
         objective = self.model.objective
@@ -304,6 +315,7 @@ class TranslatorJob(Job):
         objective = self.model.objective
         examples, requirements = self.datamodule.examples["val"], objective.requirements.by_name
         rates = [f"requirement/{name}" for name, rule in requirements.items() if any(map(rule.applies, examples))]
+        rates += [DAMAGE] * bool(requirements)
         if scored := dict.fromkeys(e.corpus for e in examples if e.references):
             each = [f"{name}/{corpus}" for name in ("bleu", "chrf") for corpus in scored if corpus]
             return [*self.decoding.metric_names, *each, *lag, *rates, "ce_loss"]

@@ -65,6 +65,7 @@ class Enforcer:
         searcher: Searcher,
         *,
         batch_size: int,
+        widest_beam: int,
         is_given: bool,
         has_lines: bool,
         can_search_again: bool,
@@ -74,8 +75,8 @@ class Enforcer:
         require(is_judged or not self._is_given, "requirements cannot be combined with search.score_reference")
         self._requirements = requirements if is_judged else Requirements()
         self._translator, self._can_search_again = translator, can_search_again
-        self._repair, self._rows = Repair(self._requirements, searcher), ROWS_FOR_A_SOURCE * batch_size
-        self._repaired, self._judged = 0, 0
+        self._repair, self._rows = Repair(self._requirements, searcher, widest_beam), ROWS_FOR_A_SOURCE * batch_size
+        self._judged, self._repaired = 0, list[int]()  # the numbers of the lines that were mended since the last report
         self._applicable, self._missed = Counter[str](), Counter[str]()  # lines, by requirement
         self._failing: dict[str, list[tuple[int, str]]] = {}  # the numbers and origins of those since the last report
         self._has_lines = has_lines
@@ -93,29 +94,22 @@ class Enforcer:
     def prepare(self, splits: Sequence[Split], candidates: Sequence[Sequence[NBest]]) -> None:
         """Before the lines' first outputs are judged one by one."""
         firsts = ([nbest[0] for nbest in lists] for lists in candidates)
-        prepare_lines(self._requirements, zip(splits, firsts, strict=True))
+        prepare_lines(self._requirements, zip(map(_blind_split, splits), firsts, strict=True))
 
     def is_final(self, split: Split, candidates: Sequence[NBest]) -> bool:
         """Whether no further search is due for a line whose sentences have these candidates."""
         if not (self._requirements and self._can_search_again):
             return True
-        return min(line_credits(self._requirements, split, [nbest[0] for nbest in candidates])) == 1
+        return min(line_credits(self._requirements, _blind_split(split), [nbest[0] for nbest in candidates])) == 1
 
     def repair(self, splits: Sequence[Split], candidates: Sequence[Sequence[NBest]]) -> list[Translation | None]:
         """For each line a better output than its first, from its candidates or from a further search."""
-        whole = {place: _blind(split.sentences[0]) for place, split in enumerate(splits) if not split.parts[1:]}
-        self._requirements.prepare((line, [one.text for one in candidates[place][0]]) for place, line in whole.items())
-        passing = {place: self._requirements.passing(line, candidates[place][0]) for place, line in whole.items()}
-        repairs: dict[int, Translation | None] = {place: outputs[0] for place, outputs in passing.items() if outputs}
-        stuck = [place for place in whole if place not in repairs]
-        earlier = [candidates[place][0] for place in stuck]
-        results = self._repair(self._translator, [whole[place] for place in stuck], earlier, self._rows)
-        repairs.update(zip(stuck, results, strict=True))
-        others = [place for place in range(len(splits)) if place not in whole]
-        lines, lists = [splits[place] for place in others], [candidates[place] for place in others]
-        repairs.update(zip(others, self._repair.in_sentences(self._translator, lines, lists, self._rows), strict=True))
-        self._repaired += sum(repair is not None for repair in repairs.values())
-        return [repairs[place] for place in range(len(splits))]
+        repairs = self._repair.lines(self._translator, list(map(_blind_split, splits)), candidates, self._rows)
+        self._repaired += [split.line.id + 1 for split, repair in zip(splits, repairs, strict=True) if repair]
+        return repairs
+
+    def substituted(self, line: Example, outputs: NBest) -> NBest:
+        return [replace(output, text=self._requirements.substituted(line, output.text)) for output in outputs]
 
     def marked(self, line: Example, outputs: NBest) -> NBest:
         """The outputs with what each one fails. The first one counts for the verdict."""
@@ -134,16 +128,15 @@ class Enforcer:
     def report(self) -> None:
         """On the lines since the last call."""
         if self._repaired:
-            log.info("A further search has mended %s output(s).", f"{self._repaired:,}")
+            where = f", on line(s) {_listed(sorted(self._repaired))}" * self._has_lines
+            log.info("A further search has mended %s output(s)%s.", f"{len(self._repaired):,}", where)
         for name, lines in self._failing.items():
             numbers, origins = zip(*sorted(lines), strict=True)
             if not self._has_lines:
                 log.warning("%s still fails on %s unit(s), such as %s.", name, f"{len(numbers):,}", origins[0])
                 continue
-            listed = ", ".join(map(str, numbers[:SHOWN_LINES]))
-            more = ", and more, which --format jsonl marks" * (len(numbers) > SHOWN_LINES)
-            log.warning("%s still fails on %s line(s) of the output: %s%s.", name, f"{len(numbers):,}", listed, more)
-        self._repaired, self._failing = 0, {}
+            log.warning("%s still fails on %s line(s) of the output: %s.", name, f"{len(numbers):,}", _listed(numbers))
+        self._repaired, self._failing = [], {}
 
     def missed(self) -> list[str]:
         """The verdict on all lines: each rate that is missed."""
@@ -160,3 +153,12 @@ class Enforcer:
 
 def _blind(example: Example) -> Example:
     return replace(example, references=[])
+
+
+def _blind_split(split: Split) -> Split:
+    return replace(split, line=_blind(split.line), sentences=list(map(_blind, split.sentences)))
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    more = ", and more, which --format jsonl marks" * (len(numbers) > SHOWN_LINES)
+    return ", ".join(map(str, numbers[:SHOWN_LINES])) + more

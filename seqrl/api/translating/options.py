@@ -23,6 +23,7 @@ from seqrl.data.readers.tables import HUB
 from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.errors import require
 from seqrl.options import SWITCH
+from seqrl.requirements.repair import WIDEST_BEAM
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Reward
 from seqrl.search import SearchOptions
@@ -52,7 +53,7 @@ def complete(
     options.format = _chosen_format(options.input, options.output, options.format)
     _check(options)
     options.enforced = enforcing.chosen(options.requirements, options.model, options.trust_remote_code)
-    inputs += [str(path) for requirement in options.enforced for path in requirement.guard._paths().values()]
+    inputs += [str(path) for requirement in options.enforced for path in requirement.guard.paths().values()]
     _check_outputs(options, inputs)
     options.job = fingerprint([given, rules and vars(rules), rows], inputs)
     files = ["stdin" if options.input == "-" else options.input, *filter(None, [options.glossary])]
@@ -85,6 +86,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("Choosing a translation").add_argument
     again = "A YAML file of requirements, whose failing lines are searched again. By default the model's own; or none."
     add("--requirements", type=str | None, help=again)
+    widest = "The widest beam of that further search. A wider one mends more lines that are too long, and takes longer."
+    add("--widest_beam", type=int, default=WIDEST_BEAM, help=widest)
     add("--glossary", type=str | None, help="A table or TBX file of terms that the output must use.")
     add("--allowed_outputs_file", type=str | None, help="search.allowed_outputs, as a file with one on each line.")
     add("--mbr", type=Reward | None, help="Take the candidate that this reward finds closest to the others.")

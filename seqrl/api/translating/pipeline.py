@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
+from tqdm import tqdm
 
 from seqrl.api import models
 from seqrl.api.files import flaws_of
@@ -39,7 +40,6 @@ from seqrl.search.strategies.forms import check_glossary, unwritable_forms
 
 log = logging.getLogger(__name__)
 
-MANY_LINES = 20  # for which the further searches take a while
 SECOND_TRY_BEAMS = 4
 MEMORY_ADVICE = "lower --batch_size or --search.beam_size"
 
@@ -79,6 +79,7 @@ class Pipeline:
             self.translator,
             self.searcher,
             batch_size=options.batch_size,
+            widest_beam=options.widest_beam,
             is_given=options.requirements not in (None, NONE),
             has_lines=options.format != "same",
             can_search_again=can_search_again,
@@ -142,13 +143,14 @@ class Pipeline:
         failing = [place for place in results if not self._enforcer.is_final(splits[place], candidates[place])]
         waiting = {place: results.pop(place) for place in failing}
         yield from self._finished(lines, results)
-        if len(failing) >= MANY_LINES:
-            log.info("Searching again for %s lines that fail.", f"{len(failing):,}")
-        for places in in_blocks(failing, self.options.batch_size):
-            with if_memory_runs_out(MEMORY_ADVICE):
-                repairs = self._enforcer.repair([splits[n] for n in places], [candidates[n] for n in places])
-            results = {place: _mended(waiting[place], repair) for place, repair in zip(places, repairs, strict=True)}
-            yield from self._finished(lines, results)
+        look: dict[str, Any] = {"desc": "Searching again", "unit": " lines", "leave": False, "delay": 1}
+        with tqdm(total=len(failing), **look) as bar:
+            for places in in_blocks(failing, self.options.batch_size):
+                with if_memory_runs_out(MEMORY_ADVICE):
+                    repairs = self._enforcer.repair([splits[n] for n in places], [candidates[n] for n in places])
+                bar.update(len(places))
+                results = {n: _mended(waiting[n], repair) for n, repair in zip(places, repairs, strict=True)}
+                yield from self._finished(lines, results)
 
     def _with_languages(self, lines: Sequence[Example]) -> list[Example]:
         return self.translator.with_languages(lines) if self.reader is self.translator else list(lines)
@@ -200,7 +202,8 @@ class Pipeline:
         if lines:
             self.faults.watch(lines, as_read, [nbest[0] for nbest in results.values()])
         for place, nbest in results.items():
-            yield place, self._enforcer.marked(window[place], nbest[: self.options.search.nbest])
+            outputs = self._enforcer.substituted(window[place], nbest[: self.options.search.nbest])
+            yield place, self._enforcer.marked(window[place], outputs)
 
     def _check_lengths(self, examples: list[Example]) -> None:
         """Names the first source that is too long, before any time is spent on the others."""

@@ -17,7 +17,7 @@ from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import callbacks_of
 from seqrl.objective import Objective, Outcome
 from seqrl.records import Batch, Example
-from seqrl.rewards import SARI, ChrF, Reward
+from seqrl.rewards import SARI, AtLeast, ChrF, Reward
 from seqrl.rewards.lexical.corpus import TITLES
 from seqrl.rewards.lexical.rewriting import RightChrF
 from seqrl.runs.ownership import append_to_log
@@ -179,7 +179,7 @@ class RewardAlarm(Callback):
         before, after = (_mean(steps, "reward") for steps in (self._first, self._latest))
         if self._change("reward") > 0:
             message = f"The reward rose from {before:.3f} to {after:.3f}, but {what}."
-        elif isinstance(objective := getattr(module, "objective", None), Objective) and objective._may_cheat_unseen:
+        elif _may_cheat_unseen(module):
             message = f"The reward went from {before:.3f} to {after:.3f}, and {what}."
         else:
             return
@@ -203,8 +203,16 @@ class RewardAlarm(Callback):
                 callback.is_closed = True  # its monitor may be the very reward that is being exploited
 
 
+def _may_cheat_unseen(module: LightningModule) -> bool:
+    """Whether a model can cheat while its reward stays level: a refitted one falls, and a price is no reward."""
+    if not isinstance(objective := getattr(module, "objective", None), Objective):
+        return False
+    has_threshold = any(isinstance(requirement.guard, AtLeast) for requirement in objective.requirements)
+    return has_threshold or any(classifier.refit for classifier in objective.own_classifiers)
+
+
 def _rewrites(module: LightningModule) -> bool:
-    return isinstance(objective := getattr(module, "objective", None), Objective) and objective._rewrites
+    return isinstance(objective := getattr(module, "objective", None), Objective) and objective.rewrites
 
 
 def _symptoms(outputs: Any, batch: Batch, rewrites: bool) -> Symptoms | None:
@@ -214,7 +222,7 @@ def _symptoms(outputs: Any, batch: Batch, rewrites: bool) -> Symptoms | None:
     rows = zip(outcome.rollout.texts, outcome.rewards.total.tolist(), outcome.rollout.valid.tolist(), strict=True)
     samples = [
         (example, text, reward)
-        for example, row in zip(outcome.rollout.sources(batch), rows, strict=True)
+        for example, row in zip(batch.examples, rows, strict=True)
         for text, reward, valid in zip(*row, strict=True)
         if valid
     ]

@@ -23,7 +23,7 @@ from seqrl.runs.ownership import check_model_free, complete_ledger, own_model_fi
 
 log = logging.getLogger(__name__)
 
-LOWER_IS_BETTER = ("loss", "perplexity", "/truncated", "/lag")
+LOWER_IS_BETTER = ("loss", "perplexity", "/truncated", "/lag", "/damage")
 
 
 class BestModel(HoldsFolder, Selecting):
@@ -33,7 +33,8 @@ class BestModel(HoldsFolder, Selecting):
 
     Args:
         monitor: The metric that picks the best model, such as val/bleu, val/chrf or val/NAME of a watched reward.
-        mode: Whether the highest or the lowest value is best. By default min for a loss, perplexity, truncated or lag.
+        mode: Whether the highest or the lowest value is best. By default min for a loss, perplexity, truncated, lag
+            or damage.
         patience: Stop after this many validations in a row without improvement.
     """
 

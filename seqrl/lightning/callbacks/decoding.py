@@ -4,7 +4,8 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from math import ceil
+from dataclasses import replace
+from math import ceil, inf
 from statistics import fmean
 from typing import Any, cast
 
@@ -19,12 +20,13 @@ from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.hf.loading import load_tokenizer
 from seqrl.lightning.compat import Callback
 from seqrl.lightning.distributed import gather
-from seqrl.lightning.evaluation import SHORTFALL, Evaluation
+from seqrl.lightning.evaluation import DAMAGE, SHORTFALL, Evaluation
 from seqrl.lightning.sharding import gathered_weights
 from seqrl.models import HFTranslator
 from seqrl.objective import Objective
 from seqrl.records import Example, by_corpus
 from seqrl.requirements import Requirement
+from seqrl.requirements.damage import Damage
 from seqrl.requirements.files import given
 from seqrl.requirements.findings import Finding, findings
 from seqrl.rewards import Reward, corpus_scores
@@ -57,6 +59,8 @@ class DecodingCallback(Callback):
         num_examples: How many translations of each corpus to keep, in `examples.jsonl` beside the logs.
         batch_size: Sources decoded at once.
         requirements: Rules to watch, each as `val/requirement/NAME`. By default those of the module's `objective`.
+        max_damage: The chrF that a model may lose apart from its requirements, which is `val/damage`. Beyond it, a
+            model is not kept. By default 2 against references, and 12 against the starting model's own outputs.
     """
 
     def __init__(
@@ -70,7 +74,9 @@ class DecodingCallback(Callback):
         num_examples: int = 5,
         batch_size: int = 64,
         requirements: list[Requirement] | str | None = None,
+        max_damage: float | None = None,
     ) -> None:
+        require(max_damage is None or max_damage >= 0, f"max_damage must be at least 0, not {max_damage}")
         require(examples is None or len(examples) > 0, "examples is empty")
         require(every_n_steps is None or every_n_steps >= 1, f"every_n_steps must be at least 1, not {every_n_steps}")
         require(not search.score_reference, "search.score_reference would pass the references off as translations")
@@ -81,6 +87,8 @@ class DecodingCallback(Callback):
         self.num_examples, self.batch_size = num_examples, batch_size
         self.latest: dict[str, Evaluation] = {}  # by "val" and "test"
         self._requirements = given(requirements)
+        self._max_damage = max_damage
+        self._damages: dict[str, Damage] = {}  # by split, once the starting model has translated it
         self._decoded_at = 0
         self._warned_of: set[str] = set()  # corpora
         for name in self.metric_names:
@@ -159,16 +167,24 @@ class DecodingCallback(Callback):
             self._warn_of_unread(f"data.{split}", examples)
         with trainer.precision_plugin.forward_context(), if_memory_runs_out(MEMORY_ADVICE):
             outputs = self._translate(examples, split, trainer)
+            is_untuned = trainer.global_step == 0 and trainer.ckpt_path is None and split not in self._damages
+            if self._requirements and is_untuned and trainer.is_global_zero:
+                searcher = self.search.build()
+                self._damages[split] = Damage(self._requirements, self._translator, searcher, examples, outputs)
         # One process scores, so that all act on the very same numbers.
-        own = (*self._score(examples, outputs), *self._judge(examples, outputs)) if trainer.is_global_zero else ()
-        metrics, signatures, rates, found = cast(Any, trainer.strategy.broadcast(own))
+        scores = (
+            (*self._score(examples, outputs), *self._judge(split, examples, outputs)) if trainer.is_global_zero else ()
+        )
+        metrics, signatures, rates, found, max_damage = cast(Any, trainer.strategy.broadcast(scores))
         pairs = [(example, output.text) for example, output in zip(examples, outputs, strict=True)]
         kept = [
             {"source": example.source, "translation": text, "references": example.references}
             for places in by_corpus(examples).values()
             for example, text in map(pairs.__getitem__, places[: self.num_examples])
         ]
-        self.latest[split] = Evaluation(split, trainer.global_step, metrics | rates, signatures, kept, pairs, found)
+        self.latest[split] = Evaluation(
+            split, trainer.global_step, metrics | rates, signatures, kept, pairs, found, max_damage
+        )
         self.latest[split].report(module, headline="bleu")
 
     def _warn_of_unread(self, corpus: str, examples: Sequence[Example]) -> None:
@@ -191,7 +207,9 @@ class DecodingCallback(Callback):
         is_hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
         with tqdm(total=sum(is_own), disable=is_hidden, **look) as bar:
             ranks = gather(trainer, translate(self._translator, self.search.build(), own, self.batch_size, bar.update))
-        return [ranks[owners.get(place, 0)][place] for place in range(len(examples))]
+        outputs = [ranks[owners.get(place, 0)][place] for place in range(len(examples))]
+        pairs = zip(examples, outputs, strict=True)
+        return [replace(output, text=self._requirements.substituted(example, output.text)) for example, output in pairs]
 
     def _score(
         self, examples: Sequence[Example], outputs: Sequence[Translation]
@@ -213,18 +231,23 @@ class DecodingCallback(Callback):
         return metrics, {key: score.signature for key, score in each.items()}
 
     def _judge(
-        self, examples: Sequence[Example], outputs: Sequence[Translation]
-    ) -> tuple[dict[str, float], list[Finding]]:
-        """The requirements' metrics and findings. Without references, closeness stands in for quality."""
+        self, split: str, examples: Sequence[Example], outputs: Sequence[Translation]
+    ) -> tuple[dict[str, float], list[Finding], float]:
+        """The requirements' metrics and findings, and the bound on the damage."""
         if not self._requirements:
-            return {}, []
+            return {}, [], inf
         texts = [output.text for output in outputs]
         found = findings(self._requirements, examples, texts, [output.finished for output in outputs])
         metrics = {f"requirement/{one['name']}": one["rate"] for one in found if one["applicable"]}
         metrics[SHORTFALL] = sum(max(0.0, one["required"] - one["rate"]) for one in found)
         if self._objective.stays_close and not any(example.references for example in examples):
             metrics["closeness"] = self._objective.closeness(self._translator, examples, texts)
-        return metrics, found
+        if (damage := self._damages.get(split)) is None:
+            return metrics, found, inf
+        metrics[DAMAGE], bound = damage(texts), damage.default_bound if self._max_damage is None else self._max_damage
+        if metrics[DAMAGE] > bound:  # it then ranks below any model within the bound, whatever rates that misses
+            metrics[SHORTFALL] += len(found)
+        return metrics, found, bound
 
     def _watched(self, examples: Sequence[Example], texts: Sequence[str]) -> dict[str, float]:
         """Each reward over all sentences and, as `compare` would give it, over each of several corpora."""

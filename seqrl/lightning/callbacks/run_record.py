@@ -159,7 +159,7 @@ class KeepRollouts(Callback):
             return
         columns = {"reward": rewards.total} | {f"reward/{name}": part for name, part in rewards.parts.items()}
         values = {name: column.tolist() for name, column in (columns | {"finished": rollout.samples.finished}).items()}
-        for b, (example, valid) in enumerate(zip(rollout.sources(batch), rollout.valid.tolist(), strict=True)):
+        for b, (example, valid) in enumerate(zip(batch.examples, rollout.valid.tolist(), strict=True)):
             samples = [
                 {"text": text} | {name: None if math.isnan(rows[b][k]) else rows[b][k] for name, rows in values.items()}
                 for k, text in enumerate(rollout.texts[b])

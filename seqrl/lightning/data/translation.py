@@ -88,6 +88,11 @@ class TranslationData(Corpora[Example]):
         self.max_tokens = max_tokens
         self._parallel: TrainingSet | None = None
 
+    @property
+    def taught(self) -> Sequence[Example]:
+        """The corpus that cross-entropy learns from."""
+        return self._parallel or self._train
+
     def predict_dataloader(self) -> Iterable[Any]:
         return self._loader("predict")
 

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 3  # validations without improvement that end the first phase
 SHARE_WITH_OWN_GOALS = 0.7
+SHARE_OF_TEACHER = 0.9  # on sources alone and without rewards, where samples only add what its targets lack
 # Without such goals, time taken from cross-entropy that still learns is a loss. So the rewards get a tenth of the
 # time, and one of their steps costs about five of the others.
 SHARE_OF_TIME, SHARE_OF_STEPS = 0.9, 0.98
@@ -56,11 +57,21 @@ class Phases(Callback):
             return 1.0
         if (share := self._objective.schedule.likelihood_share) is not None:
             return share
-        if self._objective.has_own_goals:
+        most = 1 - 1 / max(2, self.steps)  # the rewards get at least one step
+        if not (self._objective.rewards_in_use or self._objective.learns_references):
+            return min(SHARE_OF_TEACHER, most)
+        if self._objective.has_own_rewards or self._objective.requirements:
             return SHARE_WITH_OWN_GOALS
         if self.steps == math.inf:
             return SHARE_OF_TIME
-        return min(SHARE_OF_STEPS, 1 - 1 / max(2, self.steps))  # the rewards get at least one step
+        return min(SHARE_OF_STEPS, most)
+
+    @property
+    def _second_lr_ratio(self) -> float:
+        """A requirement moves a model far, and so does a reward that `keep` holds in check. Others only refine it."""
+        objective = self._objective
+        after_lessons = 0.5 if objective.requirements else 0.3 if objective.keeping else 0.1
+        return objective.schedule.lr_ratio or (after_lessons if objective.has_lessons else 1.0)
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._objective.has_lessons and self.switched_at is None:
@@ -96,7 +107,7 @@ class Phases(Callback):
         else:
             self._objective.plan_likelihood_steps(self.switched_at)
             start = self._progress(self.switched_at, self._switch_seconds)  # a resumed run may have a new budget
-            factor = self._objective.second_lr_ratio * _rise_and_fall(progress - start, pace, 1 - start, self._warmup)
+            factor = self._second_lr_ratio * _rise_and_fall(progress - start, pace, 1 - start, self._warmup)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = factor * group["initial_lr"]
         self._is_set = True

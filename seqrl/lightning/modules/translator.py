@@ -1,5 +1,6 @@
 """The one training module for translators. It only logs and optimises; the objective does the rest."""
 
+import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
@@ -17,6 +18,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from seqrl.core.translator import Translator
 from seqrl.errors import require
+from seqrl.hf.loading import SAVED_SETTINGS
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.lightning.modules.optimization import Optimization
@@ -80,13 +82,17 @@ class TranslatorModule(TrainingModule):
     def _remember_requirements(self, folder: Path) -> None:
         for name, content in self.requirement_files.items():
             Path(folder, name).write_bytes(content)
+        if (substitutions := self.objective.requirements.substitutions) and (path := folder / "config.json").is_file():
+            config = json.loads(path.read_bytes())  # all that another runtime reads
+            config.setdefault(SAVED_SETTINGS, {})["substitutions"] = [rule.settings for rule in substitutions]
+            path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n", encoding="utf-8")
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit" or (stage != "predict" and self.objective.stays_close):
             self.objective.start_from(self.translator)  # before a checkpoint replaces the weights
         if stage == "fit":
-            if self.objective._rewrites:  # which a guard has learned from the corpus since
+            if self.objective.rewrites:  # which a guard has learned from the corpus since
                 self.requirement_files = as_files(self.objective.requirements)
             seed = self.objective.searcher.seed
             self._seed = torch.initial_seed() if seed is None else seed
@@ -96,7 +102,7 @@ class TranslatorModule(TrainingModule):
 
     def frozen_models(self) -> list[Translator]:
         """Those that are no submodules, so that no checkpoint holds them."""
-        return [] if self.objective._start is None else [self.objective._start.model]
+        return [] if self.objective.anchor is None else [self.objective.anchor.model]
 
     def configure_callbacks(self) -> list[Callback]:
         return [*super().configure_callbacks(), *([self.phases] if self.phases else [])]
@@ -120,7 +126,7 @@ class TranslatorModule(TrainingModule):
         if batch_idx == 0:  # what the last epoch left over
             self._rollouts.clear()
         if isinstance(self.trainer.strategy, Sharding):  # inside the step, it would only change the gathered weights
-            self.objective._prepare_start(self.translator, self.global_step)
+            self.objective.place_anchor(self.translator, self.global_step)
 
     def training_step(self, batch: Batch) -> dict[str, Any]:
         objective, step = self.objective, self.global_step
@@ -129,6 +135,9 @@ class TranslatorModule(TrainingModule):
         outcome = objective(self.translator, batch, hash((self._seed, step)), step, earlier)
         if outcome.rollout and outcome.rollout.updates < objective.criterion.updates_per_rollout:
             self._rollouts[key] = outcome.rollout
+        if objective.teaches and "ce_loss" in outcome.terms:  # so that any process's checkpoint has all the targets
+            for targets in gather(self.trainer, objective.teacher.latest):
+                objective.teacher.targets |= targets
         loss, means = torch.zeros(()), {"loss": torch.zeros(())}
         for name, (weight, term) in outcome.terms.items():
             share, means[name] = self.global_mean(term, batch, partial(objective.size, name))
@@ -159,7 +168,8 @@ class TranslatorModule(TrainingModule):
         self._rollouts = {
             key: Rollout(**fields | {"samples": Hypotheses(**fields["samples"])})
             for key, fields in own["rollouts"].items()
-            if fields["updates"] < self.objective.criterion.updates_per_rollout
+            if not fields.pop("places", None)  # release 0.2 could sample a part of a batch, which is now drawn again
+            and fields["updates"] < self.objective.criterion.updates_per_rollout
         }
 
     def measure(self, batch: Batch) -> tuple[float, float] | None:
@@ -177,7 +187,9 @@ class TranslatorModule(TrainingModule):
     def predict_step(self, batch: Batch | list[Example]) -> list[str]:
         examples = batch.examples if isinstance(batch, Batch) else batch
         size = getattr(getattr(self._trainer, "datamodule", None), "eval_batch_size", max(1, len(batch)))
-        return list(map(self.as_prediction, translate(self.translator, self.searcher, examples, size)))
+        outputs = zip(examples, translate(self.translator, self.searcher, examples, size), strict=True)
+        substituted = self.objective.requirements.substituted
+        return [self.as_prediction(replace(out, text=substituted(example, out.text))) for example, out in outputs]
 
 
 def _constant(optimizer: Optimizer) -> LRScheduler:

@@ -65,7 +65,7 @@ class AtLeast(Guard):
         gap = (self.threshold - self._score(example, hypothesis)) / (abs(self.threshold) or 1)
         return 0.0 if math.isnan(gap) else math.exp(-2 * max(gap, 0))  # it ranks scores of any scale and sign
 
-    def _why(self, example: Example, hypothesis: str) -> str:
+    def why(self, example: Example, hypothesis: str) -> str:
         if not (hypothesis.strip() and self.fires(example, hypothesis)):  # it is blank or cut
             return ""
         return f"scores {self._score(example, hypothesis):.4g}, below {self.threshold:.4g}"

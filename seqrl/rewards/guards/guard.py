@@ -1,5 +1,6 @@
 """The interface of a check on one output."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import ClassVar
 
 from seqrl.records import Example
 from seqrl.rewards.reward import Named
+
+LONGEST_ENDING = 3  # letters. More of a word are the other part of a compound.
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,32 @@ class Advice:
     avoid_word: Callable[[str], bool] | None = None  # and none for which this is
     avoid_ending: str = ""  # the mark with which the output ends, if it should end there without it
     spare_words: Sequence[str] = ()  # of which one is included, if no word of the vocabulary meets `include_word`
+
+    def wanted_spans(self, text: str) -> list[tuple[int, int]]:
+        """Where a text has what is asked for."""
+        spans = _spans([*(form for forms in self.include for form in forms), *self.spare_words], text, r"(?!\w)")
+        words = re.finditer(r"\w+|\S", text) if self.include_word else ()
+        return spans + [word.span() for word in words if self.include_word and self.include_word(word[0])]
+
+    def avoided_spans(self, text: str) -> list[tuple[int, int]]:
+        return _spans(self.avoid, text)
+
+    def replaced(self, text: str, word: str) -> str:
+        """With this word in place of each one to avoid, and of its ending. The rest of a compound stays."""
+
+        def replacement(old: re.Match[str]) -> str:
+            before, after = (part if len(part) > LONGEST_ENDING else "" for part in old.group(1, 3))
+            has_capital = old[0][0].isupper() and (old.start() == 0 or word[0].isupper())
+            parts = before, word[0].upper() + word[1:] if has_capital else word, after
+            return "-".join(part.capitalize() if part is after and has_capital else part for part in parts if part)
+
+        phrases = "|".join(re.escape(phrase.strip()) for phrase in self.avoid if phrase.strip())
+        return re.sub(rf"([^\W\d]*?)({phrases})([^\W\d]*)", replacement, text) if phrases else text
+
+
+def _spans(phrases: Sequence[str], text: str, after: str = "") -> list[tuple[int, int]]:
+    patterns = (re.escape(phrase.strip()) + after for phrase in phrases if phrase.strip())
+    return [match.span() for pattern in patterns for match in re.finditer(pattern, text)]
 
 
 class Guard(Named, ABC):
@@ -53,11 +82,11 @@ class Guard(Named, ABC):
         """What else a user should know about the guard on this corpus, in sentences."""
         return []
 
-    def _why(self, example: Example, hypothesis: str) -> str:
+    def why(self, example: Example, hypothesis: str) -> str:
         """What a reader could not see at a glance in an output that fails."""
         return ""
 
-    def _paths(self) -> dict[str, Path]:
+    def paths(self) -> dict[str, Path]:
         """The files that it reads, by argument."""
         named = {key: value for key, value in self._arguments().items() if key in self.files}
         return {key: self._given[2] / value for key, value in named.items() if isinstance(value, str | Path)}

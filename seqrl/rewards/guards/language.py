@@ -1,10 +1,10 @@
 """A guard against output in the wrong language."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from seqrl.errors import InputError, import_extra, require
+from seqrl.languages import language_of
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Guard
 
@@ -24,7 +24,7 @@ class WrongLanguage(Guard):
         self.language, self.odds = language, odds
         self._builder = lingua.LanguageDetectorBuilder
         known = lingua.Language.all()
-        self._by_code = {code.name.lower(): one for one in known for code in (one.iso_code_639_1, one.iso_code_639_3)}
+        self._by_code = {language_of(language.iso_code_639_1.name): language for language in known}
         self._candidates = known if candidates is None else {self._find(code) for code in candidates}
         self._detectors: dict[str, Any] = {}
 
@@ -47,6 +47,6 @@ class WrongLanguage(Guard):
         return code
 
     def _find(self, code: str) -> Any:
-        language = self._by_code.get(re.split("[-_]", code)[0].lower())
+        language = self._by_code.get(language_of(code))
         require(language is not None, f"the guard 'wrong_language' does not know the language {code!r}")
         return language

@@ -18,9 +18,7 @@ LengthUnit = Literal["characters", "characters_without_spaces", "words"]
 DURATION = "duration"
 ROUNDING = 1e-9  # 1.1 · 10 is a little over 11
 # A mark that ends a sentence. One after a digit or a short word is taken for an ordinal or an abbreviation.
-_SENTENCE_END = re.compile(
-    r"(?:(?<=[^\W\d]{3})\.|[!?])[\"'\u201c\u201d\u00bb)]*\s+(?=\S)|[\u3002\uff01\uff1f]\s*(?=\S)"
-)
+SENTENCE_END = re.compile(r"(?:(?<=[^\W\d]{3})\.|[!?])[\"'\u201c\u201d\u00bb)]*\s+(?=\S)|[\u3002\uff01\uff1f]\s*(?=\S)")
 
 
 class Length(Guard):
@@ -106,7 +104,7 @@ class Length(Guard):
             return len(spaced_words(text))
         return len(unicodedata.normalize("NFC", text.strip() if self.unit == "characters" else "".join(text.split())))
 
-    def _why(self, example: Example, hypothesis: str) -> str:
+    def why(self, example: Example, hypothesis: str) -> str:
         if (miss := self._miss(example, hypothesis)) is None:
             return ""
         length, limit = miss
@@ -176,8 +174,8 @@ class Omissions(Guard):
 
     def fires(self, example: Example, hypothesis: str) -> bool:
         source, output = example.source.strip(), hypothesis.strip()
-        expected, sentences = self.ratio * len(source), _SENTENCE_END.split(source)
-        lost_one = len(_SENTENCE_END.findall(output)) < len(sentences) - 1
+        expected, sentences = self.ratio * len(source), SENTENCE_END.split(source)
+        lost_one = len(SENTENCE_END.findall(output)) < len(sentences) - 1
         is_short = len(output) < max(self.share * expected - self.slack, min(len(source), 1))
         return is_short or (lost_one and len(output) <= expected - self.ratio * min(map(len, sentences)))
 

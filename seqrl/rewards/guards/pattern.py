@@ -1,11 +1,12 @@
-"""A guard made of regular expressions."""
+"""Guards made of regular expressions."""
 
 import re
 
 from seqrl.errors import require
 from seqrl.protect.expression import Expression
+from seqrl.protect.substituting import substitute
 from seqrl.records import Example
-from seqrl.rewards.guards.guard import Advice, Guard
+from seqrl.rewards.guards.guard import LONGEST_ENDING, Advice, Guard
 
 _NO_WORD = re.compile(r"\\\w(?:\{[^}]*\})?|\[(?:\\.|[^\]])*\]|\{[\d,]*\}|\(\?(?:\w+[):]|P?<\w+>)")  # in a pattern
 
@@ -49,8 +50,22 @@ class Pattern(Guard):
             avoid_ending=ending.strip(),
             include_word=self._is_wanted if self._require else None,
             avoid_word=self._fails_anywhere if self._forbid else None,
-            spare_words=self._spelled_out,
+            spare_words=self._forms_for(hypothesis, found),
         )
+
+    def _forms_for(self, hypothesis: str, forbidden: list[str]) -> list[str]:
+        """The required words that suit the forbidden one. A model cannot inflect a word that it does not know."""
+        if self._forbid is None:
+            return self._spelled_out
+        if not (forbidden and self._spelled_out):  # nothing shows where the word belongs
+            return []
+        ending = re.search(rf"{re.escape(forbidden[0])}([^\W\d]*)", hypothesis)
+        forms = [form for form in self._spelled_out if form[0].isupper() == forbidden[0][0].isupper()]
+        forms, shortest = forms or self._spelled_out, min(map(len, self._spelled_out))
+        if ending and 0 < len(ending[1]) <= LONGEST_ENDING:
+            return [form for form in forms if len(form) > shortest] or forms
+        is_stem = self._forbid.matches(f"{forbidden[0]}x") == forbidden[:1]  # or the match may hold an ending
+        return [form for form in forms if len(form) == shortest or not is_stem] or forms
 
     def _is_final_mark(self, found: list[str], hypothesis: str) -> bool:
         """Whether the last match is punctuation that more text would make right."""
@@ -69,6 +84,40 @@ class Pattern(Guard):
     def _met(self, hypothesis: str) -> list[bool]:
         conditions = (self._forbid, False), (self._require, True)
         return [bool(expression.matches(hypothesis)) == wanted for expression, wanted in conditions if expression]
+
+
+class Substitution(Guard):
+    """Replaces text in each of a model's outputs, before any guard judges it. A saved model keeps it.
+
+    Placeholders, tags and addresses are left alone. In another system's output, it fires on what it would replace.
+
+    Args:
+        find: A regular expression. It must not match the result again, or every changed output fails.
+        replace: What takes the place of each match, in which \\1 is the first group, and \\u00a0 a no-break space.
+        when: It applies to the sources that match this. By default it applies to all.
+        name: The name in the logs. By default substitution.
+    """
+
+    def __init__(self, find: str, replace: str, *, when: str | None = None, name: str | None = None) -> None:
+        self.name = name or self.name
+        require(bool(find), f"the guard {self.name!r} needs find")
+        self.settings = {"find": find, "replace": replace, "when": when}  # for runtimes other than seqrl
+        self._find, self._replace = Expression(find, f"find of the guard {self.name!r}"), replace
+        self._when = Expression(when, f"when of the guard {self.name!r}") if when else None
+        self._find.check_replacement(replace)
+
+    def applies(self, example: Example) -> bool:
+        return self._when is None or bool(self._when.matches(example.source))
+
+    def substituted(self, example: Example, text: str) -> str:
+        return substitute(text, self._find, self._replace) if self.applies(example) else text
+
+    def fires(self, example: Example, hypothesis: str) -> bool:
+        return self.substituted(example, hypothesis) != hypothesis
+
+    def why(self, example: Example, hypothesis: str) -> str:
+        once = self.substituted(example, hypothesis)
+        return f"it would become {once!r:.200}" + ", which find matches again" * self.fires(example, once)
 
 
 def _compiled(name: str, **patterns: str | None) -> list[Expression | None]:

@@ -9,7 +9,8 @@ from functools import lru_cache
 
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Obstacle, Vocabulary, describe_obstacles
-from seqrl.data.glossary import Glossary, TermForm, splits_a_word
+from seqrl.data.glossary import Glossary
+from seqrl.data.terms import TermForm, splits_a_word
 from seqrl.errors import CorpusWarning, InputError, require
 from seqrl.records import Example
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.data.glossary import splits_a_word
+from seqrl.data.terms import splits_a_word
 from seqrl.records import Example
 from seqrl.search.strategies.forms import Form, Reading, Tokens, writable_forms
 

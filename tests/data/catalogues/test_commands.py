@@ -120,7 +120,7 @@ def test_a_files_own_limit_holds_without_being_asked(seqrl, translate):
 
 def test_a_translation_that_was_made_to_fit_says_so(seqrl, translate, monkeypatch):
     save("a.xlf", xliff('<trans-unit id="1" maxwidth="4"><source>a dog</source></trans-unit>'))
-    monkeypatch.setattr(Repair, "__call__", lambda _, __, lines, *___: [Translation("Hund", True) for _ in lines])
+    monkeypatch.setattr(Repair, "lines", lambda _, __, lines, *___: [Translation("Hund", True) for _ in lines])
     assert (
         '>Hund</target><note from="seqrl">changed to meet a requirement, from '
         in seqrl(f"{translate} --input a.xlf").out
@@ -130,7 +130,7 @@ def test_a_translation_that_was_made_to_fit_says_so(seqrl, translate, monkeypatc
 def test_a_stop_during_the_further_search_keeps_the_units_that_passed(seqrl, translate, monkeypatch):
     unit = '<trans-unit id="{0}" maxwidth="{0}"><source>a dog</source></trans-unit>'.format
     save("a.xlf", xliff(unit(1) + unit(2).replace(' maxwidth="2"', "")))
-    monkeypatch.setattr(Repair, "__call__", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(Repair, "lines", lambda *_: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit, match="143"):
         seqrl(f"{translate} --input a.xlf --output b.xlf --search.min_len 8")
     assert [unit.state for unit in opened("b.xlf").units] == ["open", "unreviewed"]

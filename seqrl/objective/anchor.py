@@ -1,7 +1,8 @@
 """The frozen model that training stays close to."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
@@ -17,14 +18,26 @@ from seqrl.search import Searcher, translate
 from seqrl.search.policy import Policy, policy_of
 from seqrl.search.strategies.sampling import Sampling
 
-CLOSENESS = 0.05  # the reward for one nat
 
+@dataclass(frozen=True)
+class AnchorOptions:
+    """How firmly requirements hold a model to its start.
 
-class StartingModel:
-    """A copy of the translator or, by `name`, another model that reads and writes the same tokens.
-
-    A copy that `can_move` is one that `move_to` can give later weights.
+    Args:
+        weight: That of the starting model's distribution, which is the target wherever its output needs no change.
+        closeness: A sample's reward for each nat by which the starting model finds it likelier.
     """
+
+    weight: float = 4.0
+    closeness: float = 0.05
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(0 <= value < math.inf, f"anchor.{name} must be at least 0, not {value}")
+
+
+class Anchor:
+    """A copy of the translator or, by `name`, another model with its tokens. If it `can_move`, see `move_to`."""
 
     @torch.inference_mode(False)
     def __init__(self, translator: Translator, name: str | None, can_move: bool = False) -> None:
@@ -41,6 +54,7 @@ class StartingModel:
         return self.model.to(translator.device, None if others else first)
 
     def move_to(self, translator: Translator) -> None:
+        """Takes the translator's present weights, so that what fine-tuning has taught is not undone."""
         self.load_state_dict({key: translator.get_parameter(key) for key in self._moving})
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -53,8 +67,8 @@ class StartingModel:
             self.model.get_parameter(key).copy_(weights[key])
 
     @torch.no_grad()
-    def closeness(self, policy: Policy, outputs: Hypotheses, sampler: Searcher | None) -> Tensor:
-        """[B, K] a reward whose mean over samples is minus the divergence of whole outputs from this model's.
+    def log_ratio(self, policy: Policy, outputs: Hypotheses, sampler: Searcher | None) -> Tensor:
+        """[B, K] how much likelier this model finds the outputs. Its mean is minus the divergence of whole outputs.
 
         It blames a word for what it leads to, which the divergence of each next token, as in `kl_weight`, cannot. Both
         models get the `sampler`'s temperature and rules, but no top-k or top-p, which could ban the other's sample.
@@ -62,19 +76,19 @@ class StartingModel:
         uncut = sampler and replace(sampler, strategy=Sampling())
         strategy = sampler and sampler.strategy
         is_known = isinstance(strategy, Sampling) and not (strategy.topk or strategy.topp)
-        own = outputs.log_probs if is_known else policy.score(outputs, uncut).log_probs
+        current = outputs.log_probs if is_known else policy.score(outputs, uncut).log_probs
         starting = policy_of(self.model.encode(policy.batch)).score(outputs, uncut).log_probs
-        return CLOSENESS * (starting - own).sum(-1)
+        return (starting - current).sum(-1)
 
-
-def mean_log_likelihood(model: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:
-    """In nats, for a whole text."""
-    paired = [replace(e, references=[text], constraints=()) for e, text in zip(examples, texts, strict=True)]
-    for example in paired:
-        # An output that ran into the length limit can take more tokens as a text, and is scored as far as it fits.
-        while example.references[0] and model.lengths([example])[0] > model.max_length:
-            example.references = [example.references[0][: len(example.references[0]) * 9 // 10]]
-    return fmean(sum(one.token_scores) for one in translate(model, Searcher(score_reference=True), paired))
+    def mean_log_likelihood(self, translator: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:
+        """In nats, for a whole text."""
+        model = self.beside(translator)
+        paired = [replace(e, references=[text], constraints=()) for e, text in zip(examples, texts, strict=True)]
+        for example in paired:
+            # An output that ran into the length limit can take more tokens as a text, and is scored as far as it fits.
+            while example.references[0] and model.lengths([example])[0] > model.max_length:
+                example.references = [example.references[0][: len(example.references[0]) * 9 // 10]]
+        return fmean(sum(output.token_scores) for output in translate(model, Searcher(score_reference=True), paired))
 
 
 def _load(translator: Translator, name: str) -> Translator:

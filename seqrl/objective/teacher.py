@@ -1,0 +1,145 @@
+"""What cross-entropy learns from under requirements: each reference or untuned output, with the least change."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from seqrl.core.translator import Translator
+from seqrl.errors import require
+from seqrl.records import Batch, Example, Sequences
+from seqrl.requirements.repair import Repair
+from seqrl.requirements.requirement import Requirements
+from seqrl.search import Searcher, Translation, translate
+from seqrl.search.strategies.base import Greedy
+
+UNTUNED = "untuned"  # the table's column with the starting model's output
+
+Target = tuple[str, str, bool]  # the text to learn, the text that it was made from, and whether it passes
+
+
+@dataclass(frozen=True)
+class TeacherOptions:
+    """How requirements shape cross-entropy.
+
+    Args:
+        widest_beam: Of the search that mends a text which fails.
+        emphasis: The extra weight of the words in a target that a guard asks for, such as a glossary's terms.
+        failing_weight: The weight of a reference that fails, and that could not be mended.
+    """
+
+    widest_beam: int = 4
+    emphasis: float = 4.0
+    failing_weight: float = 0.1
+
+    def __post_init__(self) -> None:
+        require(self.widest_beam >= 1, f"teacher.widest_beam must be at least 1, not {self.widest_beam}")
+        require(0 <= self.emphasis < math.inf, f"teacher.emphasis must be at least 0, not {self.emphasis}")
+        require(0 <= self.failing_weight <= 1, f"teacher.failing_weight must be from 0 to 1, not {self.failing_weight}")
+
+
+@dataclass
+class Lesson:
+    batch: Batch  # with the targets as its references
+    weights: Tensor  # [B, T] how much each token counts
+    is_untuned: Tensor  # [B] whether a target is the starting model's own output
+
+
+class Teacher:
+    """Works once for each example. `searcher` draws the samples, and its rules hold in the teacher's searches too."""
+
+    def __init__(self, requirements: Requirements, searcher: Searcher, options: TeacherOptions) -> None:
+        self._requirements, self._options = requirements, options
+        self._repair = Repair(requirements, searcher, options.widest_beam)
+        self._greedy = replace(searcher, strategy=Greedy(), temperature=1.0)
+        self.targets: dict[str, Target] = {}  # those that have cost a search
+        self.latest: dict[str, Target] = {}  # those of the last lesson among them, which other devices lack
+
+    def lesson(self, model: Translator, batch: Batch) -> Lesson:
+        """`model` writes the targets that are not known yet."""
+        self._find_targets(model, batch.examples)
+        targets = list(map(self._target, batch.examples))
+        examples = [replace(e, references=[text]) for e, (text, _, _) in zip(batch.examples, targets, strict=True)]
+        taught = model.collate(examples).to(batch.prompt.device)
+        tokens = cast(Sequences, taught.target).tokens
+        weights, is_untuned = torch.ones_like(tokens, dtype=torch.float32), []
+        for row, (example, (text, first, passes)) in enumerate(zip(batch.examples, targets, strict=True)):
+            is_untuned.append(text == (example.extra.get(UNTUNED) if example.references else first))
+            if not passes:  # a reference still shows the rest of its sentence, which an untuned output need not
+                weights[row] = self._options.failing_weight * bool(example.references)
+            if not is_untuned[row]:
+                weights[row, self._wanted_tokens(model, examples[row], tokens[row].tolist())] *= (
+                    1 + self._options.emphasis
+                )
+        return Lesson(taught, weights, tokens.new_tensor(is_untuned, dtype=torch.bool))
+
+    def table(self, translator: Translator, examples: Iterable[Example]) -> Iterator[dict[str, Any]]:
+        """A corpus to read, correct and train on. A source that has no target keeps its row, with an empty one."""
+        for [example] in (translator.with_languages([line]) for line in examples):  # as in a batch
+            if target := self.targets.get(_key(example)):
+                text, first, passes = target
+                row = {
+                    "target": text * (passes or bool(example.references)),
+                    "was" if example.references else UNTUNED: first,
+                }
+            elif example.references:
+                row = {"target": example.references[0]}
+            else:  # no batch has had it
+                continue
+            yield {
+                "source": example.source,
+                **row,
+                **{name: cell for name, cell in example.extra.items() if name not in row},
+            }
+
+    def _target(self, example: Example) -> Target:
+        if target := self.targets.get(_key(example)):
+            return target
+        return example.references[0], example.references[0], self._requirements.passes(example, example.references[0])
+
+    def _find_targets(self, model: Translator, examples: Sequence[Example]) -> None:
+        self._requirements.prepare((example, example.references[:1]) for example in examples)
+        new = [example for example in examples if _key(example) not in self.targets]
+        has_references = any(example.references for example in examples)
+        has_only_text = model.vocabulary_for(examples[0]).only_text  # a search gives no more than that
+        if has_references:
+            new = [e for e in new if has_only_text and self._requirements.is_mendable(e, e.references[0])]
+            firsts = [Translation(example.references[0], finished=True) for example in new]
+        else:
+            require(
+                has_only_text,
+                "without references, cross-entropy learns from a search's texts, which lack this model's tags or "
+                "draft. Set lambda_ratio to 1, and schedule.likelihood_steps to 0",
+            )
+            firsts = translate(model, self._greedy, new)
+        self.latest = {}
+        for example, first, mended in zip(new, firsts, self._repair(model, new, firsts, has_references), strict=True):
+            best = mended or first
+            if model.lengths([replace(example, references=[best.text])])[0] > model.max_length:
+                best = first if has_references else Translation("", finished=False)
+            self.latest[_key(example)] = (
+                best.text,
+                first.text,
+                self._requirements.passes(example, best.text, best.finished),
+            )
+        self.targets |= self.latest
+
+    def _wanted_tokens(self, model: Translator, example: Example, tokens: list[int]) -> list[int]:
+        """The places of those that hold a part of what a guard asks for."""
+        advice, vocabulary = self._requirements.advice(example, example.references[0]), model.vocabulary_for(example)
+        if not (vocabulary.only_text and any(part.include or part.include_word for part in advice)):
+            return []
+        starts = vocabulary.texts([tokens[:count] for count in range(len(tokens) + 1)])
+        spans = [span for part in advice for span in part.wanted_spans(starts[-1])]
+        edges = enumerate(pairwise(map(len, starts)))
+        return [place for place, (start, end) in edges if any(end > first and start < last for first, last in spans)]
+
+
+def _key(example: Example) -> str:
+    """Equal for the lines of a corpus that repeat each other."""
+    return hashlib.blake2b(repr(replace(example, id=0, origin="")).encode(), digest_size=12).hexdigest()

@@ -1,0 +1,148 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from seqrl.data import read_corpus
+from seqrl.errors import InputError
+from seqrl.objective import AnchorOptions, Objective, PriceOptions, Schedule, TeacherOptions
+from seqrl.records import Example
+from seqrl.requirements import Requirement
+from seqrl.requirements.repair import Repair
+from seqrl.rewards import DoNotTranslate, Length, Pattern
+from seqrl.search import SearchOptions, translate
+from tests.requirements.table import TEXTS, Table
+from tests.scripted import EOS
+
+WARM_UP = Schedule(likelihood_steps=100)
+
+
+def taught(*guards, **options):
+    rules = [Requirement(1, guard) for guard in guards]
+    return Objective(requirements=rules, schedule=WARM_UP, label_smoothing=0, **options)
+
+
+def token_losses(translator, example):
+    [scored] = translate(translator, SearchOptions(score_reference=True).build(), [example])
+    return -torch.tensor(scored.token_scores), scored.tokens
+
+
+def greedy(table):
+    return translate(table, SearchOptions().build(), ["x"])[0].text
+
+
+@pytest.mark.parametrize(
+    ("guard", "example", "word", "start"),
+    [
+        (DoNotTranslate(["cat"]), Example("a cat", ["die cat da"]), "cat", 5),
+        (Pattern(require=r"\bdu\b"), Example("you", ["dumm du"]), "du", 6),
+    ],
+)
+def test_only_the_tokens_of_a_wanted_word_count_more(tiny, guard, example, word, start):
+    translator = tiny(dropout=0)
+    losses, tokens = token_losses(translator, example)
+    assert tokens[start : start + len(word)] == list(word)
+    wanted = (losses.sum() + 3 * losses[start : start + len(word)].sum()) / len(losses)
+    objective = taught(guard, teacher=TeacherOptions(emphasis=3))
+    assert objective(translator, translator.collate([example])).loss.item() == pytest.approx(float(wanted), rel=1e-4)
+
+
+@pytest.mark.parametrize("sentence_avg", [False, True])
+def test_a_reference_that_cannot_be_mended_has_the_failing_weight(tiny, sentence_avg):
+    translator, examples = tiny(dropout=0), [Example("a cat", ["katze"]), Example("a dog", ["ein hund"])]
+    objective = taught(Length(max_length=5), sentence_avg=sentence_avg, teacher=TeacherOptions(failing_weight=0.25))
+    short, long = (token_losses(translator, example)[0] for example in examples)
+    wanted = (short.sum() + 0.25 * long.sum()) / (2 if sentence_avg else len(short) + len(long))
+    assert objective(translator, translator.collate(examples)).loss.item() == pytest.approx(float(wanted), rel=1e-4)
+
+
+def test_a_reference_that_a_search_can_mend_counts_in_full(german):
+    objective = taught(Pattern(forbid=r"\.$"))
+    given, mended = ([Example("Dog", ["Hund"]), Example("A bike.", [text])] for text in ("Dein Rad.", "Dein Rad"))
+    wanted = objective.cross_entropy(german, german.collate(mended)).mean.item()
+    assert objective(german, german.collate(given)).loss.item() == pytest.approx(wanted, rel=1e-5)
+
+
+def test_an_untuned_output_that_fails_gives_way_to_the_likeliest_that_passes():
+    start, student, example = Table(), Table(seed=1), Example("x")
+    guard = Pattern(forbid=greedy(start)[0])
+    objective = taught(guard, teacher=TeacherOptions(widest_beam=16))
+    objective.start_from(start)
+    passing = {text: p for text, p in zip(TEXTS, start.probabilities(), strict=True) if not guard.fires(example, text)}
+    best = max(passing, key=passing.get)
+    wanted = -student.probabilities()[TEXTS.index(best)].log() / (len(best) + 1)
+    assert objective(student, student.collate([example])).loss.item() == pytest.approx(float(wanted), abs=1e-5)
+
+
+def test_an_output_that_cannot_be_mended_teaches_nothing():
+    objective, student = taught(Pattern(require="z")), Table(seed=1)
+    objective.start_from(Table())
+    objective(student, student.collate([Example("x")])).loss.backward()
+    assert not student.weights.grad.any()
+
+
+@pytest.mark.parametrize("is_from_table", [False, True])
+def test_an_output_that_passes_is_held_by_the_starting_model_s_whole_distribution(tmp_path, is_from_table):
+    start, student, example = Table(), Table(seed=1), Example("x")
+    objective = taught(Pattern(forbid="z"), anchor=AnchorOptions(weight=2))
+    objective.start_from(start)
+    if is_from_table:
+        objective(student, student.collate([example]))
+        Path(tmp_path, "targets.jsonl").write_text(json.dumps(next(objective.teacher.table(start, [example]))))
+        [example], objective = read_corpus(tmp_path / "targets.jsonl"), taught(Pattern(forbid="z"))
+        assert example.references == [greedy(start)]
+        objective.start_from(start)
+    tokens = [*start.vocabulary.tokenize([greedy(start)])[0], EOS]
+    now, then = (model.logits([tokens[:n] for n in range(len(tokens))]).log_softmax(-1) for model in (student, start))
+    wanted = (AnchorOptions.weight if is_from_table else 2) * (now.exp() * (now - then)).sum(-1).mean()
+    assert objective(student, student.collate([example])).loss.item() == pytest.approx(wanted.item(), rel=1e-4)
+
+
+def test_the_teacher_works_once_for_each_source_also_after_a_resume(monkeypatch):
+    table, searched, search = Table(), [], Repair.lines
+    monkeypatch.setattr(Repair, "lines", lambda *given, **named: searched.extend(given[2]) or search(*given, **named))
+    first, resumed = (taught(Pattern(forbid=greedy(table)[0])) for _ in range(2))
+    loss = first(table, table.collate([Example("x")])).loss
+    resumed.load_state_dict(first.state_dict())
+    assert resumed(table, table.collate([Example("x", id=7, origin="a.txt:8")])).loss == loss
+    assert len(searched) == 1
+
+
+def test_the_table_shows_what_was_changed_and_what_could_not_be(german):
+    objective = taught(Pattern(when="bike", forbid="Fahrr[aä]d", require=r"\bVelos?\b"))
+    sources = ["Ten bikes are here.", "Thank you.", "The cargo bike is empty.", "Not yet seen."]
+    examples = [Example(source, extra={"limit": "9"}) for source in sources]
+    objective(german, german.collate(examples[:3]))
+    changed, kept, failing = objective.teacher.table(german, examples)
+    assert changed["target"] == changed["untuned"].replace("Fahrräder", "Velos") != changed["untuned"]
+    assert kept == {
+        "source": "Thank you.",
+        "target": "Vielen Dank.",
+        "untuned": "Vielen Dank.",
+        "limit": "9",
+    }
+    assert failing["target"] == "" != failing["untuned"]
+
+
+def test_without_references_the_starting_model_stays_after_a_warm_up():
+    table, rules = Table(), [Requirement(1, Length(max_length=1))]
+    objective = Objective(lambda_ratio=1, requirements=rules, schedule=Schedule(likelihood_steps=1))
+    objective.start_from(table)
+    student = Table(seed=1)
+    assert objective(student, student.collate([Example("x")]), step=1).rewards.parts["closeness"].abs().max() > 1e-3
+
+
+def test_a_price_keeps_to_its_settings():
+    table, rules = Table(), [Requirement(1, Pattern(require="z"))]
+    objective = Objective(lambda_ratio=1, requirements=rules, prices=PriceOptions(start=0.2, step=0.3, limit=0.7))
+    prices = [objective(table, table.collate([Example("x")])).metrics["multiplier/pattern"].item() for _ in range(2)]
+    assert prices == pytest.approx([0.5, 0.7])
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(TeacherOptions, "emphasis"), (AnchorOptions, "weight"), (PriceOptions, "start")]
+)
+def test_a_negative_setting_is_refused_by_name(kind, name):
+    with pytest.raises(InputError, match=name):
+        kind(**{name: -1})
