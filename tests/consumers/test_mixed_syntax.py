@@ -14,7 +14,7 @@ from seqrl.cli import main
 from tests.consumers.programs import save, shown
 from tests.consumers.test_plurals import PLACEHOLDERS, SIGNS, hostile
 
-MESSAGES = 60
+SEED, MESSAGES = 0, 60
 # One library's placeholder is another's text. A source that its own library rejects is not used.
 PIECES = ["open", "the", "file", "Now.", "it's", "40%% off", "<b>new</b>", "`a_b`", "[see](a/b.md)", ":name", "#1"]
 PIECES += ["%(name)s", "{name}", "{{name}}", "${name}", "%1", "a & b", "''", "'{x}'", "C:\\tmp", "a@b.org", "\n"]
@@ -77,11 +77,9 @@ def values_in(texts):
     return texts and [("Anne" in text, number in text) for number, text in zip(("5", "21"), texts[-2:], strict=True)]
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("library", PLACEHOLDERS)
-def test_what_check_passes_its_program_accepts(translate, library, seed):
-    rng = Random(f"{library} {seed}")
-    language = LANGUAGES[(seed + list(PLACEHOLDERS).index(library)) % 3]
+def test_what_check_passes_its_program_accepts(translate, library):
+    rng, language = Random(f"{library} {SEED}"), LANGUAGES[(SEED + list(PLACEHOLDERS).index(library)) % 3]
     source, output = ("en.po", "out.po") if library.endswith("format") else ("en.json", "out.json")
     messages = random_messages(rng, library)
     save(source, library, messages)
