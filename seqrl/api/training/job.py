@@ -142,12 +142,8 @@ class Job(ABC):
         )
         add = parser.add_argument
         add("-c", "--config", action="config", help="Path to a configuration file in json or yaml format.")
-        add(
-            "--seed_everything",
-            type=bool | int,
-            default=1,
-            help="Seeds the order of the data, dropout and the samples.",
-        )
+        seed = "Seeds the order of the data, dropout and the samples."
+        add("--seed_everything", type=bool | int, default=1, help=seed)
         groups: dict[str, type] = {"trainer": Trainer, "model": cls.module_class, "data": cls.data_class}
         for name, kind in groups.items():
             skip = set[str | int](cls.linked if name == "model" else ())
@@ -201,8 +197,9 @@ class Job(ABC):
 
     def _built(self, option: str, *without: str) -> Any:
         """The option's value, with an object for each class. For a group, that is its arguments."""
-        part = Namespace()
-        part[option] = self.options.clone()[option]
+        part, options = Namespace(), self.options.clone()
+        for name in filter(options.__contains__, ("model.encoder", option)):  # the parser always makes that dataclass
+            part[name] = options[name]
         for name in without:
             part.pop(f"{option}.{name}")
         value = self.request.parser.instantiate(part)[option]
@@ -229,9 +226,7 @@ class Job(ABC):
         self._takes_best = name is None and self.command != "fit" and is_run(self.root) and not names_model
         name = "best" if self._takes_best else name
         self.checkpoint = None if name is None else resuming.find_checkpoint(str(name), self.root)
-        self.stored = (
-            {} if self.checkpoint is None else resuming.read_with_identity(self.checkpoint)
-        )  # until it is checked
+        self.stored = {} if self.checkpoint is None else resuming.read_with_identity(self.checkpoint)
         self._is_old = is_old(self.stored, self.configs)
         self._until_the_end.callback(IS_OLD_RUN.reset, IS_OLD_RUN.set(self._is_old))
         if self._is_old:
