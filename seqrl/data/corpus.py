@@ -18,9 +18,9 @@ from seqrl.data.readers.file_format import (
     Columns,
     FileFormat,
     check_first_line,
+    check_supported,
     suffix_of,
 )
-from seqrl.data.readers.file_format import check_supported as check_supported
 from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import stream_lines
 from seqrl.data.readers.tables import Table, is_table, name_of, read_table, to_example

@@ -16,8 +16,6 @@ from seqrl.data.readers.file_format import Columns, Fields, FileFormat, plain, s
 from seqrl.data.readers.languages import Pair, language_pair
 from seqrl.data.readers.tables import RecordReader
 from seqrl.data.terms import Matcher, Reading, Term
-from seqrl.data.terms import TermForm as TermForm
-from seqrl.data.terms import splits_a_word as splits_a_word
 from seqrl.errors import InputError, require
 from seqrl.languages import language_of
 from seqrl.records import Example
