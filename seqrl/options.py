@@ -69,7 +69,7 @@ def _patched() -> Iterator[list[Path]]:
         undo.callback(_IS_PATCHED.reset, _IS_PATCHED.set(True))
         for owner, name, replacement in (
             (ConfigPath, "read_text", read_utf8),
-            (ActionYesNo, "_check_type", lambda _, value: ActionYesNo._boolean_type(_settled(value))),
+            (ActionYesNo, "_check_type", lambda _, value: cast(Any, ActionYesNo)._boolean_type(_settled(value))),
             (_typehints, "adapt_typehints", _by_type(_typehints.adapt_typehints)),
             (_typehints, "resolve_class_path_by_name", _with_nearest(_typehints.resolve_class_path_by_name)),
         ):
@@ -90,7 +90,8 @@ class Parser(ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         set_loader(PARSER_MODE, _load, (yaml.YAMLError,))
-        super().__init__(**settings | {"exit_on_error": False, "allow_abbrev": False, "parser_mode": PARSER_MODE})
+        settings.update(exit_on_error=False, allow_abbrev=False, parser_mode=PARSER_MODE)
+        super().__init__(**settings)
 
     parse_args = _patched()(ArgumentParser.parse_args)
     parse_object = _patched()(ArgumentParser.parse_object)

@@ -134,7 +134,7 @@ def is_stream(path: Path) -> bool:
 
 def leaves(value: Any, option: str = "") -> Iterator[tuple[str, Any, Any]]:
     """Each value among nested options: its option's name, the list or dictionary that holds it, and its key there."""
-    holder = vars(value) if isinstance(value, Namespace) else value
+    holder: Any = vars(value) if isinstance(value, Namespace) else value
     for key in range(len(holder)) if isinstance(holder, list) else list(holder):
         name = option if isinstance(holder, list) or key == "init_args" else f"{option}.{key}".lstrip(".")
         if isinstance(holder[key], Namespace | dict | list):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -15,7 +16,6 @@ import yaml
 from jsonargparse import Namespace
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer, seed_everything
-from pytorch_lightning import __version__ as lightning_version
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.callbacks import ProgressBar as AnyProgressBar
 from pytorch_lightning.loggers import Logger
@@ -137,9 +137,8 @@ class Job(ABC):
     @classmethod
     def new_parser(cls, command: str) -> Parser:
         """The commands take the same options, so that one config serves them all."""
-        parser = Parser(
-            prog=f"seqrl {command}", description=cls.__doc__, dump_header=[f"pytorch_lightning=={lightning_version}"]
-        )
+        header = [f"pytorch_lightning=={version('pytorch_lightning')}"]
+        parser = Parser(prog=f"seqrl {command}", description=cls.__doc__, dump_header=header)
         add = parser.add_argument
         add("-c", "--config", action="config", help="Path to a configuration file in json or yaml format.")
         seed = "Seeds the order of the data, dropout and the samples."
@@ -197,7 +196,7 @@ class Job(ABC):
 
     def _built(self, option: str, *without: str) -> Any:
         """The option's value, with an object for each class. For a group, that is its arguments."""
-        part, options = Namespace(), self.options.clone()
+        part, options = Namespace(), self.options.clone()  # type: ignore[no-untyped-call]
         for name in filter(options.__contains__, ("model.encoder", option)):  # the parser always makes that dataclass
             part[name] = options[name]
         for name in without:
@@ -458,7 +457,7 @@ class Job(ABC):
         config["overwrite"], config["ckpt_path"] = False, None  # so that reusing the file destroys nothing
         for _, holder, key in leaves(config):
             holder[key] = described(holder[key])
-        return self.request.parser.dump(config, skip_unset=False, skip_validation=True)
+        return str(self.request.parser.dump(config, skip_unset=False, skip_validation=True))
 
     def _train(self) -> None:
         with if_memory_runs_out(self.memory_advice):

@@ -343,7 +343,7 @@ class EncoderJob(Job):
     def _make_module(self) -> TrainingModule:
         """The data says which outputs there are. But a fitted model that is only scored keeps its own."""
         is_taught = self.command == "fit" or self.checkpoint is not None
-        outputs = {name: getattr(self.datamodule, name) if is_taught else None for name in self.linked}
+        outputs: dict[str, Any] = {name: getattr(self.datamodule, name) if is_taught else None for name in self.linked}
         return self.module_class(**self._built("model"), **outputs)
 
     def _score(self, split: str) -> None:
