@@ -64,7 +64,7 @@ def _spelled_out(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """With the keys of a config."""
     given = {name: value for name, value in keywords.items() if value is not None}
     if "labels" in given:  # without `keep`, a model would answer everything with one text that has the label
-        arguments = {name: given.pop(name) for name in ("labels", "label") if name in given}
+        arguments = {"labels": given.pop("labels"), "label": str(given.pop("label")) if "label" in given else None}
         given["rewards"] = [*as_list(given.get("rewards")), {"class_path": "Classifier", "init_args": arguments}]
         given.setdefault("keep", KEEP_THE_SOURCE)
     if "model" in given and not isinstance(given["model"], Mapping):

@@ -9,6 +9,7 @@ import pytest
 import torch
 import yaml
 from pytorch_lightning import Callback, Trainer
+from transformers import BertForMaskedLM
 
 import seqrl as api
 from seqrl.api.training import defaults
@@ -126,6 +127,25 @@ def test_bad_input_raises_and_leaves_no_folder(quick, keywords, message):
     with pytest.raises(InputError, match=message):
         api.fit(**quick | keywords)
     assert not Path("run").exists()
+
+
+def test_keywords_join_a_config_and_may_hold_a_loaded_model(quick, tiny):
+    objective = {"class_path": "Objective", "init_args": {"rl_k": 3, "rewards": ["BLEU"]}}
+    Path("mine.yaml").write_text(yaml.safe_dump({"model": {"objective": objective}}))
+    parts = api.prepare("mine.yaml", **quick | {"model": (translator := tiny())}, rewards=ChrF)
+    assert parts.module.translator is translator
+    assert parts.module.objective.searcher.strategy.groups == 3
+    assert [reward.name for reward in parts.module.objective.reward.parts()] == ["chrf"]
+
+
+def test_labels_may_be_a_list(quick, save_encoder, monkeypatch):
+    for name in ("ENGLISH_ENCODER", "MULTILINGUAL_ENCODER"):
+        monkeypatch.setattr(f"seqrl.rewards.neural.classifier.{name}", save_encoder(BertForMaskedLM))
+    labels = [(source, number % 2) for number, source in enumerate(SOURCES)]
+    objective = api.prepare(**quick, labels=labels, label=1).module.objective
+    [classifier] = objective.own_classifiers
+    assert [(text.source, int(text.label)) for text in classifier.texts] == labels
+    assert (classifier.label, objective.keeping.keep.needs_references) == ("1", False)
 
 
 def test_ctrl_c_saves_and_does_not_end_the_interpreter(quick):
