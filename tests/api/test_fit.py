@@ -95,7 +95,7 @@ def test_rewards_and_guards_may_be_functions_or_local_classes(quick):
     assert [len(finding["failing"]) for finding in run.verdicts[0]["findings"]] == [3]
 
 
-@pytest.mark.parametrize(("given", "wanted"), [(None, defaults.LAMBDA_WITH_REFERENCES), (0.5, 0.5)])
+@pytest.mark.parametrize(("given", "wanted"), [(None, defaults.LAMBDA_WITH_TARGETS), (0.5, 0.5)])
 def test_a_trainer_of_ones_own_gets_the_defaults_for_what_is_none(quick, given, wanted):
     quick["objective"]["lambda_ratio"] = given
     parts = api.prepare(**quick, requirements=[SHORT])
