@@ -7,7 +7,7 @@ from dataclasses import replace
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
-from seqrl.rewards.consensus import expected_utilities
+from seqrl.rewards.composite import expected_utilities
 from seqrl.search.inference.translations import Translation, as_examples
 
 __all__ = ["mbr", "rerank"]

@@ -53,10 +53,10 @@ def gradient_error(criterion: Criterion, samples: int | None = None, seed: int =
     def rollout_of(drawn: Tensor) -> Rollout:
         tokens, lengths, drawn_log_probs = outputs.tokens[drawn], outputs.lengths[drawn], log_probs.detach()[drawn]
         ended = (tokens == EOS).any(-1)
-        found = Hypotheses(tokens, lengths, drawn_log_probs, drawn_log_probs.sum(-1), ended, 0 * lengths)
-        return Rollout(found, rewards[drawn], rewards[[CERTAIN, greedy]] if criterion.needs_greedy else None)
+        hypotheses = Hypotheses(tokens, lengths, drawn_log_probs, drawn_log_probs.sum(-1), ended, 0 * lengths)
+        return Rollout(hypotheses, rewards[drawn], rewards[[CERTAIN, greedy]] if criterion.needs_greedy else None)
 
-    every = torch.tensor([([CERTAIN] * samples, own) for own in product(range(CERTAIN), repeat=samples)])  # [n, 2, K]
+    every = torch.tensor([([CERTAIN] * samples, row) for row in product(range(CERTAIN), repeat=samples)])  # [n, 2, K]
     criterion.observe(rollout_of(every[1]))
     expected_loss = 0 * logits.sum()
     for drawn in every:
@@ -64,9 +64,9 @@ def gradient_error(criterion: Criterion, samples: int | None = None, seed: int =
         mask = rollout.samples.mask & criterion.uses(rollout)[..., None]
         scores = TokenScores(log_probs[drawn] * mask, mask, starting_log_probs=rollout.samples.log_probs * mask)
         expected_loss = expected_loss + probabilities.detach()[drawn].prod() * criterion(scores, rollout).mean
-    [found] = torch.autograd.grad(expected_loss, logits, retain_graph=True)
+    [expected] = torch.autograd.grad(expected_loss, logits, retain_graph=True)
     [exact] = torch.autograd.grad(-probabilities @ rewards / 2, logits)
-    return float((found - exact).norm() / exact.norm())
+    return float((expected - exact).norm() / exact.norm())
 
 
 def _greedy(logits: Tensor) -> int:

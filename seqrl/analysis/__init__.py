@@ -1,1 +1,1 @@
-"""What finished runs show: significance, seeds and the report."""
+"""What finished runs show: significance, seeds and the report. And what `doctor` finds."""

@@ -11,10 +11,8 @@ from torch import Tensor
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
-from seqrl.rewards.lexical.corpus import corpus_counts, corpus_metrics
-from seqrl.rewards.lexical.sacre import score_from, signature
-from seqrl.rewards.reward import Scorecard
-from seqrl.rewards.tally import Tally, ratio
+from seqrl.rewards.lexical.sacre import corpus_counts, corpus_metrics, score_from, signature
+from seqrl.rewards.reward import Scorecard, Tally, ratio
 
 Outputs = Sequence[str]  # one run's, in the corpus's order
 FEWEST_SENTENCES = 20  # a bootstrap of fewer finds significance in anything
@@ -50,7 +48,7 @@ def standard_measures(examples: Sequence[Example]) -> tuple[list[Measure], Measu
     def overlap(name: str, outputs: Outputs) -> Tally:
         return Tally.from_counts(counts(name, tuple(outputs)), partial(score_from, metrics[name]))
 
-    overlaps = [Measure(name, partial(overlap, name), name, signature(m, examples)) for name, m in metrics.items()]
+    overlaps = [Measure(name, partial(overlap, name), name, signature(metrics[name], examples)) for name in metrics]
     return overlaps, Measure("length_ratio", lambda outputs: Tally.from_counts(counts("bleu", tuple(outputs)), ratio))
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from jsonargparse import ArgumentParser, Namespace
 
-from seqrl.analysis.comparison_table import csv_lines, is_trained_on, table
-from seqrl.analysis.seed_groups import Run, group
+from seqrl.analysis.comparison import Run, csv_lines, group, is_trained_on, table
 from seqrl.analysis.significance import (
     FEWEST_SENTENCES,
     Measure,
@@ -24,8 +23,8 @@ from seqrl.data import FileFormat, read_corpus
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
-from seqrl.rewards.lexical.corpus import TITLES
-from seqrl.rewards.neural.unread import warn_of_unread
+from seqrl.rewards.lexical.sacre import TITLES
+from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.rewards.reward import warn_of_weights
 from seqrl.runs.results import RUN_FILES
 

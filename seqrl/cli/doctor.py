@@ -10,7 +10,7 @@ from jsonargparse import Namespace
 from tabulate import tabulate
 
 from seqrl import __version__
-from seqrl.analysis.doctor.checks import SAMPLES, TOKENS, examine
+from seqrl.analysis.doctor import SAMPLES, TOKENS, examine
 from seqrl.api.models import add_settings
 from seqrl.api.values import as_list
 from seqrl.cli.parsing import new_parser

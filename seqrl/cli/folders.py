@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from seqrl.analysis.report.page import render
+from seqrl.analysis.report import render
 from seqrl.api.files import check_output, write
 from seqrl.api.models import holdings
 from seqrl.cli.parsing import new_parser

@@ -27,7 +27,7 @@ from seqrl.evaluator.corruptions import AUDIT_KINDS, KINDS
 from seqrl.nn.devices import choose_device
 from seqrl.records import Example
 from seqrl.rewards import CrossEncoder, Reward
-from seqrl.rewards.neural.unread import warn_of_unread
+from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.rewards.reward import Scorecard
 from seqrl.search import SearchOptions, translate
 

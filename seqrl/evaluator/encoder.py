@@ -1,4 +1,4 @@
-"""A Hugging Face encoder that is being trained, with any head."""
+"""A Hugging Face encoder that is being trained: with any head, or by masked language modelling."""
 
 import logging
 from collections.abc import Mapping
@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import AutoModelForMaskedLM
 
+from seqrl.data.mlm import IGNORED_LABEL, require_mask_token
 from seqrl.data.segments import Segments
 from seqrl.errors import require
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
@@ -82,10 +86,10 @@ class Encoder(KeepsFrequencies):
     def check_tokenizer(self, tokenizer: Any) -> None:
         """Refuse a tokenizer that this head cannot use, before the weights are loaded."""
 
-    def _logits_of(self, inputs: Mapping[str, Any]) -> torch.Tensor:
+    def _logits_of(self, inputs: Mapping[str, Any]) -> Tensor:
         prepare_kernels(self.model)
         with steady_attention():
-            logits: torch.Tensor = self.model(**inputs).logits
+            logits: Tensor = self.model(**inputs).logits
         return logits
 
     def save(self, folder: Path) -> None:
@@ -97,3 +101,24 @@ class Encoder(KeepsFrequencies):
         """Write all of that folder but the weights."""
         config_to_save(self.model).save_pretrained(folder)
         self.segments.tokenizer.save_pretrained(folder)
+
+
+class MaskedModel(Encoder):
+    """An encoder that predicts the tokens that `MLMCollator` hid, which adapts it to a domain or a language pair."""
+
+    def __init__(self, options: EncoderOptions) -> None:
+        super().__init__(options, AutoModelForMaskedLM)
+
+    def check_tokenizer(self, tokenizer: Any) -> None:
+        require_mask_token(tokenizer)
+
+    def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The cross-entropy [M] of each of the M chosen tokens, and whether it was the best guess."""
+        inputs = dict(batch)
+        labels = inputs.pop("labels")
+        chosen = labels != IGNORED_LABEL  # [B, T]
+        # With a multilingual vocabulary, the output layer would otherwise cost more than the encoder.
+        with self.model.get_output_embeddings().register_forward_pre_hook(lambda _, states: states[0][chosen]):
+            logits = self._logits_of(inputs)
+        logits = logits if logits.dim() == 2 else logits[chosen]  # a few models read that layer's weight directly
+        return F.cross_entropy(logits.float(), labels[chosen], reduction="none"), logits.argmax(-1) == labels[chosen]

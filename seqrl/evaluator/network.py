@@ -1,4 +1,4 @@
-"""The cross-encoder that is fitted to judgements, and saved as a reward."""
+"""The cross-encoder that is fitted to judgements and saved as a reward, and the losses of its heads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,16 +7,18 @@ from typing import Literal, get_args
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from transformers import AutoModelForSequenceClassification
 
 from seqrl.data.judgements import Judgement
 from seqrl.errors import require
 from seqrl.evaluator.encoder import Encoder, EncoderOptions
-from seqrl.evaluator.losses import ranking_loss, regression_loss
 from seqrl.hf.loading import SAVED_SETTINGS, load_config, model_folder
 from seqrl.records import Loss
 
 Head = Literal["score", "rank"]
+
+CENTERING = 0.01  # its weight in the ranking loss
 
 
 class EvaluatorNetwork(Encoder):
@@ -59,8 +61,8 @@ class EvaluatorNetwork(Encoder):
     def forward(self, judgements: Sequence[Judgement]) -> tuple[Tensor, Tensor, Tensor]:
         """The logits [N, heads] of N hypotheses, and those [P, heads] of each side of their P pairs."""
         owners = [n for n, judgement in enumerate(judgements) for _ in judgement.worse]
-        inputs = [self._input(judgement, judgement.hypothesis) for judgement in judgements]
-        inputs += [self._input(judgement, text) for judgement in judgements for text in judgement.worse]
+        inputs = [self.input_for(judgement, judgement.hypothesis) for judgement in judgements]
+        inputs += [self.input_for(judgement, text) for judgement in judgements for text in judgement.worse]
         device = self.model.device
         rows = 16 if device.type == "cpu" else 256  # a CPU pays for padding, and a GPU for every call
         logits = self.segments.apply(self._logits_of, inputs, rows, device)
@@ -84,9 +86,27 @@ class EvaluatorNetwork(Encoder):
         """As `forward`, but the numbers from 0 to 1 that the saved model gives as a reward."""
         return [logits.sigmoid().mean(-1) for logits in self(judgements)]
 
-    def _input(self, judgement: Judgement, text: str) -> tuple[str, ...]:
+    def input_for(self, judgement: Judgement, text: str) -> tuple[str, ...]:
+        """What the encoder reads to score one of the judgement's translations."""
         return (judgement.source, text, *judgement.references[: self.with_reference])
 
     def _column(self, head: Head) -> int:
         require(head in self.heads, f"the data needs a {head} head, but heads is {self.heads}")
         return self.heads.index(head)
+
+
+def regression_loss(logits: Tensor, targets: Tensor, variance: float) -> Tensor:
+    """The mean of (σ(logit) − target)² / variance, for logits [N] and targets [N] from 0 to 1.
+
+    With the variance of all targets, always predicting their mean costs 1.
+    """
+    return (logits.sigmoid() - targets).square().mean() / variance
+
+
+def ranking_loss(better: Tensor, worse: Tensor) -> Tensor:
+    """The mean of −log σ(better − worse) + 0.01 · (better + worse)² over pairs of logits [N].
+
+    The first term is Bradley and Terry's. It leaves the offset free, and the second keeps that near 0, where the
+    sigmoid still tells outputs apart.
+    """
+    return (F.softplus(worse - better) + CENTERING * (better + worse).square()).mean()

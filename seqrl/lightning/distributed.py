@@ -41,5 +41,5 @@ def gather(trainer: Trainer, value: Value) -> list[Value]:
 def add_up(trainer: Trainer, *numbers: Tensor | float) -> Tensor:
     """The sum of each number over the processes."""
     device = trainer.strategy.root_device
-    own = torch.stack([torch.as_tensor(number, device=device).detach().float() for number in numbers])
-    return torch.as_tensor(trainer.strategy.reduce(own, reduce_op="sum"))
+    local = torch.stack([torch.as_tensor(number, device=device).detach().float() for number in numbers])
+    return torch.as_tensor(trainer.strategy.reduce(local, reduce_op="sum"))

@@ -61,7 +61,7 @@ def checkpoint_in_memory(trainer: Trainer) -> dict[str, Any]:
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
     finally:
         vars(trainer)["callbacks"] = callbacks
-    checkpoint["callbacks"] = {one.state_key: state for one in callbacks if (state := one.state_dict())}
+    checkpoint["callbacks"] = {callback.state_key: state for callback in callbacks if (state := callback.state_dict())}
     return checkpoint
 
 

@@ -32,7 +32,7 @@ NUMBERS_PER_PART = 2**24  # that are sent at once. Sending them takes a buffer o
 class Sharding(DDPStrategy):
     """It shards during `fit` only. Before and after it, each process has the whole model."""
 
-    _shards: "_Shards | None" = None
+    shards: "_Shards | None" = None
 
     def configure_ddp(self) -> None:
         module: Any = self.lightning_module
@@ -47,7 +47,7 @@ class Sharding(DDPStrategy):
         dtype = torch.bfloat16 if self.precision_plugin.precision == "bf16-mixed" else None
         policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         with no_new_loading_hooks(models := [module, *module.frozen_models()]):
-            self._shards = _Shards(models, partial(fully_shard, mesh=mesh, mp_policy=policy))
+            self.shards = _Shards(models, partial(fully_shard, mesh=mesh, mp_policy=policy))
         self._loading = module.register_load_state_dict_pre_hook(_shard_state)
 
     def setup_optimizers(self, trainer: Trainer) -> None:
@@ -59,12 +59,12 @@ class Sharding(DDPStrategy):
                 group["fused"] = None  # of the fused updates, only Adam's and AdamW's take shards
 
     def training_step(self, *arguments: Any, **options: Any) -> Any:
-        assert self._shards is not None
-        return self._shards(partial(super().training_step, *arguments, **options))
+        assert self.shards is not None
+        return self.shards(partial(super().training_step, *arguments, **options))
 
     def on_validation_start(self) -> None:
-        if self._shards is not None:
-            self._shards.gather()
+        if self.shards is not None:
+            self.shards.gather()
 
     def save_checkpoint(self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None) -> None:
         """The same one file as any other strategy's."""
@@ -72,14 +72,14 @@ class Sharding(DDPStrategy):
         super().save_checkpoint(whole, filepath, storage_options)
 
     def on_exception(self, exception: BaseException) -> None:
-        self._shards = None  # the other processes may be dead, so nothing can be gathered
+        self.shards = None  # the other processes may be dead, so nothing can be gathered
         super().on_exception(exception)
 
     def teardown(self) -> None:
-        if self._shards is not None:
-            _make_whole(self._shards, keeps=True)
+        if self.shards is not None:
+            _make_whole(self.shards, keeps=True)
             self._loading.remove()
-            self._shards = None
+            self.shards = None
         super().teardown()
 
 
@@ -210,4 +210,4 @@ def _shard_state(module: nn.Module, state: dict[str, Any], *_: Any) -> None:
 
 
 def _shards_of(trainer: Trainer) -> _Shards | None:
-    return trainer.strategy._shards if isinstance(trainer.strategy, Sharding) else None
+    return trainer.strategy.shards if isinstance(trainer.strategy, Sharding) else None

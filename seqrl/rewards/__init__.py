@@ -1,7 +1,7 @@
 """Rewards: text in, one number per output out. Higher is better."""
 
-from seqrl.rewards.consensus import Consensus
-from seqrl.rewards.function import Function
+from seqrl.rewards.composite import Consensus, WeightedSum
+from seqrl.rewards.function import Function, TRLFunction
 from seqrl.rewards.guards.at_least import AtLeast
 from seqrl.rewards.guards.cheating import CopiedSource, LengthRatio, Numbers, Repetition
 from seqrl.rewards.guards.guard import Advice, Guard
@@ -11,19 +11,16 @@ from seqrl.rewards.guards.length import Length, Omissions
 from seqrl.rewards.guards.pattern import Pattern, Substitution
 from seqrl.rewards.guards.spans import Markup, Placeholders
 from seqrl.rewards.guards.terms import DoNotTranslate, ForbiddenTerms, Terms
-from seqrl.rewards.lexical.corpus import CorpusScore, corpus_scores
-from seqrl.rewards.lexical.error_rates import CER, WER
-from seqrl.rewards.lexical.matching import ExactMatch, RougeL, TargetLength
+from seqrl.rewards.lexical.matching import CER, WER, ExactMatch, RougeL, TargetLength
 from seqrl.rewards.lexical.overlap import BLEU, TER, ChrF, ChrFPlusPlus, CorpusBLEU
 from seqrl.rewards.lexical.rewriting import SARI
+from seqrl.rewards.lexical.sacre import CorpusScore, corpus_scores
 from seqrl.rewards.lexical.terms import TermAccuracy
 from seqrl.rewards.neural.classifier import Classifier
 from seqrl.rewards.neural.comet import COMET
 from seqrl.rewards.neural.cross_encoder import CrossEncoder
 from seqrl.rewards.neural.embedding import EmbeddingSimilarity
 from seqrl.rewards.reward import Reward
-from seqrl.rewards.trl import TRLFunction
-from seqrl.rewards.weighted_sum import WeightedSum
 
 __all__ = [
     "BLEU",

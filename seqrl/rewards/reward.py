@@ -1,4 +1,4 @@
-"""What every reward shares: the interface, scoring a repeated output once, and checking the scores."""
+"""What every reward shares: the interface, scoring a repeated output once, checking the scores, and corpus scores."""
 
 import inspect
 import math
@@ -7,6 +7,7 @@ import reprlib
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -16,12 +17,41 @@ from torch import Tensor
 
 from seqrl.errors import InputError, require
 from seqrl.records import Example, Rewards
-from seqrl.rewards.tally import Tally
 
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 SCORED_AT_ONCE = 1024  # examples of a corpus
 
 ComparedWith = Literal["source", "reference"]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The score of one output for each of N sentences, which serves for any part or resample without scoring again."""
+
+    size: int
+    of: Callable[[Tensor], float]  # the score if each sentence comes that many times: [N], float64, not all 0
+    is_mean: bool = False  # of the sentences' own scores
+
+    @property
+    def score(self) -> float:
+        return self.of(torch.ones(self.size, dtype=torch.float64))
+
+    @classmethod
+    def from_counts(cls, counts: object, score: Callable[[list[float]], float]) -> "Tally":
+        """For a score that follows from the sums of some counts [N, C]."""
+        table = torch.as_tensor(counts, dtype=torch.float64, device="cpu")
+        return cls(len(table), lambda times: score((times @ table).tolist()))
+
+    @classmethod
+    def from_mean(cls, scores: Tensor) -> "Tally":
+        """Of the scores [N] that are not NaN."""
+        exact, is_scored = scores.double().nan_to_num(), ~scores.isnan()
+        return cls(len(exact), lambda times: float(times @ exact / times[is_scored].sum()), is_mean=True)
+
+
+def ratio(sums: list[float]) -> float:
+    """The first count over the second."""
+    return sums[0] / max(sums[1], 1)
 
 
 class Named:
@@ -112,7 +142,13 @@ class Reward(Named, ABC):
 
     def corpus_score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> float:
         """The reward as a metric, for one output per example: by default the mean, without the weight."""
-        return Scorecard(examples, hypotheses).inherited_tally(self).score
+        return self.inherited_tally(Scorecard(examples, hypotheses)).score
+
+    def inherited_tally(self, card: "Scorecard") -> Tally:
+        """A class's counts say nothing of a subclass that scores in its own way, so that one gets its mean."""
+        self._require_references(card.examples)
+        has_own_scores = _is_users(self.score) or _is_users(self.__call__)
+        return Tally.from_mean(card.scores(self)) if has_own_scores else self._tally(card)
 
     def _tally(self, card: "Scorecard") -> Tally:
         """What `corpus_score` is made of."""
@@ -195,19 +231,13 @@ class Scorecard:
     def tally(self, reward: Reward) -> Tally:
         """The reward as a metric. Nothing is known of a user's own `corpus_score`, so each resample has to call it."""
         if not _is_users(reward.corpus_score):
-            return self.inherited_tally(reward)
+            return reward.inherited_tally(self)
 
         def of(times: Tensor) -> float:
             places = torch.repeat_interleave(times.long()).tolist()
             return float(reward.corpus_score([self.examples[n] for n in places], [self.hypotheses[n] for n in places]))
 
         return Tally(len(self.examples), of)
-
-    def inherited_tally(self, reward: Reward) -> Tally:
-        """A class's counts say nothing of a subclass that scores in its own way, so that one gets its mean."""
-        reward._require_references(self.examples)
-        has_own_scores = _is_users(reward.score) or _is_users(reward.__call__)
-        return Tally.from_mean(self.scores(reward)) if has_own_scores else reward._tally(self)
 
 
 def is_reference(compare_with: ComparedWith) -> bool:

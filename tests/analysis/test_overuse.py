@@ -1,4 +1,4 @@
-from seqrl.analysis.report.overuse import Overused, overused
+from seqrl.analysis.changes import Overused, overused
 from seqrl.records import Example
 
 

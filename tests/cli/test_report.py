@@ -7,7 +7,7 @@ from pathlib import Path
 import lxml.html
 import pytest
 
-from seqrl.analysis.report.changes import mark
+from seqrl.analysis.changes import mark
 from seqrl.records import Example
 from seqrl.runs.results import BEFORE_FILE, json_line, write_outputs
 from tests.cli.processes import launch

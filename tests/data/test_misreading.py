@@ -216,7 +216,7 @@ def test_a_run_warns_only_of_what_none_of_its_files_uses(caplog, monkeypatch, ki
 
 
 def test_translations_that_pretraining_leaves_unused_are_counted(write, caplog, monkeypatch):
-    monkeypatch.setattr("seqrl.lightning.data.pretraining.Unread", Mock())  # it needs a tokenizer
+    monkeypatch.setattr("seqrl.lightning.data.evaluator.Unread", Mock())  # it needs a tokenizer
     PretrainingData(write("a.tsv", "source\ttarget\ttarget\na\tb\tc\nd\te\t\nf\tg\th\n")).load("fit", Mock())
     assert warned(caplog) == [
         "2 examples of data.train have more translations than the 1 that it uses: a.tsv:2, a.tsv:4"

@@ -8,9 +8,8 @@ from seqrl.data import MLMCollator
 from seqrl.data.judgements import Judgement
 from seqrl.data.segments import Segments
 from seqrl.evaluator import EncoderOptions
-from seqrl.evaluator.losses import ranking_loss, regression_loss
-from seqrl.evaluator.masked import MaskedModel
-from seqrl.evaluator.network import EvaluatorNetwork
+from seqrl.evaluator.encoder import MaskedModel
+from seqrl.evaluator.network import EvaluatorNetwork, ranking_loss, regression_loss
 from seqrl.rewards import CrossEncoder
 
 JUDGEMENTS = [

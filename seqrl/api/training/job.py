@@ -34,8 +34,8 @@ from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.hf.loading import MODEL_FOLDER, model_folder
 from seqrl.lightning import BestModel, LastCheckpoint, with_run_folder
 from seqrl.lightning.callbacks import run_folder
-from seqrl.lightning.callbacks.folder_lock import holding_folder
 from seqrl.lightning.callbacks.progress import ProgressBar
+from seqrl.lightning.callbacks.run_folder import holding_folder
 from seqrl.lightning.callbacks.run_record import KeepRecord
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.distributed import prepare_strategy
@@ -489,7 +489,7 @@ class Job(ABC):
             where = f"{run.model}\n{holdings(run.model)}".rstrip()
             show(f"The model ({which}, step {self.best.step} of {steps}) is in {where}")
         if self.options.report:
-            from seqrl.analysis.report.page import render  # it is slow to import
+            from seqrl.analysis.report import render  # it is slow to import
 
             write_text(root / REPORT_FILE, render([root]))
             show(f"The report is in {root / REPORT_FILE}")

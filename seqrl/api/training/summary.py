@@ -14,8 +14,8 @@ from seqrl.records import by_corpus
 from seqrl.requirements.findings import failing_lines, percent, verdict_table
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Repetition, Reward
-from seqrl.rewards.lexical.corpus import TITLES
-from seqrl.rewards.tally import Tally, ratio
+from seqrl.rewards.lexical.sacre import TITLES
+from seqrl.rewards.reward import Tally, ratio
 
 SIGNIFICANT = 0.05
 # With requirements the first phase is no plain fine-tuning: it learns from the teacher's targets.

@@ -39,7 +39,7 @@ from seqrl.lightning.callbacks.memory_forecast import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import DAMAGE, Evaluation
-from seqrl.lightning.modules.encoder import ScoringModule
+from seqrl.lightning.modules.evaluator import ScoringModule
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.objective import Objective
 from seqrl.options import Parser

@@ -29,7 +29,7 @@ from seqrl.records import Example
 from seqrl.reranking import mbr, rerank
 from seqrl.rewards import Reward
 from seqrl.rewards.lexical.terms import NO_TERMS, TermAccuracy
-from seqrl.rewards.neural.unread import UnreadByRewards
+from seqrl.rewards.neural.evaluator import UnreadByRewards
 from seqrl.search import Searcher, SearchOptions, Translation, TwoPhase, translate_nbest
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.inference.translations import NBest, joined

@@ -9,8 +9,8 @@ from typing import Literal
 from jsonargparse import ArgumentParser
 from tabulate import tabulate
 
-from seqrl.analysis.score_plot import plot_scores
-from seqrl.analysis.seed_groups import Run
+from seqrl.analysis.comparison import Run
+from seqrl.analysis.plots import plot_scores
 from seqrl.api.files import exit_on_signals
 from seqrl.api.training import defaults, rewriting
 from seqrl.cli.compare import show

@@ -2,35 +2,55 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, variance
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from seqrl.data.words import bare_words
 from seqrl.errors import require
 from seqrl.lightning.callbacks.best_model import BestModel
 from seqrl.lightning.callbacks.decoding import DecodingCallback
-from seqrl.lightning.callbacks.symptoms import LOGGED, OF_REFERENCES, Quote, Symptoms, examine, is_reference
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import callbacks_of
 from seqrl.objective import Objective, Outcome
 from seqrl.records import Batch, Example
 from seqrl.rewards import SARI, AtLeast, ChrF, Reward
-from seqrl.rewards.lexical.corpus import TITLES
+from seqrl.rewards.guards.cheating import CopiedSource, Repetition
 from seqrl.rewards.lexical.rewriting import RightChrF
+from seqrl.rewards.lexical.sacre import TITLES
 from seqrl.runs.ownership import append_to_log
 from seqrl.runs.results import ALARMS_FILE, json_line
 
 log = logging.getLogger(__name__)
 
-Signals = dict[str, float]
+LOGGED = ("length_ratio", "repetition", "copying", "straying", "overuse")
+OF_REFERENCES = "{} of the references"
+LEAST_KEPT = 0.25  # of the word pairs. A rewrite that has less in common with its source has strayed.
+
 STANDARD_ERRORS = 3  # by which two windows of steps, or two validations by a judge, must differ
 # A requirement may well change the length and the entropy, and cost some chrF. Nothing excuses these.
 STOPPING = ("copying", "repetition", "straying")
 DRIFTING, BESIDE_REFERENCES = ("length_ratio", "entropy"), ("straying", "overuse")
 MOSTLY = 0.75  # of a rewriter's samples. More than this show a fault, whatever else is known.
+
+
+Quote = dict[str, Any]
+Signals = dict[str, float]
+
+
+@dataclass
+class Symptoms:
+    """What the alarm sees in a batch's samples. No overlap with a reference counts: a reward may raise that."""
+
+    means: dict[str, float]
+    # By signal and direction, the sample that shows it best, if any does.
+    quotes: dict[tuple[str, int], Quote] = field(default_factory=dict)
 
 
 class RewardAlarm(Callback):
@@ -129,9 +149,8 @@ class RewardAlarm(Callback):
         best = max((earlier for _, earlier in self._validations), default=-math.inf)
         self._validations.append((step, score))
         self._has_fallen = score < best - (self._chrf if is_chrf else self._chrf / 100)
-        scores = (
-            list(map(float, judge.score(examples, texts))) if outputs and (score > best or self._has_fallen) else []
-        )
+        needs_scores = bool(outputs) and (score > best or self._has_fallen)
+        scores = list(map(float, judge.score(examples, texts))) if needs_scores else []
         if score > best:
             self._best_scores = scores
         falls = list(map(float.__sub__, self._best_scores, scores)) if len(scores) == len(self._best_scores) else []
@@ -226,24 +245,90 @@ def _symptoms(outputs: Any, batch: Batch, rewrites: bool) -> Symptoms | None:
         for text, reward, valid in zip(*row, strict=True)
         if valid
     ]
-    symptoms = examine(samples, (batch.parallel or batch).examples if rewrites else (), rewrites)
+    symptoms = _examine(samples, (batch.parallel or batch).examples if rewrites else (), rewrites)
     symptoms.means["reward"] = float(outcome.metrics["sample_reward"])
     if "entropy" in outcome.metrics:
         symptoms.means["entropy"] = math.log(max(float(outcome.metrics["entropy"]), 1e-6))
     return symptoms
 
 
+def _examine(samples: Sequence[tuple[Example, str, float]], pairs: Sequence[Example], rewrites: bool) -> Symptoms:
+    """`samples` have their rewards. The references of `pairs` show how much straying and overuse the job calls for."""
+    outputs = [(example, text) for example, text, _ in samples]
+    copied, repeated = CopiedSource(rewriting=rewrites), Repetition()
+
+    def copies(example: Example, text: str) -> bool:
+        """Not if a reference does so too, as for a model that corrects its input."""
+        return copied.fires(example, text) and not any(copied.fires(example, other) for other in example.references)
+
+    signs: dict[str, Sequence[float]] = {
+        "length_ratio": [math.log((len(text) + 1) / (len(example.source) + 1)) for example, text in outputs],
+        "repetition": [repeated.fires(*output) for output in outputs],
+        "copying": [copies(*output) for output in outputs],
+    }
+    symptoms = Symptoms({})
+    if rewrites:
+        signs |= _signs_of_flattery(outputs)
+        if references := [(pair, pair.references[0]) for pair in pairs if pair.references]:
+            usual = _signs_of_flattery(references)
+            symptoms.means |= {OF_REFERENCES.format(name): fmean(values) for name, values in usual.items()}
+    symptoms.means |= {name: fmean(values) for name, values in signs.items()}
+
+    # In a translation, the reward's favourite. In a rewrite that one may be perfect, so the least like its source.
+    quotable = [place for place, (_, _, reward) in enumerate(samples) if not math.isnan(reward)]
+    quotable = [place for place in quotable if not _is_reference(*outputs[place])]
+    ranks = [(-_kept(example, text), -reward) if rewrites else (reward,) for example, text, reward in samples]
+    for name, direction in [*((name, 1) for name in signs), ("length_ratio", -1)]:
+        showing = [place for place in quotable if name == "length_ratio" or signs[name][place]]
+        if showing:
+            example, text, reward = samples[max(showing, key=lambda n: (direction * signs[name][n], ranks[n]))]
+            symptoms.quotes[name, direction] = {"source": example.source, "sample": text, "reward": reward}
+    if quote := symptoms.quotes.get(("overuse", 1)):
+        quote["word"] = _most_added(outputs)
+    return symptoms
+
+
+def _is_reference(example: Example, text: str) -> bool:
+    return bare_words(text) in map(bare_words, example.references)
+
+
+def _signs_of_flattery(outputs: Sequence[tuple[Example, str]]) -> dict[str, Sequence[float]]:
+    """Word salad and a stock sentence stray from the source. A stock phrase adds the same word to most outputs."""
+    word = _most_added(outputs)
+    return {
+        "straying": [_kept(*output) < LEAST_KEPT for output in outputs],
+        "overuse": [word in _added(*output) for output in outputs],
+    }
+
+
+def _kept(example: Example, text: str) -> float:
+    """The word pairs that both have, as a share of those of the longer one."""
+    source, output = (set(pairwise(bare_words(side))) for side in (example.source, text))
+    return len(source & output) / max(len(source), len(output)) if source else 1.0
+
+
+def _added(example: Example, text: str) -> list[str]:
+    source = set(bare_words(example.source))
+    return [word for word in dict.fromkeys(bare_words(text)) if word not in source]
+
+
+def _most_added(outputs: Sequence[tuple[Example, str]]) -> str:
+    """Among equals the longest, which says more than "it" does."""
+    counts = Counter(word for output in outputs for word in _added(*output))
+    return max(counts, key=lambda word: (counts[word], len(word)), default="")
+
+
 def _judge_and_outputs(trainer: Trainer, module: LightningModule) -> tuple[Reward, list[tuple[Example, str]]]:
     """What to follow on validation, and the outputs that it can score. chrF would have a rewriter copy its source."""
     callbacks = callbacks_of(trainer)
-    decoding = next((c for c in callbacks if isinstance(c, DecodingCallback) and "val" in c.latest), None)
+    decoders = [callback for callback in callbacks if isinstance(callback, DecodingCallback)]
+    decoding = next((decoder for decoder in decoders if "val" in decoder.latest), None)
     if decoding is None:
         return ChrF(), []
     monitors = [callback.monitor for callback in callbacks if isinstance(callback, BestModel)]
     judges: list[Reward] = [metric for metric in decoding.metrics if isinstance(metric, RightChrF | SARI)]
-    judge = max(
-        judges, key=lambda metric: f"val/{metric.name}" in monitors, default=SARI() if _rewrites(module) else ChrF()
-    )
+    fallback = SARI() if _rewrites(module) else ChrF()
+    judge = max(judges, key=lambda metric: f"val/{metric.name}" in monitors, default=fallback)
     return judge, [pair for pair in decoding.latest["val"].outputs if pair[0].references or not judge.needs_references]
 
 
@@ -251,7 +336,7 @@ def _worst(outputs: Sequence[tuple[Example, str]], falls: Sequence[float]) -> Qu
     """The output that has lost most. A judge can be wrong, so one that is like its reference counts for less."""
     quote, worst = {}, 0.0
     for fall, (example, text) in zip(falls, outputs, strict=False):
-        if fall > worst and not is_reference(example, text):
+        if fall > worst and not _is_reference(example, text):
             likeness = ChrF().score([example], [text])[0] if example.references else 0.0
             if fall * (1 - likeness) > worst:
                 quote, worst = {"source": example.source, "sample": text}, fall * (1 - likeness)

@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import WeightAveraging
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.lightning.callbacks.folder_lock import HoldsFolder
+from seqrl.lightning.callbacks.run_folder import HoldsFolder
 from seqrl.lightning.evaluation import SHORTFALL
 from seqrl.lightning.internals import callbacks_of
 from seqrl.lightning.modules.selection import Selecting

@@ -30,9 +30,8 @@ from seqrl.requirements.damage import Damage
 from seqrl.requirements.files import given
 from seqrl.requirements.findings import Finding, findings
 from seqrl.rewards import Reward, corpus_scores
-from seqrl.rewards.lexical.corpus import CorpusScore
-from seqrl.rewards.lexical.sacre import looks_unsegmented
-from seqrl.rewards.neural.unread import warn_of_unread
+from seqrl.rewards.lexical.sacre import CorpusScore, looks_unsegmented
+from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.rewards.reward import Scorecard, warn_of_weights
 from seqrl.search import SearchOptions, translate
 from seqrl.search.inference.batches import independent_parts

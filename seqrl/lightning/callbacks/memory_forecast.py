@@ -37,7 +37,8 @@ def expected_bytes(module: TranslatorModule, trainer: Trainer, batch: Batch) -> 
     """At the peak of a step on such a batch, without the rewards' own models."""
     weights = list(module.parameters())
     copied = {weight for model in module.frozen_models() for weight in model.parameters()} - set(weights)
-    trained, is_sharded = [one for one in weights if one.requires_grad], isinstance(trainer.strategy, Sharding)
+    trained = [weight for weight in weights if weight.requires_grad]
+    is_sharded = isinstance(trainer.strategy, Sharding)
     share = 1 / trainer.world_size if is_sharded else 1
     size = 2 if "mixed" in str(trainer.precision) else weights[0].itemsize  # of the numbers in a product
     parts = {

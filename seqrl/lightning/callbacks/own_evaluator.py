@@ -26,13 +26,12 @@ from seqrl.evaluator.classifier import SPOILING_KINDS, Refitter
 from seqrl.lightning.callbacks.last_checkpoint import LastCheckpoint
 from seqrl.lightning.callbacks.progress import ProgressBar
 from seqrl.lightning.data.classifier import ClassifierData
-from seqrl.lightning.data.pretraining import PretrainingData
+from seqrl.lightning.data.evaluator import PretrainingData
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import leave_signals_alone
 from seqrl.lightning.modules.classifier import ClassifierModule
-from seqrl.lightning.modules.encoder import ScoringModule
-from seqrl.lightning.modules.pretraining import PretrainingModule
+from seqrl.lightning.modules.evaluator import PretrainingModule, ScoringModule
 from seqrl.objective import Objective
 from seqrl.rewards import Classifier
 from seqrl.runs.atomic import remove, replacing, write_text

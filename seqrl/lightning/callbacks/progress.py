@@ -7,10 +7,7 @@ from pytorch_lightning.callbacks import TQDMProgressBar
 
 from seqrl.lightning.internals import batches_done
 
-SHORT_NAMES = {
-    "train/sample_reward": "reward",
-    "train/greedy_reward": "greedy",
-}
+SHORT_NAMES = {"train/sample_reward": "reward", "train/greedy_reward": "greedy"}
 
 
 class ProgressBar(TQDMProgressBar):

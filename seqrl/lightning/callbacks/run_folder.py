@@ -1,25 +1,61 @@
-"""What a run writes into its folder, and the rule that it never destroys an earlier run."""
+"""What a run writes into its folder, and the rules: one live run in a folder, and none destroys an earlier one."""
 
+import csv
+import io
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities import rank_zero_only
 
 from seqrl.errors import InputError, require
-from seqrl.lightning.csv_logger import MetricsFile
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.runs import results
-from seqrl.runs.atomic import locked, replacing
+from seqrl.runs.atomic import append_text, locked, replacing, write_text
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, LAST_CHECKPOINT
 from seqrl.runs.ledger import recording
 from seqrl.runs.ownership import complete_ledger, is_own, note_name, own_files, own_model_files, remove_model
 
 log = logging.getLogger(__name__)
 
+_holders: WeakSet[Trainer] = WeakSet()
+
 LOGS = (results.EXAMPLES_FILE, results.ROLLOUTS_FILE, results.ALARMS_FILE)  # JSON Lines, by step
+
+
+@contextmanager
+def holding_folder(trainer: Trainer) -> Iterator[None]:
+    """The first process holds it for all. A trainer that has it already may ask again."""
+    with ExitStack() as stack:
+        if trainer.is_global_zero and trainer not in _holders:
+            stack.enter_context(locked(Path(trainer.default_root_dir)))
+            _holders.add(trainer)
+            stack.callback(_holders.discard, trainer)
+        yield
+
+
+class HoldsFolder(Callback):
+    """A callback that writes into `default_root_dir`, and so keeps other runs out of it during `fit`."""
+
+    _hold: ExitStack | None = None
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._hold = ExitStack()
+        self._hold.enter_context(holding_folder(trainer))
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        if self._hold is not None:
+            self._hold.close()
+            self._hold = None
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown()  # Lightning does not call it then
 
 
 def check_writable(root: Path) -> None:
@@ -90,8 +126,9 @@ class OpenRunFolder(Callback):
             for split, evaluation in self.before.items():
                 results.write_outputs(self.root, split, evaluation.outputs, results.BEFORE_FILE)
         trainer.loggers = [metrics, *trainer.loggers]
-        for evaluation in () if self.resuming else self.before.values():
-            evaluation.log_to(trainer)
+        if not self.resuming:
+            for evaluation in self.before.values():
+                evaluation.log_to(trainer)
 
     def _write_config(self) -> None:
         if (name := config_name(self.root)) != results.config_path(self.root).name:
@@ -121,3 +158,37 @@ class OpenRunFolder(Callback):
         step, is_validated = self._resumed_at
         of_validation = "split" in row or row.get("signal") == "chrf" or any(key.startswith("val/") for key in row)
         return bool(row["step"] <= (step - 1 if of_validation and not is_validated else step))
+
+
+class MetricsFile(Logger):
+    """`metrics.csv`. Lightning's own logger deletes a resumed run's rows, and a kill can leave its file empty."""
+
+    name, version = "", ""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._columns: list[str] = []
+
+    @property
+    def save_dir(self) -> str:
+        return str(self._root)
+
+    def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
+        """`config.yaml` has them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        row = {name: float(value) for name, value in metrics.items()} | {"step": step}
+        if row.keys() <= set(self._columns):
+            append_text(self._root / results.METRICS_FILE, self._as_text([row]))
+        else:
+            self.rewrite([*results.read_metrics(self._root), row])
+
+    def rewrite(self, rows: list[dict[str, Any]]) -> None:
+        self._columns = sorted({"step"}.union(*rows))
+        write_text(self._root / results.METRICS_FILE, self._as_text([{name: name for name in self._columns}, *rows]))
+
+    def _as_text(self, rows: Iterable[Mapping[str, Any]]) -> str:
+        text = io.StringIO()
+        csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
+        return text.getvalue()

@@ -1,20 +1,23 @@
-"""Callbacks that write what a run did into its folder, once that is open."""
+"""Callbacks that write what a run did into its folder, and `with_run_folder`, which gives them to any trainer."""
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from operator import sub
+from pathlib import Path
 from typing import Any
 
+import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from seqrl.errors import InputError
+from seqrl.errors import InputError, require
 from seqrl.lightning.callbacks.best_model import BestModel
 from seqrl.lightning.callbacks.decoding import DecodingCallback
 from seqrl.lightning.callbacks.own_evaluator import OwnEvaluator
-from seqrl.lightning.callbacks.run_folder import OpenRunFolder
+from seqrl.lightning.callbacks.run_folder import HoldsFolder, OpenRunFolder, check_writable, holds_a_run
+from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import callbacks_of
 from seqrl.lightning.modules.translator import TranslatorModule
@@ -22,9 +25,66 @@ from seqrl.objective import Objective, Outcome
 from seqrl.records import Batch
 from seqrl.rewards import AtLeast
 from seqrl.runs.atomic import append_text
-from seqrl.runs.results import ROLLOUTS_FILE, json_line, write_outputs
+from seqrl.runs.checkpoint import CHECKPOINTS
+from seqrl.runs.ownership import check_free
+from seqrl.runs.results import METRICS_FILE, RECORD_FILE, ROLLOUTS_FILE, RunRecord, hash_files, json_line, write_outputs
 
 WRITE_EVERY = 60  # seconds
+
+
+def with_run_folder(
+    callbacks: Sequence[Callback] = (), *, config: Mapping[str, Any] | None = None, overwrite: bool = False
+) -> list[Callback]:
+    """The callbacks, among others that make the trainer's `default_root_dir` a run that `report` and `compare` read.
+
+    Args:
+        callbacks: With a `DecodingCallback` and a `BestModel`, the best model's outputs are kept too.
+        config: Plain values that describe the run, for its `config.yaml`.
+        overwrite: Replace an earlier run, unless the trainer resumes from one of its checkpoints.
+    """
+    folder = _TrainersFolder(config, overwrite)
+    decoding = [callback for callback in callbacks if isinstance(callback, DecodingCallback)]
+    decoding = [callback for callback in decoding if callback.every_n_steps is None]
+    best = [callback for callback in callbacks if isinstance(callback, BestModel)]
+    outputs = [KeepBestOutputs(folder, decoding[0], best[0])] if decoding and best else []
+    return [folder, *callbacks, *outputs, KeepRecord(folder)]
+
+
+class _TrainersFolder(OpenRunFolder, HoldsFolder):
+    """Learns from the trainer what the command line knows before there is one."""
+
+    def __init__(self, config: Mapping[str, Any] | None, overwrite: bool) -> None:
+        super().__init__(Path(), yaml.safe_dump(dict(config or {}), allow_unicode=True), False, RunRecord.begin([]))
+        self._has_config, self._overwrite = config is not None, overwrite
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if getattr(trainer, "fast_dev_run", False):
+            return
+        require(not self.opened, "the callbacks of with_run_folder serve one fit: call it again for another")
+        self.root, checkpoint = Path(trainer.default_root_dir), trainer.ckpt_path
+        check_writable(self.root)
+        super().on_fit_start(trainer, pl_module)
+        checkpoints = (self.root / CHECKPOINTS).resolve()
+        self.resuming = checkpoint is not None and Path(checkpoint).resolve().is_relative_to(checkpoints)
+        require(
+            self.resuming or self._overwrite or not holds_a_run(self.root),
+            f"{self.root} holds an earlier run. Choose another default_root_dir, resume it, or pass overwrite=True",
+        )
+        check_free(self.root, [RECORD_FILE, METRICS_FILE])
+        if isinstance(data := getattr(trainer, "datamodule", None), Corpora):
+            self.record.data = hash_files(data.paths())
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(trainer, module, checkpoint)
+        self.identity = checkpoint.get("run", {})  # so that the command line can go on checking it
+
+    def open(self, trainer: Trainer) -> None:
+        if not getattr(trainer, "fast_dev_run", False):
+            super().open(trainer)
+
+    def _write_config(self) -> None:
+        if self._has_config or not self.resuming:
+            super()._write_config()
 
 
 class KeepRecord(Callback):
@@ -114,7 +174,8 @@ class KeepRecord(Callback):
 def _rewarded(objective: Objective) -> Iterable[str]:
     """What a run learns from."""
     if objective.control is None:
-        required = [one.guard.reward for one in objective.requirements if isinstance(one.guard, AtLeast)]
+        guards = [requirement.guard for requirement in objective.requirements]
+        required = [guard.reward for guard in guards if isinstance(guard, AtLeast)]
         rewards = [*objective.rewards_in_use, *required]
         yield from (part.measures for reward in rewards for part in reward.parts() if part.weight)
         yield from (f"the requirement {name}" for name in objective.requirements.by_name)

@@ -20,7 +20,7 @@ from seqrl.evaluator.corruptions import Corruptions
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.modules.classifier import ClassifierModule
-from seqrl.rewards.neural.unread import Unread
+from seqrl.rewards.neural.evaluator import Unread
 
 log = logging.getLogger(__name__)
 

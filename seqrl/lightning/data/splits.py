@@ -98,8 +98,8 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
         """The files of every split. A corpus's own options are checked on the way."""
         for split, corpora in self.files.items():
             for corpus in corpora if split != "predict" or corpora != self.files["test"] else ():
-                own = FileFormat().with_options(vars(corpus))
-                warn_of_unused(own, [replace(use, own_options=()) for use in uses_of(corpus)], f"data.{split}: ")
+                uses = [replace(use, own_options=()) for use in uses_of(corpus)]
+                warn_of_unused(FileFormat().with_options(vars(corpus)), uses, f"data.{split}: ")
                 yield from uses_of(corpus)
 
     def _size_to_hold_out(self, examples: int) -> int:
@@ -119,7 +119,8 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
             for option, keys in self._training_keys().items():
                 if not (is_scored := np.isin(keys, scored)).any():
                     continue
-                shared, is_kept = set(places[np.isin(scored, keys[is_scored])]), self.keep_overlap and self.files[split]
+                shared = set(places[np.isin(scored, keys[is_scored])])
+                is_kept = self.keep_overlap and self.files[split]
                 counts = {"shared": len(shared), "total": len(self.examples[split])}
                 counts["left_out"] = 0 if is_kept else int(is_scored.sum())
                 self.overlaps.append({"split": split, "training": option, **counts})
@@ -145,23 +146,6 @@ class Corpora(LightningDataModule, ABC, Generic[Record]):
         train = self.examples["train"]
         self.examples["train"], bad = list(compress(train, ~unwanted)), list(compress(train, unwanted))
         log.warning("Leaving out %d of %d examples of %s %s: %s", len(bad), len(train), option, why, first_origins(bad))
-
-    def _read_without_blanks(self, files: str | list[str], option: str, translations: int) -> list[Example]:
-        """Leaves out what has no source or, in a parallel corpus, no reference. Only so many references are used."""
-        examples = list(Corpus(files).stream(self.format))
-        parallel = any(example.references for example in examples)
-        kept = [example for example in examples if example.source and (example.references or not parallel)]
-        blank = [example for example in examples if not example.source or (parallel and not example.references)]
-        require(bool(kept), f"{option} has only examples with an empty side: {first_origins(blank)}")
-        if blank:
-            counts = len(blank), len(examples)
-            log.warning(
-                "Leaving out %d of %d examples of %s with an empty side: %s", *counts, option, first_origins(blank)
-            )
-        if surplus := [example for example in kept if len(example.references) > translations]:
-            where = len(surplus), option, translations, first_origins(surplus)
-            log.warning("%d examples of %s have more translations than the %d that it uses: %s", *where)
-        return kept
 
 
 def _strings(option: Any) -> Iterator[str]:

@@ -23,7 +23,7 @@ from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.modules.translator import TranslatorModule
 from seqrl.records import Batch, Example, by_corpus
-from seqrl.rewards.neural.unread import warn_of_unread
+from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.search import Searcher
 from seqrl.search.inference.sentences import sentences_of
 
@@ -174,7 +174,7 @@ class TranslationData(Corpora[Example]):
         for example, key in zip(examples, translator.batch_keys(examples) or repeat(None), strict=False):
             groups.setdefault(key, []).append(example)
         parts = [part for group in groups.values() for part in in_blocks(group, size)]
-        return EvaluationBatches(parts, 1, lambda one: translator.collate(one[0]), self.trainer)
+        return EvaluationBatches(parts, 1, lambda batches: translator.collate(batches[0]), self.trainer)
 
     def _streams(self, split: str) -> list[Iterator[Example]]:
         translator, corpora = self._module.translator, cast(list[Corpus], self.files[split])
@@ -225,9 +225,9 @@ def _checked(examples: Iterable[Example], searcher: Searcher) -> Iterator[Exampl
 def _named_by_pair(examples: list[Example]) -> list[Example]:
     """A corpus of several language pairs is scored as one corpus for each."""
     for places in by_corpus(examples).values():
-        own = [examples[place] for place in places]
-        if len({(example.source_lang, example.target_lang) for example in own if example.source}) > 1:
-            for example in own:
+        corpus = [examples[place] for place in places]
+        if len({(example.source_lang, example.target_lang) for example in corpus if example.source}) > 1:
+            for example in corpus:
                 pair = "-".join(filter(None, (example.source_lang, example.target_lang))) or "other"
                 require(bool(NAME.fullmatch(pair)), f"{example.describe()}: {pair!r} are no language codes")
                 example.corpus = f"{example.corpus}.{pair}" if example.corpus else pair

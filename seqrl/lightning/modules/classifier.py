@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from seqrl.data.labels import SPOILED, Labelled
 from seqrl.evaluator import EncoderOptions
 from seqrl.evaluator.classifier import ClassifierNetwork, classification_loss
-from seqrl.lightning.modules.encoder import ScoringModule
+from seqrl.lightning.modules.evaluator import ScoringModule
 from seqrl.lightning.modules.optimization import Optimization
 
 

@@ -1,7 +1,9 @@
-"""Fits an evaluator to scores, to ranked pairs, or to both."""
+"""The training modules of an evaluator: masked pretraining, and fitting to scores, to ranked pairs, or to both."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,17 +12,88 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics.functional import kendall_rank_corrcoef, spearman_corrcoef
 
+from seqrl.criteria.losses import summed
 from seqrl.data.judgements import Judgement
+from seqrl.data.mlm import IGNORED_LABEL
 from seqrl.errors import require
 from seqrl.evaluator import EncoderOptions
+from seqrl.evaluator.encoder import Encoder, MaskedModel
 from seqrl.evaluator.network import EvaluatorNetwork, Head
-from seqrl.lightning.modules.encoder import ScoringModule
+from seqrl.lightning.evaluation import Evaluation
 from seqrl.lightning.modules.optimization import Optimization
+from seqrl.lightning.modules.training import TrainingModule
 
 SIZES: dict[Head, Callable[[Sequence[Judgement]], int]] = {
     "score": lambda batch: sum(judgement.score is not None for judgement in batch),
     "rank": lambda batch: sum(len(judgement.worse) for judgement in batch),
 }
+
+
+class ScoringModule(TrainingModule):
+    """Trains an encoder. It summarises a whole corpus, since a correlation or a perplexity is no mean over batches."""
+
+    metric_names: tuple[str, ...]  # the first is shown on the progress bar
+    network: Encoder
+
+    def __init__(self, optimization: Optimization) -> None:
+        super().__init__(optimization)
+        self.latest: dict[str, Evaluation] = {}  # by "val" and "test"
+
+    @abstractmethod
+    def summarize(self, measures: Sequence[Any]) -> dict[str, float]: ...
+
+    def save(self, folder: Path) -> None:
+        self.network.save(folder)
+
+    def save_settings(self, folder: Path) -> None:
+        self.network.save_settings(folder)
+
+    def report(self, split: str, measures: Sequence[Any]) -> None:
+        self.latest[split] = Evaluation(split, self.global_step, self.summarize(measures))
+        self.latest[split].report(self, headline=self.metric_names[0])
+
+
+class PretrainingModule(ScoringModule):
+    """Trains an encoder to predict hidden tokens.
+
+    Args:
+        encoder: The model to start from.
+        optimizer: Any torch optimizer.
+        warmup: The share of the steps over which the learning rate rises. It then falls linearly towards 0.
+        scheduler: Any torch scheduler, in place of that warm-up and decay. It is stepped after every update.
+    """
+
+    metric_names = ("loss", "perplexity", "masked_accuracy")
+    network: MaskedModel
+
+    def __init__(
+        self,
+        encoder: EncoderOptions,
+        optimizer: Callable[[Iterable[Any]], Optimizer] = lambda p: AdamW(p, lr=5e-5, weight_decay=0.01, fused=True),
+        warmup: float = 0.05,
+        scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+    ) -> None:
+        super().__init__(Optimization(optimizer, warmup, scheduler))
+        self.network = MaskedModel(encoder)
+
+    def training_step(self, batch: Mapping[str, Tensor]) -> Tensor:
+        losses, hits = self.network(batch)
+        loss, mean = self.global_mean(summed(losses), batch, _masked_tokens)
+        metrics = {"loss": mean, "perplexity": mean.exp(), "masked_accuracy": hits.sum() / max(1, len(hits))}
+        self.log_training({**metrics, "cut": self.network.segments.cut}, on_progress_bar={"loss", "masked_accuracy"})
+        return loss
+
+    def measure(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        losses, hits = self.network(batch)
+        return losses.cpu(), hits.cpu()
+
+    def summarize(self, measures: Sequence[tuple[Tensor, Tensor]]) -> dict[str, float]:
+        loss, accuracy = (torch.cat(column).double().mean() for column in zip(*measures, strict=True))
+        return {"loss": float(loss), "perplexity": float(loss.exp()), "masked_accuracy": float(accuracy)}
+
+
+def _masked_tokens(batch: Mapping[str, Tensor]) -> int:
+    return int((batch["labels"] != IGNORED_LABEL).sum())
 
 
 class EvaluatorModule(ScoringModule):

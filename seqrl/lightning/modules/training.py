@@ -21,7 +21,7 @@ from seqrl.errors import if_memory_runs_out, require
 from seqrl.hf.saving import describe_model
 from seqrl.lightning.distributed import add_up, gather, prepare_strategy
 from seqrl.lightning.internals import forget_logged, gradient_scaler
-from seqrl.lightning.modules.exact_resume import Position
+from seqrl.lightning.loaders import Position
 from seqrl.lightning.modules.optimization import Optimization
 from seqrl.lightning.sharding import release_weights, whole
 from seqrl.records import Loss
@@ -85,10 +85,10 @@ class TrainingModule(LightningModule, ABC):
 
         Processes pool their counts. Accumulated batches are not computed yet, so they weigh by their `size`.
         """
-        trainer, own = self.trainer, size(batch)
+        trainer, batch_size = self.trainer, size(batch)
         update = getattr(trainer.train_dataloader, "update", None)
-        in_update = sum(map(size, update)) if update else own * trainer.accumulate_grad_batches
-        total, count, sizes, wholes = add_up(trainer, loss.total, loss.count, own, in_update)
+        in_update = sum(map(size, update)) if update else batch_size * trainer.accumulate_grad_batches
+        total, count, sizes, wholes = add_up(trainer, loss.total, loss.count, batch_size, in_update)
         self._losses.append(total)
         averaged = trainer.world_size * trainer.accumulate_grad_batches  # DDP and Lightning will divide by these
         count = count.clamp(min=1)
@@ -97,8 +97,8 @@ class TrainingModule(LightningModule, ABC):
     def log_training(self, metrics: Mapping[str, Tensor | float], on_progress_bar: Collection[str]) -> None:
         """Logs each metric's mean over the processes."""
         ranks = gather(self.trainer, {name: float(value) for name, value in metrics.items()})
-        for name in dict.fromkeys(name for own in ranks for name in own):
-            value = fmean(own[name] for own in ranks if name in own)
+        for name in dict.fromkeys(name for rank in ranks for name in rank):
+            value = fmean(rank[name] for rank in ranks if name in rank)
             self.log(f"train/{name}", value, prog_bar=name in on_progress_bar, batch_size=1)
         self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"], batch_size=1)
         self.log("epoch", float(self.current_epoch), batch_size=1)

@@ -8,7 +8,7 @@ import torch
 
 from seqrl.errors import require
 from seqrl.records import Example
-from seqrl.rewards.consensus import Consensus
+from seqrl.rewards.composite import Consensus
 from seqrl.rewards.guards.guard import Guard
 from seqrl.rewards.neural.classifier import Classifier
 from seqrl.rewards.reward import Reward

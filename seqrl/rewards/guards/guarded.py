@@ -13,8 +13,7 @@ from seqrl.records import Example, Rewards
 from seqrl.rewards.guards.cheating import CopiedSource, LengthRatio, Numbers, Repetition
 from seqrl.rewards.guards.guard import Guard
 from seqrl.rewards.guards.spans import Markup, Placeholders
-from seqrl.rewards.reward import Reward, Scorecard
-from seqrl.rewards.tally import Tally
+from seqrl.rewards.reward import Reward, Scorecard, Tally
 
 FALSE_ALARMS = 0.1  # the share of references on which a guard may fire without a warning
 

@@ -23,8 +23,7 @@ from seqrl.rewards.lexical.sacre import (
     signature,
     tokenizer_for,
 )
-from seqrl.rewards.reward import ComparedWith, Reward, Scorecard, is_reference
-from seqrl.rewards.tally import Tally
+from seqrl.rewards.reward import ComparedWith, Reward, Scorecard, Tally, is_reference
 
 
 class Overlap(Reward):
@@ -133,8 +132,8 @@ class CorpusBLEU(BLEU):
     name = "corpus_bleu"
 
     def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> list[float]:
-        own = sentence_counts(self.metric_for, self._compared(examples), hypotheses)
-        counts = torch.tensor([[*row, 1] for row in own])  # the last counts outputs
+        statistics = sentence_counts(self.metric_for, self._compared(examples), hypotheses)
+        counts = torch.tensor([[*row, 1] for row in statistics])  # the last counts outputs
         places: dict[int, int] = {}
         sources = torch.tensor([places.setdefault(id(example), len(places)) for example in examples])
         # Without its own source's outputs, a reward does not depend on the samples that it competes with.

@@ -16,8 +16,7 @@ from seqrl.records import Example
 from seqrl.rewards.lexical.overlap import ChrF
 from seqrl.rewards.lexical.sacre import bleu_metric, tokenizer_for
 from seqrl.rewards.neural.classifier import Classifier
-from seqrl.rewards.reward import Reward, Scorecard
-from seqrl.rewards.tally import Tally
+from seqrl.rewards.reward import Reward, Scorecard, Tally
 
 LONGEST_NGRAM = 4
 MOST_TEXTS, DECAY = 50_000, 0.1  # that the judge learns from, and its penalty on squared weights

@@ -1,14 +1,16 @@
-"""Set sacreBLEU up: the tokenizer for a language, references in its layout, and its counts for each sentence."""
+"""sacreBLEU: corpus scores as its command reports them, a language's tokenizer, and each sentence's counts."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, zip_longest
 from typing import Any, cast
 
 import numpy as np
 import torch
-from sacrebleu.metrics import BLEU, TER
+from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 from torch import Tensor
 
@@ -17,6 +19,9 @@ from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import InputError, require
 from seqrl.languages import language_of
 from seqrl.records import Example
+
+TITLES = {"bleu": "BLEU", "chrf": "chrF"}
+MANY_TOKENISED = 100
 
 _TOKENIZER_OF_LANGUAGE = {
     **dict.fromkeys(["zh", "yue"], "zh"),
@@ -34,6 +39,52 @@ UNSEGMENTED = (
     "the references are in a script without spaces, which BLEU's default tokenizer does not split into words: "
     "set `target_lang`, such as zh, ja or th, or a BLEU reward's `tokenize` to zh, ja-mecab or char"
 )
+
+
+@dataclass(frozen=True)
+class CorpusScore:
+    """A score, and the sacreBLEU settings that reproduce it."""
+
+    score: float  # 0 to 100
+    signature: str
+
+
+def corpus_scores(
+    examples: Sequence[Example], hypotheses: Sequence[str], tokenize: str | None = None
+) -> dict[str, CorpusScore]:
+    """sacreBLEU's default "bleu" and "chrf" for one output per example.
+
+    `tokenize` names BLEU's tokenizer. By default it is the target language's.
+    """
+    # sacreBLEU would silently score the shorter list.
+    require(len(examples) == len(hypotheses), f"cannot score {len(hypotheses)} outputs for {len(examples)} examples")
+    require(len(examples) > 0, "cannot score an empty corpus")
+    scores = {}
+    for name, metric in corpus_metrics(examples, tokenize).items():
+        sums = corpus_counts(metric, examples, hypotheses).sum(0).tolist()
+        scores[name] = CorpusScore(score_from(metric, sums), signature(metric, examples))
+    return scores
+
+
+def corpus_counts(metric: Metric, examples: Sequence[Example], hypotheses: Sequence[str]) -> Tensor:
+    """[N, C]"""
+    looks_tokenised = sum(text.endswith(" .") for text in hypotheses) >= MANY_TOKENISED  # by sacreBLEU's own rule
+    if looks_tokenised and expects_plain_text(metric):
+        warnings.warn("many outputs end in ' .', and look tokenised, but BLEU expects plain text", stacklevel=1)
+    return counts_table(lambda _: metric, examples, hypotheses)
+
+
+def corpus_metrics(examples: Sequence[Example], tokenize: str | None = None) -> dict[str, Metric]:
+    return {"bleu": bleu_metric(tokenize or _tokenizer_of(examples)), "chrf": CHRF()}
+
+
+def _tokenizer_of(examples: Sequence[Example]) -> str:
+    tokenizers = sorted({tokenizer_for(example.target_lang) for example in examples})
+    require(
+        len(tokenizers) == 1,
+        f"the target languages need different BLEU tokenizers ({', '.join(tokenizers)}): choose one with `tokenize`",
+    )
+    return "char" if looks_unsegmented(examples) else tokenizers[0]  # by words, the score would be about 0
 
 
 def tokenizer_for(language: str | None) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from seqrl.data.glossary import Glossary
 from seqrl.errors import CorpusWarning
 from seqrl.records import Example
-from seqrl.rewards.reward import Reward, Scorecard
-from seqrl.rewards.tally import Tally
+from seqrl.rewards.reward import Reward, Scorecard, Tally
 
 NO_TERMS = "no source has a term of the glossary, so {!r} is always 1"
 

@@ -11,8 +11,7 @@ from seqrl.data.readers.file_format import FileFormat, plain
 from seqrl.errors import require
 from seqrl.hf.loading import load_config, load_model, load_tokenizer, model_folder
 from seqrl.records import Example, Rewards
-from seqrl.rewards.neural.frozen_encoder import Dtype, FrozenModel, load_trained
-from seqrl.rewards.neural.pair_reward import Evaluator
+from seqrl.rewards.neural.evaluator import Dtype, Evaluator, FrozenModel, load_trained
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

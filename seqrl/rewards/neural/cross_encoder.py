@@ -8,8 +8,8 @@ from torch import Tensor
 from seqrl.errors import require
 from seqrl.hf.loading import SAVED_SETTINGS, load_config, model_folder
 from seqrl.records import Example
-from seqrl.rewards.neural.frozen_encoder import Dtype, FrozenModel, load_trained
-from seqrl.rewards.neural.pair_reward import ComparedWith, Evaluator
+from seqrl.rewards.neural.evaluator import Dtype, Evaluator, FrozenModel, load_trained
+from seqrl.rewards.reward import ComparedWith
 
 
 class CrossEncoder(Evaluator):

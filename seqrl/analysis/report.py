@@ -1,4 +1,4 @@
-"""Reads the runs' folders, and fills the template."""
+"""One self-contained page about one run or several. It reads their folders, and fills the template."""
 
 import os
 import re
@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from seqrl.analysis.report.changes import Change, read_changes
-from seqrl.analysis.report.curves import COLOURS, draw_curves
+from seqrl.analysis.changes import Change, read_changes
+from seqrl.analysis.plots import COLOURS, draw_curves
 from seqrl.requirements.findings import exact_percent, percent
 from seqrl.runs import results
 
@@ -64,7 +64,7 @@ def render(roots: Sequence[Path]) -> str:
     environment.filters["duration"] = lambda seconds: str(timedelta(seconds=round(seconds)))
     environment.filters |= {"percent": percent, "exact_percent": exact_percent}
     environment.filters["describe_overlap"] = results.describe_overlap
-    return environment.get_template("page.html").render(runs=pages, curves=curves)
+    return environment.get_template("report.html").render(runs=pages, curves=curves)
 
 
 def _read(root: Path, above: str, colour: str) -> RunPage:

@@ -1,1 +1,0 @@
-"""`seqrl doctor`: seqrl beside transformers, on the user's machine and model."""

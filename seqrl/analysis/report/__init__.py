@@ -1,1 +1,0 @@
-"""One self-contained page about one run or several."""
