@@ -113,7 +113,7 @@ def described(value: Any) -> Any:
     if hasattr(value, "__qualname__"):  # a function
         return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, Named):
-        return {"class_path": described(type(value)), "init_args": described(value._arguments())}
+        return {"class_path": described(type(value)), "init_args": described(value.given_arguments())}
     if is_dataclass(value):
         arguments = {field.name: described(getattr(value, field.name)) for field in fields(value) if field.init}
         return {"class_path": described(type(value)), "init_args": arguments}

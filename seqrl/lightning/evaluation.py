@@ -1,19 +1,49 @@
-"""The result of scoring a corpus, and how it reaches a trainer's logs."""
+"""The result of scoring a corpus: how it reaches a trainer's logs, and how it ranks the model."""
 
+import json
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor
 
-from seqrl.lightning.loggers import log_translations
 from seqrl.records import Example
 from seqrl.runs.ownership import append_to_log
 from seqrl.runs.results import EXAMPLES_FILE, json_line
 
 SHORTFALL = "requirements/shortfall"  # the metric that adds up how far each rate is missed
 DAMAGE = "damage"  # the chrF that a model has lost apart from its requirements
+
+Rank = tuple[float, float]  # minus a model's shortfall, then its signed score. Higher is better.
+UNRANKED: Rank = (-math.inf, -math.inf)
+
+
+class Ranking:
+    """The best of the models so far. Requirements come first, and then `monitor` times `sign`."""
+
+    def __init__(self, monitor: str, sign: int, patience: int | None) -> None:
+        self.monitor, self.sign, self.patience = monitor, sign, patience
+        self.best_rank = UNRANKED
+        self.waited = 0  # validations since the best
+        self.may_stop = True  # whether its patience counts
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return self.may_stop and self.patience is not None and self.waited >= self.patience
+
+    def rank_of(self, metrics: Mapping[str, Tensor]) -> Rank:
+        """That of a validation's logged metrics. Without a finite score it is `UNRANKED`."""
+        score = self.sign * float(metrics.get(self.monitor, math.nan))
+        return (-float(metrics.get(f"val/{SHORTFALL}", 0)), score) if math.isfinite(score) else UNRANKED
+
+    def enter(self, rank: Rank) -> bool:
+        """Counts a validation, and tells whether its model is the new best."""
+        is_better = rank > self.best_rank
+        self.best_rank, self.waited = (rank, 0) if is_better else (self.best_rank, self.waited + 1)
+        return is_better
 
 
 @dataclass
@@ -55,8 +85,24 @@ class Evaluation:
         if not (self.translations and trainer.loggers):
             return
         folder = trainer.log_dir  # every process has to ask
-        for logger in trainer.loggers if trainer.is_global_zero else []:
-            log_translations(logger, self.split, self.step, self.translations)
-        if folder and trainer.is_global_zero:
-            lines = (json_line({"split": self.split, "step": self.step, **one}) for one in self.translations)
+        if not trainer.is_global_zero:
+            return
+        for logger in trainer.loggers:
+            _log_translations(logger, self.split, self.step, self.translations)
+        if folder:
+            lines = (json_line({"split": self.split, "step": self.step, **row}) for row in self.translations)
             append_to_log(Path(folder, EXAMPLES_FILE), "".join(lines))
+
+
+def _log_translations(logger: Any, split: str, step: int, translations: Sequence[Mapping[str, Any]]) -> None:
+    """For the loggers that can show text. They go by class name, as each of Lightning's two packages has its own."""
+    kinds, key = {kind.__name__ for kind in type(logger).__mro__}, f"{split}/examples"
+    rows = [[row["source"], row["translation"], " | ".join(row["references"])] for row in translations]
+    if "TensorBoardLogger" in kinds:  # it renders Markdown, in which an indented line stays text
+        lines = (f"    {line}" for row in rows for text in (*row, "") for line in text.splitlines() or [""])
+        logger.experiment.add_text(key, "\n".join(lines), step)
+    elif "WandbLogger" in kinds:
+        logger.log_text(key, ["source", "translation", "references"], rows, step=step)
+    elif "MLFlowLogger" in kinds:
+        text = json.dumps(translations, ensure_ascii=False, indent=2)
+        logger.experiment.log_text(logger.run_id, text, f"{key}-{step}.json")

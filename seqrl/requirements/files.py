@@ -167,7 +167,7 @@ def _left_out(value: Any, option: str = "") -> list[str]:
 def _arguments(guard: Named, is_published: bool = False) -> dict[str, Any]:
     unset: list[tuple[str, Any]] = [*HOW_TO_READ.items()] * isinstance(guard, Terms)
     unset += [("rewriting", None)] * isinstance(guard, CopiedSource)  # older checkpoints know nothing of these
-    arguments = dict(pair for pair in guard._arguments().items() if pair not in unset)
+    arguments = dict(pair for pair in guard.given_arguments().items() if pair not in unset)
     if is_published and _class_path(guard) not in rewards.__all__:
         arguments = {key: LEFT_OUT if _is_private(key, value) else value for key, value in arguments.items()}
     if is_published and isinstance(guard, CopiedSource) and guard.rewriting:  # `translate` has no references to show it
@@ -185,7 +185,7 @@ def _described(value: Any, is_published: bool) -> Any:
     for key, given in _arguments(value, is_published).items():
         if key == "device" or (key in parameters and repr(given) == repr(parameters[key].default)):
             continue
-        is_local = key in LOCATING and _is_path(given, value._given[2])
+        is_local = key in LOCATING and _is_path(given, value.made_in)
         is_hidden = not _dumped([{key: given}]) or (is_published and is_local)  # a function, for one, is no plain value
         arguments[key] = LEFT_OUT if is_hidden else given
     return {"class_path": _class_path(value), "init_args": arguments}

@@ -58,17 +58,19 @@ class Named:
     """A class whose name in the logs is its own in snake case, unless it sets another."""
 
     name: str
-    _given: tuple[tuple[Any, ...], dict[str, Any], Path]
+    made_in: Path  # the working folder, to which the paths among its arguments are relative
+    _given: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         named = super().__new__(cls)
         # So that a model can remember any guard or reward: a user's own too, which may be a frozen dataclass.
-        object.__setattr__(named, "_given", (args, kwargs, Path.cwd()))
+        object.__setattr__(named, "_given", (args, kwargs))
+        object.__setattr__(named, "made_in", Path.cwd())
         return named
 
-    def _arguments(self) -> dict[str, Any]:
+    def given_arguments(self) -> dict[str, Any]:
         """Those that it was made with, by name."""
-        args, kwargs, _ = self._given
+        args, kwargs = self._given
         return dict(zip(list(inspect.signature(type(self).__init__).parameters)[1:], args, strict=False)) | kwargs
 
     def __init_subclass__(cls) -> None:
@@ -90,8 +92,8 @@ class Reward(Named, ABC):
     # Defaults on the class, so that a subclass need not call `__init__`.
     weight: float = 1.0
     needs_references: bool = False
+    highest_score: float = math.inf
     _measures: str | None = None
-    _highest_score: float = math.inf
     _may_abstain = False  # whether `score` may give None, which becomes NaN
 
     def __init__(self, weight: float = 1.0, name: str | None = None) -> None:

@@ -115,6 +115,6 @@ def _wanted_texts(guard: Guard) -> Sequence[str]:
         return [target for term in guard.glossary.terms for target in term.targets]
     if not isinstance(guard, Pattern):
         return []
-    required, forbidden = (guard._arguments().get(name) or "" for name in ("require", "forbid"))
+    required, forbidden = (guard.given_arguments().get(name) or "" for name in ("require", "forbid"))
     pattern = _NEGATED.sub("", required) + "".join(_NEGATED.findall(forbidden))  # «(?!\u00a0) forbids its absence
     return [_SYNTAX.sub("", _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), pattern))]

@@ -283,7 +283,7 @@ class TranslatorJob(Job):
     def _check_inputs(self) -> None:
         for requirement in self.model.objective.requirements:  # a file of rules may name further files
             for option in requirement.guard.paths():
-                self.inputs.setdefault(str(requirement.guard._arguments()[option]), "model.objective.requirements")
+                self.inputs.setdefault(str(requirement.guard.given_arguments()[option]), "model.objective.requirements")
         super()._check_inputs()
         objective = self.model.objective
         require(

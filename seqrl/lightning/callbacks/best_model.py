@@ -2,20 +2,18 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import WeightAveraging
-from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.lightning.callbacks.run_folder import HoldsFolder
-from seqrl.lightning.evaluation import SHORTFALL
+from seqrl.lightning.evaluation import UNRANKED, Ranking
 from seqrl.lightning.internals import callbacks_of
-from seqrl.lightning.modules.selection import Selecting
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.lightning.sharding import exact_weights
 from seqrl.runs.checkpoint import BEST_CHECKPOINT
@@ -26,7 +24,7 @@ log = logging.getLogger(__name__)
 LOWER_IS_BETTER = ("loss", "perplexity", "/truncated", "/lag", "/damage")
 
 
-class BestModel(HoldsFolder, Selecting):
+class BestModel(HoldsFolder, Ranking):
     """After each validation that improves `monitor`, writes `model/` and `checkpoints/best.ckpt`.
 
     Requirements come first: `monitor` chooses among the models that meet them all, or miss them by the least.
@@ -42,24 +40,21 @@ class BestModel(HoldsFolder, Selecting):
         self, monitor: str = "val/bleu", mode: Literal["min", "max"] | None = None, patience: int | None = None
     ) -> None:
         require(patience is None or patience >= 1, f"patience must be at least 1, not {patience}")
-        self.monitor, self.patience = monitor, patience
-        self.sign = -1 if mode == "min" or (mode is None and monitor.endswith(LOWER_IS_BETTER)) else 1
-        self.score, self.step = -math.inf, 0  # of the best model; the score is signed, so that higher is better
-        self._shortfall = math.inf  # of the best model
+        is_lower_better = mode == "min" or (mode is None and monitor.endswith(LOWER_IS_BETTER))
+        super().__init__(monitor, -1 if is_lower_better else 1, patience)
+        self.step = 0  # of the best model
         self.validated_at = 0
         self.is_closed = False  # once it is, a model is saved only if there is none
-        self._waited = 0
+
+    @property
+    def score(self) -> float:
+        """The best model's. It is signed, so that higher is better."""
+        return self.best_rank[1]
 
     @property
     def has_chosen(self) -> bool:
         """Until a validation gives a number, `model/` is only the latest."""
         return self.score > -math.inf
-
-    def signed_score(self, metrics: Mapping[str, Tensor]) -> float:
-        return self.sign * float(metrics.get(self.monitor, math.nan))
-
-    def start_anew(self) -> None:
-        self.may_stop, self._waited = True, 0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if getattr(trainer, "fast_dev_run", False):
@@ -75,21 +70,17 @@ class BestModel(HoldsFolder, Selecting):
             return
         self.validated_at = trainer.global_step
         require(self.monitor in trainer.callback_metrics, f"monitor: nothing called {self.monitor!r} was logged")
-        value = float(trainer.callback_metrics[self.monitor])
-        score = self.sign * value if math.isfinite(value) else -math.inf
-        if not math.isfinite(value):
+        if (rank := self.rank_of(trainer.callback_metrics)) == UNRANKED:
+            value = float(trainer.callback_metrics[self.monitor])
             log.warning("%s is %s at step %d, so it cannot choose that model.", self.monitor, value, self.validated_at)
         # A run that is resumed into a new folder knows a best score, but does not have that model.
         root = Path(trainer.default_root_dir)
         has_model = trainer.strategy.broadcast(trainer.is_global_zero and bool(own_model_files(root)))
         if not has_model:
-            self.score, self._shortfall = -math.inf, math.inf
+            self.best_rank = UNRANKED
         is_open = not self.is_closed or not has_model
-        shortfall = float(trainer.callback_metrics.get(f"val/{SHORTFALL}", 0)) if math.isfinite(value) else math.inf
-        is_better = is_open and (-shortfall, score) > (-self._shortfall, self.score)
-        self._waited = 0 if is_better else self._waited + 1
+        is_better = self.enter(rank if is_open else UNRANKED)
         if is_better or (is_open and not self.has_chosen):
-            self.score, self._shortfall = score, shortfall
             self.save(trainer)
         self._stop_if_out_of_patience(trainer)
 
@@ -97,7 +88,7 @@ class BestModel(HoldsFolder, Selecting):
         self._stop_if_out_of_patience(trainer)  # a resumed run may be
 
     def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
-        if self.may_stop and self.patience is not None and self._waited >= self.patience:
+        if self.is_out_of_patience:
             log.info("Stopping early: %s has not improved since step %d.", self.monitor, self.step)
             trainer.should_stop = True
 
@@ -116,8 +107,8 @@ class BestModel(HoldsFolder, Selecting):
                         cast(TrainingModule, trainer.lightning_module).save(folder)
 
     def state_dict(self) -> dict[str, Any]:
-        progress = {"score": self.score, "step": self.step, "validated_at": self.validated_at, "waited": self._waited}
-        return {"monitor": self.monitor, "sign": self.sign, "shortfall": self._shortfall, **progress}
+        progress = {"score": self.score, "step": self.step, "validated_at": self.validated_at, "waited": self.waited}
+        return {"monitor": self.monitor, "sign": self.sign, "shortfall": -self.best_rank[0], **progress}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         stored = state_dict["monitor"]
@@ -125,9 +116,9 @@ class BestModel(HoldsFolder, Selecting):
             state_dict["validated_at"] == 0 or (stored, state_dict["sign"]) == (self.monitor, self.sign),
             f"monitor and mode cannot change when a run is resumed: its best model was picked by {stored}",
         )
-        self.score, self.step = state_dict["score"], state_dict["step"]
-        self._shortfall = state_dict.get("shortfall", 0.0 if self.has_chosen else math.inf)
-        self.validated_at, self._waited = state_dict["validated_at"], state_dict["waited"]
+        score, self.step = state_dict["score"], state_dict["step"]
+        self.best_rank = (-state_dict.get("shortfall", 0.0), score) if score > -math.inf else UNRANKED
+        self.validated_at, self.waited = state_dict["validated_at"], state_dict["waited"]
 
 
 @contextmanager

@@ -5,10 +5,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from math import ceil, inf
+from importlib.util import find_spec
+from math import ceil
 from statistics import fmean
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
+import pytorch_lightning
 import torch
 from pytorch_lightning import LightningModule, Trainer
 from tqdm.auto import tqdm
@@ -18,7 +20,6 @@ from seqrl.core.translator import Translator
 from seqrl.data.lost_text import TRAIN_IN_PYTHON, LostText
 from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.hf.loading import load_tokenizer
-from seqrl.lightning.compat import Callback
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import DAMAGE, SHORTFALL, Evaluation
 from seqrl.lightning.sharding import gathered_weights
@@ -28,7 +29,7 @@ from seqrl.records import Example, by_corpus
 from seqrl.requirements import Requirement
 from seqrl.requirements.damage import Damage
 from seqrl.requirements.files import given
-from seqrl.requirements.findings import Finding, findings
+from seqrl.requirements.findings import findings
 from seqrl.rewards import Reward, corpus_scores
 from seqrl.rewards.lexical.sacre import CorpusScore, looks_unsegmented
 from seqrl.rewards.neural.evaluator import warn_of_unread
@@ -41,6 +42,14 @@ from seqrl.search.options import idle_options
 OWN_CORPUS = "DecodingCallback's corpus"
 BUILT_IN_METRICS = ("bleu", "chrf", "truncated")
 MEMORY_ADVICE = "lower data.eval_batch_size (the callback's batch_size) or decoding.search.beam_size"
+
+if TYPE_CHECKING or find_spec("lightning") is None:
+    Callback = pytorch_lightning.Callback
+else:
+    import lightning.pytorch
+
+    class Callback(pytorch_lightning.Callback, lightning.pytorch.Callback):
+        """Both of Lightning's packages accept it as their own."""
 
 
 class DecodingCallback(Callback):
@@ -105,13 +114,13 @@ class DecodingCallback(Callback):
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse a corpus that the metrics cannot score."""
         for places in by_corpus(examples).values():
-            own = [examples[place] for place in places]
-            if looks_unsegmented(own):
+            corpus = [examples[place] for place in places]
+            if looks_unsegmented(corpus):
                 raise InputError(
-                    f"BLEU would be about 0 on the corpus of {own[0].describe()}: its references are in a script "
+                    f"BLEU would be about 0 on the corpus of {corpus[0].describe()}: its references are in a script "
                     "without spaces. Set the translator's target_lang, such as zh, ja or th"
                 )
-            corpus_scores(own, [""] * len(own))  # the language's tokenizer may not be installed
+            corpus_scores(corpus, [""] * len(corpus))  # the language's tokenizer may not be installed
         for metric in self.metrics:
             metric.check(examples)
         self._requirements.check_input(examples)
@@ -123,7 +132,7 @@ class DecodingCallback(Callback):
         self._objective = objective if isinstance(objective, Objective) else Objective()
         self._requirements = self._requirements or self._objective.requirements
         if self.examples is not None:
-            self.check(examples := list(self._translator.read(self._translator.with_languages(self.examples))))
+            self.check(examples := self._read(self.examples))
             if trainer.is_global_zero and OWN_CORPUS not in self._warned_of:  # a data module warns of its own corpora
                 lost_text = LostText(self._translator)
                 lost_text.watch(examples)
@@ -158,10 +167,11 @@ class DecodingCallback(Callback):
         if self.examples is None:
             self._decode("test", trainer, pl_module)
 
+    def _read(self, examples: Sequence[Example]) -> list[Example]:
+        return list(self._translator.read(self._translator.with_languages(examples)))
+
     def _decode(self, split: str, trainer: Trainer, module: LightningModule) -> None:
-        examples = list(
-            self._translator.read(self._translator.with_languages(self.examples or _corpus(trainer, split)))
-        )
+        examples = self._read(self.examples or _corpus(trainer, split))
         if trainer.is_global_zero and self.examples is None:
             self._warn_of_unread(f"data.{split}", examples)
         with trainer.precision_plugin.forward_context(), if_memory_runs_out(MEMORY_ADVICE):
@@ -170,21 +180,19 @@ class DecodingCallback(Callback):
             if self._requirements and is_untuned and trainer.is_global_zero:
                 searcher = self.search.build()
                 self._damages[split] = Damage(self._requirements, self._translator, searcher, examples, outputs)
-        # One process scores, so that all act on the very same numbers.
-        scores = (
-            (*self._score(examples, outputs), *self._judge(split, examples, outputs)) if trainer.is_global_zero else ()
-        )
-        metrics, signatures, rates, found, max_damage = cast(Any, trainer.strategy.broadcast(scores))
-        pairs = [(example, output.text) for example, output in zip(examples, outputs, strict=True)]
-        kept = [
+        evaluation = Evaluation(split, trainer.global_step, {})
+        if trainer.is_global_zero:  # one process scores, so that all act on the very same numbers
+            evaluation.metrics, evaluation.signatures = self._score(examples, outputs)
+            if self._requirements:
+                self._judge(evaluation, examples, outputs)
+        self.latest[split] = evaluation = trainer.strategy.broadcast(evaluation)
+        evaluation.outputs = [(example, output.text) for example, output in zip(examples, outputs, strict=True)]
+        shown = [place for places in by_corpus(examples).values() for place in places[: self.num_examples]]
+        evaluation.translations = [
             {"source": example.source, "translation": text, "references": example.references}
-            for places in by_corpus(examples).values()
-            for example, text in map(pairs.__getitem__, places[: self.num_examples])
+            for example, text in (evaluation.outputs[place] for place in shown)
         ]
-        self.latest[split] = Evaluation(
-            split, trainer.global_step, metrics | rates, signatures, kept, pairs, found, max_damage
-        )
-        self.latest[split].report(module, headline="bleu")
+        evaluation.report(module, headline="bleu")
 
     def _warn_of_unread(self, corpus: str, examples: Sequence[Example]) -> None:
         if corpus not in self._warned_of:
@@ -196,16 +204,14 @@ class DecodingCallback(Callback):
         batches = enumerate(independent_parts(self._translator, examples, self.batch_size))
         owners = {place: number % trainer.world_size for number, places in batches for place in places}
         is_own = [owners.get(place, 0) == trainer.global_rank for place in range(len(examples))]
-        own = [example if mine else Example("") for example, mine in zip(examples, is_own, strict=True)]
-        look: dict[str, Any] = {
-            "desc": f"Translating {split}",
-            "unit": " sentences",
-            "leave": False,
-            "file": sys.stdout,
-        }
+        share = [example if mine else Example("") for example, mine in zip(examples, is_own, strict=True)]
         is_hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
-        with tqdm(total=sum(is_own), disable=is_hidden, **look) as bar:
-            ranks = gather(trainer, translate(self._translator, self.search.build(), own, self.batch_size, bar.update))
+        title = f"Translating {split}"
+        with tqdm(
+            desc=title, total=sum(is_own), unit=" sentences", leave=False, file=sys.stdout, disable=is_hidden
+        ) as bar:
+            translated = translate(self._translator, self.search.build(), share, self.batch_size, bar.update)
+            ranks = gather(trainer, translated)
         outputs = [ranks[owners.get(place, 0)][place] for place in range(len(examples))]
         pairs = zip(examples, outputs, strict=True)
         return [replace(output, text=self._requirements.substituted(example, output.text)) for example, output in pairs]
@@ -220,8 +226,8 @@ class DecodingCallback(Callback):
             if any(examples[place].references for place in places):
                 for name, score in corpus_scores([examples[n] for n in places], [texts[n] for n in places]).items():
                     scores[name][f"{name}/{corpus}" if corpus else name] = score
-        metrics = {name: fmean(score.score for score in own.values()) for name, own in scores.items()}
-        each = {key: score for own in scores.values() for key, score in own.items()}
+        metrics = {name: fmean(score.score for score in by_key.values()) for name, by_key in scores.items()}
+        each = {key: score for by_key in scores.values() for key, score in by_key.items()}
         metrics |= {key: score.score for key, score in each.items()}
         metrics |= self._watched(examples, texts)
         metrics["truncated"] = fmean(not output.finished for output in outputs)
@@ -229,24 +235,21 @@ class DecodingCallback(Callback):
             metrics["lag"] = fmean(lags)
         return metrics, {key: score.signature for key, score in each.items()}
 
-    def _judge(
-        self, split: str, examples: Sequence[Example], outputs: Sequence[Translation]
-    ) -> tuple[dict[str, float], list[Finding], float]:
-        """The requirements' metrics and findings, and the bound on the damage."""
-        if not self._requirements:
-            return {}, [], inf
-        texts = [output.text for output in outputs]
-        found = findings(self._requirements, examples, texts, [output.finished for output in outputs])
-        metrics = {f"requirement/{one['name']}": one["rate"] for one in found if one["applicable"]}
-        metrics[SHORTFALL] = sum(max(0.0, one["required"] - one["rate"]) for one in found)
+    def _judge(self, evaluation: Evaluation, examples: Sequence[Example], outputs: Sequence[Translation]) -> None:
+        """Adds the requirements' findings and metrics, and the damage with its bound."""
+        texts, metrics = [output.text for output in outputs], evaluation.metrics
+        evaluation.findings = findings(self._requirements, examples, texts, [output.finished for output in outputs])
+        for finding in evaluation.findings:
+            if finding["applicable"]:
+                metrics[f"requirement/{finding['name']}"] = finding["rate"]
+        metrics[SHORTFALL] = sum(max(0.0, finding["required"] - finding["rate"]) for finding in evaluation.findings)
         if self._objective.stays_close and not any(example.references for example in examples):
             metrics["closeness"] = self._objective.closeness(self._translator, examples, texts)
-        if (damage := self._damages.get(split)) is None:
-            return metrics, found, inf
-        metrics[DAMAGE], bound = damage(texts), damage.default_bound if self._max_damage is None else self._max_damage
-        if metrics[DAMAGE] > bound:  # it then ranks below any model within the bound, whatever rates that misses
-            metrics[SHORTFALL] += len(found)
-        return metrics, found, bound
+        if (damage := self._damages.get(evaluation.split)) is not None:
+            metrics[DAMAGE] = damage(texts)
+            evaluation.max_damage = damage.default_bound if self._max_damage is None else self._max_damage
+            if evaluation.is_damaged:  # it then ranks below any model within the bound, whatever rates that misses
+                metrics[SHORTFALL] += len(evaluation.findings)
 
     def _watched(self, examples: Sequence[Example], texts: Sequence[str]) -> dict[str, float]:
         """Each reward over all sentences and, as `compare` would give it, over each of several corpora."""
@@ -254,8 +257,8 @@ class DecodingCallback(Callback):
         for metric in self.metrics:
             scores[metric.name] = (tally := card.tally(metric)).score
             for corpus in filter(None, by_corpus(examples)):
-                is_in_it = torch.tensor([e.corpus == corpus for e in examples], dtype=torch.float64, device="cpu")
-                scores[f"{metric.name}/{corpus}"] = tally.of(is_in_it)
+                is_in_it = [example.corpus == corpus for example in examples]
+                scores[f"{metric.name}/{corpus}"] = tally.of(torch.tensor(is_in_it, dtype=torch.float64, device="cpu"))
         return scores
 
 

@@ -85,6 +85,40 @@ def config_name(root: Path) -> str:
     return results.SPARE_CONFIG_FILE if os.path.lexists(root / name) and not is_own(root, name) else name
 
 
+class MetricsFile(Logger):
+    """`metrics.csv`. Lightning's own logger deletes a resumed run's rows, and a kill can leave its file empty."""
+
+    name, version = "", ""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._columns: list[str] = []
+
+    @property
+    def save_dir(self) -> str:
+        return str(self._root)
+
+    def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
+        """`config.yaml` has them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        row = {name: float(value) for name, value in metrics.items()} | {"step": step}
+        if row.keys() <= set(self._columns):
+            append_text(self._root / results.METRICS_FILE, self._as_text([row]))
+        else:
+            self.rewrite([*results.read_metrics(self._root), row])
+
+    def rewrite(self, rows: list[dict[str, Any]]) -> None:
+        self._columns = sorted({"step"}.union(*rows))
+        write_text(self._root / results.METRICS_FILE, self._as_text([{name: name for name in self._columns}, *rows]))
+
+    def _as_text(self, rows: Iterable[Mapping[str, Any]]) -> str:
+        text = io.StringIO()
+        csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
+        return text.getvalue()
+
+
 class OpenRunFolder(Callback):
     """Touches the folder only when the first gradient is ready, so that a run that cannot train leaves no trace."""
 
@@ -158,37 +192,3 @@ class OpenRunFolder(Callback):
         step, is_validated = self._resumed_at
         of_validation = "split" in row or row.get("signal") == "chrf" or any(key.startswith("val/") for key in row)
         return bool(row["step"] <= (step - 1 if of_validation and not is_validated else step))
-
-
-class MetricsFile(Logger):
-    """`metrics.csv`. Lightning's own logger deletes a resumed run's rows, and a kill can leave its file empty."""
-
-    name, version = "", ""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._columns: list[str] = []
-
-    @property
-    def save_dir(self) -> str:
-        return str(self._root)
-
-    def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
-        """`config.yaml` has them."""
-
-    @rank_zero_only
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {name: float(value) for name, value in metrics.items()} | {"step": step}
-        if row.keys() <= set(self._columns):
-            append_text(self._root / results.METRICS_FILE, self._as_text([row]))
-        else:
-            self.rewrite([*results.read_metrics(self._root), row])
-
-    def rewrite(self, rows: list[dict[str, Any]]) -> None:
-        self._columns = sorted({"step"}.union(*rows))
-        write_text(self._root / results.METRICS_FILE, self._as_text([{name: name for name in self._columns}, *rows]))
-
-    def _as_text(self, rows: Iterable[Mapping[str, Any]]) -> str:
-        text = io.StringIO()
-        csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
-        return text.getvalue()

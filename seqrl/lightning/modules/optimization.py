@@ -44,7 +44,10 @@ class Optimization:
                 f"the optimizer ({layout[0]}) and the frozen parameters cannot change when a run is resumed",
             )
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-            state = {n: {key: sharded_like(weights[n], part) for key, part in own.items()} for n, own in state.items()}
+            state = {
+                place: {key: sharded_like(weights[place], moment) for key, moment in moments.items()}
+                for place, moments in state.items()
+            }
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
             with warnings.catch_warnings(action="ignore"):  # torch expects an update between a scheduler's steps
                 for _ in range(steps):
@@ -64,7 +67,15 @@ class Optimization:
     def _warm_up_and_decay(self, optimizer: Optimizer, steps: float) -> LRScheduler:
         require(0 < steps < math.inf, "the learning rate decays over the run: give trainer.max_steps or max_epochs")
         rising = round(self._warmup * steps)
-        return LambdaLR(optimizer, lambda step: min((step + 1) / (rising + 1), (steps - step) / max(1, steps - rising)))
+        return LambdaLR(optimizer, lambda step: rise_and_fall(step, 1, steps, rising))
+
+
+def rise_and_fall(done: float, pace: float, span: float, rising: float) -> float:
+    """The learning rate's factor once `done` of a `span` is gone, of which a step takes `pace`.
+
+    It rises linearly to 1 over the stretch `rising`, and then falls towards 0, which it never reaches.
+    """
+    return min(1.0, (done + pace) / (rising + pace), max(span - done, pace) / max(span - rising, pace))
 
 
 def _layout(optimizer: Optimizer, module: LightningModule) -> list[str]:

@@ -10,9 +10,9 @@ from pytorch_lightning.callbacks import Timer
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.lightning.evaluation import SHORTFALL
+from seqrl.lightning.evaluation import UNRANKED, Ranking
 from seqrl.lightning.internals import also_validate, callbacks_of, is_accumulating
-from seqrl.lightning.modules.selection import Selecting
+from seqrl.lightning.modules.optimization import rise_and_fall
 from seqrl.objective import Objective
 from seqrl.runs.checkpoint import FINE_TUNED_CHECKPOINT
 
@@ -24,6 +24,8 @@ SHARE_OF_TEACHER = 0.9  # on sources alone and without rewards, where samples on
 # Without such goals, time taken from cross-entropy that still learns is a loss. So the rewards get a tenth of the
 # time, and one of their steps costs about five of the others.
 SHARE_OF_TIME, SHARE_OF_STEPS = 0.9, 0.98
+# Checkpoints hold these attributes by their names.
+STORED = ("switched_at", "best_step", "_switch_seconds", "_is_ending", "_validated_at", "_weights")
 
 
 class Phases(Callback):
@@ -38,8 +40,8 @@ class Phases(Callback):
         self.switched_at: int | None = None  # the steps of the first phase, once it is over
         self.best_step = 0  # of the weights that the second phase starts from
         self._switch_seconds, self._is_ending, self._is_set = 0.0, False, False
-        self._validated_at = self._waited = 0
-        self._best: tuple[float, float] | None = None
+        self._validated_at = 0
+        self._ranking = Ranking("val/ce_loss", -1, PATIENCE)  # of the first phase. `BestModel`'s monitor comes first.
         self._weights: dict[str, Tensor] = {}
 
     @property
@@ -77,11 +79,12 @@ class Phases(Callback):
         if not self._objective.has_lessons and self.switched_at is None:
             self.switched_at = 0
         callbacks = callbacks_of(trainer)
-        self._timer = next((c for c in callbacks if isinstance(c, Timer) and c.time_remaining() is not None), None)
+        timers = [callback for callback in callbacks if isinstance(callback, Timer)]
+        self._timer = next((timer for timer in timers if timer.time_remaining() is not None), None)
         self._seconds = math.inf  # of the whole run
         if self._timer is not None:
             self._seconds = self._timer.time_elapsed() + (self._timer.time_remaining() or 0.0)
-        self._selector = next((c for c in callbacks if isinstance(c, Selecting)), None)
+        self._selector = next((callback for callback in callbacks if isinstance(callback, Ranking)), None)
         if self._selector is not None:
             self._selector.may_stop = self._objective.lambda_ratio == 0 or self.switched_at is not None
 
@@ -103,11 +106,12 @@ class Phases(Callback):
         if self.switched_at is None:
             expected = round(self._share / pace)
             self._objective.plan_likelihood_steps(max(step + 1, expected))
-            factor = _rise_and_fall(progress, pace, self._share, self._warmup)
+            factor = rise_and_fall(progress, pace, self._share, self._warmup * self._share)
         else:
             self._objective.plan_likelihood_steps(self.switched_at)
             start = self._progress(self.switched_at, self._switch_seconds)  # a resumed run may have a new budget
-            factor = self._second_lr_ratio * _rise_and_fall(progress - start, pace, 1 - start, self._warmup)
+            span = 1 - start
+            factor = self._second_lr_ratio * rise_and_fall(progress - start, pace, span, self._warmup * span)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = factor * group["initial_lr"]
         self._is_set = True
@@ -121,27 +125,24 @@ class Phases(Callback):
         if trainer.state.fn != "fit" or not self._is_in_first_phase or step <= self._validated_at:
             return
         self._validated_at = step
-        score = self._selector.signed_score(metrics) if self._selector else -float(metrics.get("val/ce_loss", math.nan))
-        if not math.isfinite(score):
+        if (rank := (self._selector or self._ranking).rank_of(metrics)) == UNRANKED:
             return
-        shortfall = float(metrics.get(f"val/{SHORTFALL}", 0))
-        if self._best is None or (-shortfall, score) > self._best:
-            self._best, self.best_step, self._waited = (-shortfall, score), step, 0
+        if self._ranking.enter(rank):
+            self.best_step = step
             self._weights = {name: weight.detach().to("cpu", copy=True) for name, weight in _trained(module).items()}
-        else:
-            self._waited += 1
-        self._is_ending |= self._waited >= PATIENCE
+        self._is_ending |= self._ranking.is_out_of_patience
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._is_in_first_phase:
             log.warning("The run has ended within its likelihood steps, so no reward was used.")
 
     def state_dict(self) -> dict[str, Any]:
-        names = ("switched_at", "best_step", "_switch_seconds", "_is_ending", "_validated_at", "_waited", "_best")
-        return {name: vars(self)[name] for name in (*names, "_weights")}
+        ranking = {"_best": self._ranking.best_rank, "_waited": self._ranking.waited}
+        return {name: getattr(self, name) for name in STORED} | ranking
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(state_dict)
+        vars(self).update({name: state_dict[name] for name in STORED})
+        self._ranking.best_rank, self._ranking.waited = state_dict["_best"] or UNRANKED, state_dict["_waited"]
 
     @property
     def _is_in_first_phase(self) -> bool:
@@ -165,18 +166,13 @@ class Phases(Callback):
         module.load_state_dict(self._weights, strict=False)
         self._weights = {}
         trainer.optimizers[0].state.clear()  # its moments are those of another loss, and maybe of other weights
-        why = "validation has stopped improving" if self._waited >= PATIENCE else "its share of the budget is gone"
+        is_stalled = self._ranking.is_out_of_patience
+        why = "validation has stopped improving" if is_stalled else "its share of the budget is gone"
         log.info("Fine-tuning ends, as %s. The rewards go on from step %d's weights.", why, self.best_step)
         if self._selector is not None:
-            self._selector.start_anew()
+            self._selector.may_stop, self._selector.waited = True, 0  # the new phase gets all of its patience
             if not getattr(trainer, "fast_dev_run", False):
                 trainer.save_checkpoint(Path(trainer.default_root_dir, FINE_TUNED_CHECKPOINT), weights_only=True)
-
-
-def _rise_and_fall(done: float, pace: float, span: float, warmup: float) -> float:
-    """The learning rate's factor once `done` of a `span` is gone, of which a step takes `pace`. It is never 0."""
-    rising = warmup * span
-    return min(1.0, (done + pace) / (rising + pace), max(span - done, pace) / max(span - rising, pace))
 
 
 def _trained(module: LightningModule) -> dict[str, Tensor]:

@@ -88,5 +88,5 @@ class Guard(Named, ABC):
 
     def paths(self) -> dict[str, Path]:
         """The files that it reads, by argument."""
-        named = {key: value for key, value in self._arguments().items() if key in self.files}
-        return {key: self._given[2] / value for key, value in named.items() if isinstance(value, str | Path)}
+        named = {key: value for key, value in self.given_arguments().items() if key in self.files}
+        return {key: self.made_in / value for key, value in named.items() if isinstance(value, str | Path)}

@@ -40,7 +40,7 @@ class Guarded(Reward):
     ) -> None:
         super().__init__(weight, name)
         require(
-            floor is not None or reward.weight <= 0 or reward._highest_score > 0 or IS_OLD_RUN.get(),
+            floor is not None or reward.weight <= 0 or reward.highest_score > 0 or IS_OLD_RUN.get(),
             f"{reward.name!r} is never above 0, so {self.name!r} needs a `floor` below the scores of honest outputs",
         )
         floor = floor or 0.0
@@ -52,7 +52,7 @@ class Guarded(Reward):
         self._warned_of: set[str] = set()  # `translate` checks each buffer of lines
         if not self.guards:
             warnings.warn(f"{self.name!r} has no effect, because guards is empty", stacklevel=1)
-        elif reward.weight > 0 and floor >= reward.weight * reward._highest_score:
+        elif reward.weight > 0 and floor >= reward.weight * reward.highest_score:
             warnings.warn(
                 f"the guards of {self.name!r} have no effect, because {reward.name!r} is never above their floor of "
                 f"{floor:g}: lower it",

@@ -115,7 +115,7 @@ class ErrorRate(Reward):
     """
 
     needs_references = True
-    _highest_score = 0.0
+    highest_score = 0.0
 
     def __init__(self, *, normalize: bool = True, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)

@@ -200,7 +200,7 @@ class TER(Overlap):
         name: The name in the logs. By default ter.
     """
 
-    _highest_score = 0.0
+    highest_score = 0.0
 
     def __init__(self, *, lowercase: bool = True, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
