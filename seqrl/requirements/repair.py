@@ -110,7 +110,7 @@ class _Line:
 class _Lenient(Searcher):
     """Advice that cannot be followed for one source must not stop the others."""
 
-    _insists = False
+    insists = False
 
 
 class Repair:

@@ -12,7 +12,7 @@ from seqrl.records import Batch, Hypotheses, Sequences
 from seqrl.search.beams import Beams
 from seqrl.search.finished import Drafts, Finished
 from seqrl.search.plan import Plan, PlanSettings
-from seqrl.search.random_streams import stream_keys
+from seqrl.search.strategies.sampling import stream_keys
 
 
 def steps_between_drops(device: torch.device) -> int:

@@ -33,7 +33,7 @@ class PlanSettings:
     use_cache: bool = True
     max_steps: int | None = None  # where a stream pauses: outputs are cut there, whatever the rules say
     symbols_to_strip_from_output: Sequence[int] = ()
-    _insists: ClassVar[bool] = True  # whether a source for which no output obeys is an error, or just has none
+    insists: ClassVar[bool] = True  # whether a source for which no output obeys is an error, or just has none
 
 
 class Plan:
@@ -45,7 +45,7 @@ class Plan:
         encoded.vocabulary.check("symbols_to_strip_from_output", searcher.symbols_to_strip_from_output)
         batch = encoded.batch
         self.encoded, self._use_cache, self._is_paused = encoded, searcher.use_cache, searcher.max_steps is not None
-        self.insists = searcher._insists
+        self.insists = searcher.insists
         self._banned = batch.prompt.new_tensor(encoded.vocabulary.banned)
         self._ends = batch.prompt.new_tensor([encoded.vocabulary.eos, *encoded.vocabulary.other_ends])
         self.strategy, self.rules = copy(searcher.strategy), [copy(rule) for rule in searcher.rules]

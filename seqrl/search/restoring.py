@@ -14,7 +14,8 @@ from seqrl.records import Sequences
 def needs_alignment(encoded: Encoded, texts: Sequence[Sequence[str]]) -> bool:
     """Whether the model has left a span out, and its attention can say where that belongs."""
     rows = zip(encoded.batch.protected or (), texts, strict=False)
-    is_open = (len(placed(text, one)) < len(one.slots) for one, row in rows for text in row if one.has_words)
+    pairs = ((source, text) for source, row in rows if source.has_words for text in row)
+    is_open = (len(placed(text, source)) < len(source.slots) for source, text in pairs)
     return encoded.batch.room is None and any(is_open)  # a decoder-only model has `room`, and no attention to a source
 
 
@@ -54,10 +55,10 @@ def _sizes(encoded: Encoded, tokens: Tensor) -> list[int]:
 def _alignment(source: Protected, read: list[int], written: list[int], attention: Tensor) -> Alignment:
     """The tokens' sizes give their places. A prefix and a context lie before the source's start, and do not count."""
     length = max(1, size(source.text))
-    places = [(end - own / 2 - sum(read) + length) / length for end, own in zip(accumulate(read), read, strict=True)]
+    places = [(end - span / 2 - sum(read) + length) / length for end, span in zip(accumulate(read), read, strict=True)]
     inside = [number for number, place in enumerate(places) if read[number] and place > 0]
     if not (inside and any(written)):
         return ()
     best = attention[: len(written), inside].argmax(-1).tolist()
     tokens = zip(accumulate(written), written, best, strict=True)
-    return [((end - own / 2) / sum(written), places[inside[number]]) for end, own, number in tokens if own]
+    return [((end - span / 2) / sum(written), places[inside[number]]) for end, span, number in tokens if span]

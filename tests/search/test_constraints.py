@@ -14,7 +14,7 @@ from seqrl.records import Example
 from seqrl.search import SearchOptions, translate, translate_nbest
 from seqrl.search.finished import COUNTED_SHARE
 from seqrl.search.loop import Loop
-from seqrl.search.strategies.phrases import Phrases
+from seqrl.search.strategies.lexical import Phrases
 from tests.scripted import EOS, PAD, A, B, C, Scripted, Worded, all_outputs, outputs_of, random_table, table_of
 from tests.search.definitions import has_phrases, token_scores
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from seqrl.search.block_topk import draw, top
-from seqrl.search.random_streams import uniform
+from seqrl.search.strategies.sampling import uniform
 from tests.scripted import fits
 
 SIZES = [5, 128, 1000, 6144, 6151]

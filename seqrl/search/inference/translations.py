@@ -18,10 +18,10 @@ from seqrl.records import Batch, Example, Hypotheses, Sequences
 from seqrl.search.inference.batches import batches_by_length
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.policy import Policy, policy_of
-from seqrl.search.random_streams import stream_keys
 from seqrl.search.restoring import has_gap, needs_alignment, restored
 from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
+from seqrl.search.strategies.sampling import stream_keys
 
 NO_SEARCHER = "translate takes a searcher, which `SearchOptions(...).build()` makes"
 

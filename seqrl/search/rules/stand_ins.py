@@ -37,7 +37,7 @@ class StandIns(Rule):
         texts = context.vocabulary.texts([row[:length] for row, length in zip(tokens, lengths, strict=True)])
         barred = [_barred(text, self._sources[b]) for text, b in zip(texts, context.source[rows].tolist(), strict=True)]
         is_barred = torch.zeros_like(is_due)
-        is_barred[rows] = is_due.new_tensor([[word in own for word, _ in self._spellings] for own in barred])
+        is_barred[rows] = is_due.new_tensor([[word in words for word, _ in self._spellings] for words in barred])
         lower(scores, rows.new_tensor([row[-1] for _, row in self._spellings]).expand_as(is_due), is_due & is_barred)
         return scores
 

@@ -67,8 +67,8 @@ def check_constraints(examples: Sequence[Example], translator: Translator) -> No
 
 def unwritable_forms(example: Example, vocabulary: Vocabulary) -> dict[str, Obstacle]:
     """Without a glossary's, which `check_glossary` names."""
-    own = (text for texts in _texts(example) for text in texts if not isinstance(text, TermForm))
-    return _obstacles(own, vocabulary)
+    given = (text for texts in _texts(example) for text in texts if not isinstance(text, TermForm))
+    return _obstacles(given, vocabulary)
 
 
 def check_glossary(glossary: Glossary, vocabulary: Vocabulary) -> None:
@@ -105,9 +105,9 @@ def _texts(example: Example) -> list[Sequence[str]]:
         return []
     what = f"the constraints of {example.describe()}"
     require(not isinstance(example.constraints, str), f"{what} must be a list of phrases, not one string")
-    found = [[one] if isinstance(one, str) else one for one in example.constraints]
-    require(all(texts and all(text.strip() for text in texts) for texts in found), f"{what} hold an empty phrase")
-    return found
+    by_phrase = [[phrase] if isinstance(phrase, str) else phrase for phrase in example.constraints]
+    require(all(texts and all(text.strip() for text in texts) for texts in by_phrase), f"{what} hold an empty phrase")
+    return by_phrase
 
 
 @lru_cache(maxsize=4096, typed=True)
