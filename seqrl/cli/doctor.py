@@ -16,8 +16,7 @@ from seqrl.api.values import as_list
 from seqrl.cli.parsing import new_parser
 from seqrl.data import read_corpus
 from seqrl.errors import if_memory_runs_out, require
-from seqrl.hf.kernels import wants_kernels
-from seqrl.hf.loading import ModelDtype
+from seqrl.hf.loading import ModelDtype, wants_kernels
 from seqrl.models import AutoTranslator
 from seqrl.nn.devices import choose_device
 from seqrl.nn.internals import has_fbgemm, has_onednn

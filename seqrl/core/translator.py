@@ -12,7 +12,7 @@ import torch
 from seqrl.core.documents import Lookback, documents
 from seqrl.core.encoded import Encoded
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.nn.casting import KeepsFrequencies
+from seqrl.nn.devices import KeepsFrequencies
 from seqrl.records import Batch, Example
 
 

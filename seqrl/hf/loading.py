@@ -1,5 +1,6 @@
-"""Load Hugging Face files by hub name or folder, with errors that name the cause."""
+"""Load Hugging Face files by hub name or folder, with errors that name the cause, and no remote code unless asked."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +16,10 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.utils import logging
+from transformers.utils import ENV_VARS_TRUE_VALUES, logging
 
 from seqrl.errors import InputError, require
-from seqrl.hf.internals import optional_file
-from seqrl.hf.kernels import forget_named_kernel, wants_kernels
+from seqrl.hf.internals import keep_attention_among, optional_file
 
 ModelDtype = Literal["float32", "bfloat16"]
 SAVED_SETTINGS = "seqrl"  # the key in a saved model's config.json under which it remembers how it is used
@@ -67,7 +67,7 @@ def load_config(name: str, trust_remote_code: bool = False) -> PreTrainedConfig:
             "peft.PeftModel.from_pretrained(base, adapter).merge_and_unload() and the tokenizer in a new folder",
         )
         config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
-    forget_named_kernel(config)
+    _forget_named_kernel(config)
     return config
 
 
@@ -134,3 +134,26 @@ def count_positions(model: PreTrainedModel) -> int | None:
         return table.num_embeddings - table.padding_idx - 1  # RoBERTa's positions start after the pad id
     positions: int = getattr(model.config, "max_position_embeddings", None) or -1
     return positions if positions > 0 else None
+
+
+def wants_kernels() -> bool:
+    """Whether the user asks for kernels from the hub, which are remote code.
+
+    This is transformers' own switch. When it is not set, transformers would fetch and run them.
+    """
+    return os.environ.get("USE_HUB_KERNELS", "").upper() in ENV_VARS_TRUE_VALUES
+
+
+def _forget_named_kernel(config: PreTrainedConfig) -> None:
+    """A model's config.json can name a kernel for attention."""
+    if not wants_kernels():
+        keep_attention_among(config, ("eager", "sdpa", "flex_attention"))
+
+
+def prepare_kernels(model: PreTrainedModel) -> None:
+    """`eval()` picks kernels without a backward pass, and Lightning ends a validation without calling `train()`."""
+    if torch.is_grad_enabled() and getattr(model, "use_kernels", False):
+        modes = [(module, module.training) for module in model.modules()]
+        model.train()
+        for module, mode in modes:
+            module.training = mode

@@ -11,8 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from seqrl.core.encoded import Encoded
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.hf.kernels import prepare_kernels
-from seqrl.hf.loading import SAVED_SETTINGS, loading
+from seqrl.hf.loading import SAVED_SETTINGS, loading, prepare_kernels
 from seqrl.hf.saving import config_to_save, savable, save_model
 from seqrl.models.codecs import codec_for
 from seqrl.models.selfcheck import Implementations

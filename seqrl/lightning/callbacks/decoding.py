@@ -35,8 +35,7 @@ from seqrl.rewards.lexical.sacre import CorpusScore, looks_unsegmented
 from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.rewards.reward import Scorecard, warn_of_weights
 from seqrl.search import SearchOptions, translate
-from seqrl.search.inference.batches import independent_parts
-from seqrl.search.inference.translations import Translation
+from seqrl.search.inference.translations import Translation, independent_parts
 from seqrl.search.options import idle_options
 
 OWN_CORPUS = "DecodingCallback's corpus"

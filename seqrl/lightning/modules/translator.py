@@ -25,11 +25,12 @@ from seqrl.lightning.modules.optimization import Optimization
 from seqrl.lightning.modules.phase_switch import Phases
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.lightning.sharding import Sharding
+from seqrl.models.tags import check_strategy
 from seqrl.models.tuned.workspace import free_workspaces
 from seqrl.objective import Objective
 from seqrl.records import Batch, Example, Hypotheses, Rollout
 from seqrl.requirements.files import as_files
-from seqrl.search import SearchOptions, Translation, tagging, translate
+from seqrl.search import SearchOptions, Translation, translate
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class TranslatorModule(TrainingModule):
         self.requirement_files = as_files(self.objective.requirements)  # as they are now, and not at each save
         self.searcher = search.build()
         for searcher in (self.searcher, self.objective.searcher) if "tags" in translator.layout else ():
-            tagging.check_strategy(searcher.strategy)
+            check_strategy(searcher.strategy)
         self.as_prediction: Callable[[Translation], Any] = attrgetter("text")
         self._rollouts: dict[object, Rollout] = {}  # by batch, while they have updates left to serve
 

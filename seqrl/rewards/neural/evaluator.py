@@ -17,8 +17,7 @@ from seqrl.data.lost_text import Lines, UnknownCharacters
 from seqrl.data.segments import Segments
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.hf.loading import count_positions, load_model, load_tokenizer, model_folder
-from seqrl.nn.casting import KeepsFrequencies
-from seqrl.nn.devices import choose_device, steady_attention
+from seqrl.nn.devices import KeepsFrequencies, choose_device, steady_attention
 from seqrl.nn.linear import speed_up_linears
 from seqrl.protect.characters import unknown_characters
 from seqrl.records import Example

@@ -10,12 +10,11 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from seqrl.core.translator import Translator
+from seqrl.core.translator import Collator, Translator
 from seqrl.errors import InputError, require
 from seqrl.nn.linear import fixed_weights
 from seqrl.protect.sentences import join
 from seqrl.records import Batch, Example, Hypotheses, Sequences
-from seqrl.search.inference.batches import batches_by_length
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.policy import Policy, policy_of
 from seqrl.search.restoring import has_gap, needs_alignment, restored
@@ -225,3 +224,21 @@ def translate_stream(translator: Translator, searcher: Searcher, pieces: Iterabl
 def _with_end(pieces: Iterable[str]) -> Iterator[tuple[str, bool]]:
     yield from ((piece, False) for piece in pieces)
     yield "", True
+
+
+def batches_by_length(collator: Collator, examples: Sequence[Example], batch_size: int) -> list[list[int]]:
+    """The places of each batch's examples. Blank sources are in none."""
+    order = [place for place, example in enumerate(examples) if example.source.strip()]
+    order.sort(key=lambda place: -len(examples[place].source))
+    keys = collator.batch_keys([examples[place] for place in order]) or [None] * len(order)
+    groups: dict[object, list[int]] = {}
+    for place, key in zip(order, keys, strict=True):
+        groups.setdefault(key, []).append(place)
+    return [
+        group[start : start + batch_size] for group in groups.values() for start in range(0, len(group), batch_size)
+    ]
+
+
+def independent_parts(collator: Collator, examples: Sequence[Example], batch_size: int) -> list[list[int]]:
+    """The places of parts that several processes can translate, each as one process would."""
+    return collator.chains(examples) or batches_by_length(collator, examples, batch_size)

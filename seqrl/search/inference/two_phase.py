@@ -11,8 +11,13 @@ from seqrl.core.prefix_tree import Chunk, Prefixes
 from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.records import Batch, Example
-from seqrl.search.inference.batches import batches_by_length
-from seqrl.search.inference.translations import Translation, as_examples, describe_outputs, translate_nbest
+from seqrl.search.inference.translations import (
+    Translation,
+    as_examples,
+    batches_by_length,
+    describe_outputs,
+    translate_nbest,
+)
 from seqrl.search.policy import policy_of
 from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
