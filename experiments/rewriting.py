@@ -35,10 +35,9 @@ from seqrl.search import SearchOptions, translate, translate_nbest
 
 CONFIGS, RUNS = Path(__file__).parents[1] / "configs/rewriting", Path("runs/rewriting")
 SENTIMENT_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-BATCH, CANDIDATES, VALIDATIONS = 16, 8, 3
+SEED, BATCH, CANDIDATES, VALIDATIONS = 1, 16, 8, 3
 LENGTH = {"max_len_a": 2.0, "max_len_b": 10}
-ROWS = {
-    "labels": "With labels",
+ALTERNATIVES = {
     "start": "Before the reward",
     "fine_tuning": "Fine-tuning",
     "reranking": "Fine-tuning, reranked",
@@ -48,7 +47,7 @@ CLASSIFIER = "--model.objective.rewards.init_args"
 ABLATIONS = {
     "The defaults": [],
     "With pretraining": [f"{CLASSIFIER}.pretraining_steps=50", f"{CLASSIFIER}.fitting_steps=65"],
-    "Without `keep`": ["--model.objective.keep=null"],
+    "Without `keep`": ["--model.objective.keep=null", "--alarm.enabled=false"],
     "Without garbled texts": [],
     "Without refitting": [f"{CLASSIFIER}.refit=false"],
 }
@@ -81,13 +80,12 @@ class Stages(Callback):
 
 @dataclass
 class Run:
-    """One seed of a job. The alternatives begin where the recipe's rewards do, and get the time that it has left."""
+    """A job's recipe. The alternatives begin where the recipe's rewards do, and get the time that it has left."""
 
     job: str
-    seed: int
 
     def __post_init__(self):
-        self.config_file, self.root = CONFIGS / f"{self.job}.yaml", RUNS / self.job / str(self.seed)
+        self.config_file, self.root = CONFIGS / f"{self.job}.yaml", RUNS / self.job / str(SEED)
         self.config = yaml.safe_load(self.config_file.read_text("utf-8"))
 
     def examples(self, split: str) -> list[Example]:
@@ -96,7 +94,7 @@ class Run:
 
     def fit(self, root: Path, *flags: str) -> None:
         if not (root / "times.json").exists():
-            fixed = [f"--config={self.config_file}", f"--seed_everything={self.seed}", "--report=false"]
+            fixed = [f"--config={self.config_file}", f"--seed_everything={SEED}", "--report=false"]
             fixed += ["--trainer.callbacks+=rewriting.Stages", "--trainer.enable_progress_bar=false"]
             seqrl(["fit", *fixed, f"--trainer.default_root_dir={root}", *flags])
 
@@ -130,7 +128,7 @@ class Run:
         monitor = (
             RightChrF(WordJudge(self.classifier())) if self.job == "yelp" else SARI() if self.job == "asset" else BLEU()
         )
-        val, random, objective = self.examples("val"), Random(self.seed), Objective(lambda_ratio=0)
+        val, random, objective = self.examples("val"), Random(SEED), Objective(lambda_ratio=0)
         optimizer = torch.optim.AdamW(translator.parameters(), rate, weight_decay=0.01, fused=True)
         best, began, waiting = (-1.0, {}), time.process_time(), []
         for part in range(VALIDATIONS + 1):
@@ -156,7 +154,7 @@ class Run:
         folder = self.root / {"labels": "fit/model", "reranking": "fine_tuning"}.get(row, row)
         if not folder.exists():
             translator = self.start()
-            torch.manual_seed(self.seed)
+            torch.manual_seed(SEED)
             if row == "self_training":
                 self.self_train(translator)
             elif row != "start" and (pairs := self.examples("parallel")):
@@ -167,7 +165,7 @@ class Run:
     def self_train(self, translator: AutoTranslator) -> None:
         """Half of the time picks the best of four outputs by the reward, and the other half learns them."""
         reward, sources, picked = self.reward(), self.examples("train"), []
-        Random(self.seed).shuffle(sources)
+        Random(SEED).shuffle(sources)
         seconds, began = self.seconds("rewards") / 2, time.process_time()
         while sources and time.process_time() - began < seconds:
             batch, sources = sources[:32], sources[32:]
@@ -189,23 +187,26 @@ class Run:
 
         return kept(self.root / f"{row}-{split}.json", decoded)
 
-    def ablated(self, name: str) -> list[str]:
-        """The outputs after the recipe's second phase alone, with one thing changed."""
-        root = self.root / name.lower().replace(" ", "-").replace("`", "")
+    def again(self, seed: int, split: str, change: str = "The defaults") -> list[str]:
+        """The outputs after a new classifier and second phase from the same start, with at most one thing changed."""
+        if (seed, change) == (SEED, "The defaults"):
+            return self.outputs("labels", split)
+        root = self.root / f"{seed}-{change.lower().replace(' ', '-').replace('`', '')}"
 
         def decoded() -> list[str]:
-            self.model("start")
-            is_bare = "garbled" in name
-            if not is_bare and "pretraining" not in name:
+            flags = [f"--seed_everything={seed}", *ABLATIONS[change]]
+            if self.examples("parallel"):
+                self.model("start")
+                flags += [f"--model.translator.name={self.root / 'start'}", f"--model.optimizer.lr={0.3 * self.rate()}"]
+                flags += ["--model.objective.schedule.likelihood_steps=0"]
+                flags += [f"--trainer.max_steps={self.seconds('rewarded_steps')}"]
+            if seed == SEED and "garbled" not in change:  # it is made anew if its settings differ
                 shutil.copytree(self.root / "fit/evaluator", root / "evaluator", dirs_exist_ok=True)
-            flags = [f"--model.translator.name={self.root / 'start'}", "--model.objective.schedule.likelihood_steps=0"]
-            flags += [f"--trainer.max_steps={self.seconds('rewarded_steps')}", "--alarm.enabled=false"]
-            flags += [f"--model.optimizer.lr={0.3 * self.rate()}", "--data.val=null", "--data.val_size=0"]
-            with mock.patch.object(Corruptions, "draw", return_value=[]) if is_bare else nullcontext():
-                self.fit(root, *flags, *ABLATIONS[name])
-            return greedy(AutoTranslator(str(root / "model")), scored(self.job, "val"))
+            with mock.patch.object(Corruptions, "draw", return_value=[]) if "garbled" in change else nullcontext():
+                self.fit(root, *flags)
+            return greedy(AutoTranslator(str(root / "model")), scored(self.job, split))
 
-        return self.outputs("labels", "val") if name == "The defaults" else kept(root / "val.json", decoded)
+        return kept(root / f"{split}.json", decoded)
 
 
 def kept(path: Path, make: Callable[[], list[str]]) -> list[str]:
@@ -255,20 +256,21 @@ def results(job: str, split: str, systems: dict[str, list[list[str]]]) -> list[d
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["yelp", "asset", "multi30k"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--rows", nargs="+", choices=list(ROWS), default=list(ROWS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="of the rewards")
+    parser.add_argument("--rows", nargs="*", choices=list(ALTERNATIVES), default=list(ALTERNATIVES))
+    parser.add_argument("--ablate", nargs="+", choices=list(ABLATIONS)[1:], help="in place of the rows, on val")
     parser.add_argument("--split", choices=["val", "test"], default="val", help="score test once, with a final recipe")
-    parser.add_argument("--ablation", action="store_true", help="in place of the alternatives, on val")
     options = parser.parse_args()
-    runs = [Run(options.job, seed) for seed in options.seeds]
-    if options.ablation:
-        systems = {name: [run.ablated(name) for run in runs] for name in ABLATIONS}
+    run, split = Run(options.job), options.split
+    if options.ablate:
+        systems = {name: [run.again(SEED, "val", name)] for name in ["The defaults", *options.ablate]}
     else:
-        systems = {ROWS[row]: [run.outputs(row, options.split) for run in runs] for row in options.rows}
-    records = results(options.job, options.split, systems)
+        systems = {"With labels": [run.again(seed, split) for seed in options.seeds]}
+        systems |= {ALTERNATIVES[row]: [run.outputs(row, split)] for row in options.rows}
+    records = results(options.job, "val" if options.ablate else split, systems)
     print(*records, sep="\n")
-    if options.ablation or options.split == "test":
-        write_results(f"{options.job}_{'ablation' if options.ablation else 'labels'}", records)
+    if options.ablate or split == "test":
+        write_results(f"{options.job}_{'ablation' if options.ablate else 'labels'}", records)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 # Teaches t5-small the German of Multi30k's captions, with no pairs. Its own translations say what to preserve. First:
 #   python experiments/download_data.py multi30k
 #   seqrl translate --model google-t5/t5-small --source_prefix "translate English to German: " \
-#     --beam_size 1 --input data/multi30k/unpaired.en --output data/multi30k/untuned.de
+#     --search.beam_size 1 --input data/multi30k/unpaired.en --output data/multi30k/untuned.de
 model:
   translator: { name: google-t5/t5-small, source_prefix: "translate English to German: " }
   objective:
