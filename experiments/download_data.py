@@ -22,7 +22,7 @@ from random import Random
 BASE_URL = "https://raw.githubusercontent.com"
 TIMEOUT_SECONDS = 60
 VALIDATION_PAIRS = 300  # of BConTrasT
-SHORT_SENTENCE = 20  # words. Sampling longer ones of ASSET takes a CPU twice the time.
+SHORT_SENTENCE = 18  # words. Training on ASSET's longer ones takes a CPU twice the time.
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def split_yelp(folder: Path) -> dict[str, list[str]]:
 
 
 def split_asset(folder: Path) -> dict[str, list[str]]:
-    """Of `valid`, 500 pairs and 100 for `val`. The other 1,400 give either their original or one simplification."""
+    """Of `valid`, 100 sentences are `val`. Each other gives the labels either itself or its shortest simplification."""
 
     def rows(part: str) -> list[tuple[str, ...]]:
         names = [f"asset.{part}.orig", *(f"asset.{part}.simp.{writer}" for writer in range(10))]
@@ -89,15 +89,19 @@ def split_asset(folder: Path) -> dict[str, list[str]]:
 
     valid = rows("valid")
     Random(0).shuffle(valid)
-    pairs, originals, simplified = valid[:500], valid[600:1300], valid[1300:]
+    originals, simplified = valid[100:1050], valid[1050:]
+
+    def short(rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+        return [row for row in rows if len(row[0].split()) <= SHORT_SENTENCE]
+
     return _json_lines(
         {
-            "pairs": [{"source": row[0], "target": row[1]} for row in pairs],
-            "val": [{"source": source, "target": targets} for source, *targets in valid[500:600]],
+            "pairs": [{"source": row[0], "target": row[1]} for row in short(simplified)[:300]],
+            "val": [{"source": source, "target": targets} for source, *targets in valid[:100]],
             "test": [{"source": source, "target": targets} for source, *targets in rows("test")],
-            "unpaired": [{"source": row[0]} for row in originals if len(row[0].split()) <= SHORT_SENTENCE],
-            "labelled": [{"text": row[0], "label": "complex"} for row in pairs + originals]
-            + [{"text": row[1], "label": "simple"} for row in pairs + simplified],
+            "unpaired": [{"source": row[0]} for row in short(originals)],
+            "labelled": [{"text": row[0], "label": "complex"} for row in originals]
+            + [{"text": min(row[1:], key=len), "label": "simple"} for row in simplified],
         }
     )
 

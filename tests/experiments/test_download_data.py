@@ -143,7 +143,7 @@ def test_every_file_arrives_byte_for_byte_with_its_terms(download, capsys):
     ("corpus", "sizes"),
     [
         ("yelp", {"pairs": 500, "val": 100, "test": 400, "tuning": 200, "unpaired": 800, "labelled": 800}),
-        ("asset", {"pairs": 500, "val": 100, "test": 359, "unpaired": 700, "labelled": 2400}),
+        ("asset", {"pairs": 300, "val": 100, "test": 359, "unpaired": 950, "labelled": 1900}),
     ],
 )
 def test_a_rewriting_corpus_keeps_its_scored_sentences_out_of_training(download, tmp_path, corpus, sizes):
