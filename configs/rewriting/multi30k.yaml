@@ -6,9 +6,9 @@ model:
   translator: { name: google-t5/t5-small, source_prefix: "translate English to German: " }
   objective:
     rewards:
-      - { class_path: Classifier, init_args: { labels: data/multi30k/unpaired.de, fitting_steps: 30 } }
+      - class_path: Classifier
+        init_args: { labels: data/multi30k/unpaired.de, encoder: sentence-transformers/all-MiniLM-L6-v2, fitting_steps: 80 }
     keep: { class_path: ChrF }
-    keep_level: 0.8
     lambda_ratio: 0.7
     schedule: { likelihood_steps: 0 } # the model's own translations teach it nothing
   optimizer: { init_args: { lr: 3e-4 } }
