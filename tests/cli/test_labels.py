@@ -11,7 +11,7 @@ import torch
 import transformers as hf
 import yaml
 
-from seqrl.evaluator.classifier import Refitter
+from seqrl.evaluator.classifier import BESIDE_LABELS, Refitter
 from seqrl.lightning import ClassifierModule, PretrainingModule
 from seqrl.records import Example
 from seqrl.rewards import Classifier
@@ -125,7 +125,7 @@ def test_a_classifier_is_fitted_alone_and_reports_its_accuracy(encoder, seqrl):
 
 
 def test_refitting_lowers_the_score_of_what_the_model_keeps_writing(encoder, monkeypatch):
-    monkeypatch.setattr("seqrl.evaluator.classifier.REFIT_RATE", 0.01)
+    monkeypatch.setattr("seqrl.evaluator.classifier.BESIDE_LABELS", BESIDE_LABELS._replace(rate=0.01))
 
     def scores_after(output):
         torch.manual_seed(0)

@@ -59,7 +59,7 @@ class OwnEvaluator(Callback):
         self._reward = reward
         self._refitter: Refitter | None = None
         self._fingerprint = ""  # of all that decides the first classifier
-        self._cost: list[float] = [0.0, 0.0]  # of making that, in seconds and in CPU seconds
+        self.cost: list[float] = [0.0, 0.0]  # of making that, in seconds and in CPU seconds
 
     @property
     def state_key(self) -> str:
@@ -80,7 +80,7 @@ class OwnEvaluator(Callback):
                 self._make(folder, trainer)
             trainer.strategy.barrier()
             reward.load_fitted(str(folder))
-            self._cost = json.loads((folder / RECORD_FILE).read_bytes()).get("seconds_and_cpu_seconds", self._cost)
+            self.cost = json.loads((folder / RECORD_FILE).read_bytes()).get("seconds_and_cpu_seconds", self.cost)
             trainer.strategy.barrier()
         self._refitter = Refitter(reward) if reward.refit else None
 

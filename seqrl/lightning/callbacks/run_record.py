@@ -107,7 +107,7 @@ class KeepRecord(Callback):
         elif not self._record.seconds:  # or it goes on from steps whose CPU time may be unknown
             self._record.cpu_seconds = 0.0
         # A resumed run has counted its evaluator, unless it has a new one, as after a sweep's shared first phase.
-        costs = [callback._cost for callback in callbacks_of(trainer) if isinstance(callback, OwnEvaluator)]
+        costs = [callback.cost for callback in callbacks_of(trainer) if isinstance(callback, OwnEvaluator)]
         if any(cost := [sum(column) for column in zip(*costs, strict=True)]):
             self._charge(*map(sub, cost, self._evaluator_cost))
             self._evaluator_cost, self._record.phases["making the evaluator"] = cost, cost[0]
