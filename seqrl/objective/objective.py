@@ -19,7 +19,7 @@ from seqrl.objective.diagnostics import Stopwatch, Watchdog, rollout_metrics
 from seqrl.objective.precision import RolloutDtype, RolloutPrecision
 from seqrl.objective.prices import PriceOptions, Prices
 from seqrl.objective.schedule import Schedule
-from seqrl.objective.teacher import Teacher, TeacherOptions
+from seqrl.objective.teacher import Target, Teacher, TeacherOptions
 from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
@@ -251,12 +251,13 @@ class Objective:
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps for requirements. It is the same on every device."""
         start = {} if self.anchor is None else self.anchor.state_dict()
-        return self.prices.state_dict() | {"start": start, "targets": dict(self.teacher.targets)}
+        targets = {key: tuple(target) for key, target in self.teacher.targets.items()}
+        return self.prices.state_dict() | {"start": start, "targets": targets}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Call `start_from` first."""
         self.prices.load_state_dict(state)
-        self.teacher.targets = dict(state.get("targets", {}))
+        self.teacher.targets = {key: Target(*fields) for key, fields in state.get("targets", {}).items()}
         if self.anchor is not None:
             self.anchor.load_state_dict(state.get("start", {}))
 

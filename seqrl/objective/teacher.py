@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -19,8 +19,16 @@ from seqrl.search import Searcher, Translation, translate
 from seqrl.search.strategies.base import Greedy
 
 UNTUNED = "untuned"  # the table's column with the starting model's output
+NO_TEXTS = (
+    "without references, cross-entropy learns from a search's texts, which lack this model's tags or draft. "
+    "Set lambda_ratio to 1, and schedule.likelihood_steps to 0"
+)
 
-Target = tuple[str, str, bool]  # the text to learn, the text that it was made from, and whether it passes
+
+class Target(NamedTuple):
+    text: str
+    first: str  # the reference or untuned output that it was made from
+    passes: bool
 
 
 @dataclass(frozen=True)
@@ -63,70 +71,54 @@ class Teacher:
     def lesson(self, model: Translator, batch: Batch) -> Lesson:
         """`model` writes the targets that are not known yet."""
         self._find_targets(model, batch.examples)
-        targets = list(map(self._target, batch.examples))
-        examples = [replace(e, references=[text]) for e, (text, _, _) in zip(batch.examples, targets, strict=True)]
-        taught = model.collate(examples).to(batch.prompt.device)
+        targets = [self.targets.get(_key(example)) or self._unchanged(example) for example in batch.examples]
+        examples = [replace(e, references=[target.text]) for e, target in zip(batch.examples, targets, strict=True)]
+        taught = batch if examples == batch.examples else model.collate(examples).to(batch.prompt.device)
         tokens = cast(Sequences, taught.target).tokens
         weights, is_untuned = torch.ones_like(tokens, dtype=torch.float32), []
-        for row, (example, (text, first, passes)) in enumerate(zip(batch.examples, targets, strict=True)):
-            is_untuned.append(text == (example.extra.get(UNTUNED) if example.references else first))
-            if not passes:  # a reference still shows the rest of its sentence, which an untuned output need not
+        for row, (example, target) in enumerate(zip(batch.examples, targets, strict=True)):
+            is_untuned.append(target.text == (example.extra.get(UNTUNED) if example.references else target.first))
+            if not target.passes:  # a reference still shows the rest of its sentence, which the anchor knows anyway
                 weights[row] = self._options.failing_weight * bool(example.references)
-            if not is_untuned[row]:
-                weights[row, self._wanted_tokens(model, examples[row], tokens[row].tolist())] *= (
-                    1 + self._options.emphasis
-                )
+            wanted = [] if is_untuned[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
+            weights[row, wanted] *= 1 + self._options.emphasis
         return Lesson(taught, weights, tokens.new_tensor(is_untuned, dtype=torch.bool))
 
     def table(self, translator: Translator, examples: Iterable[Example]) -> Iterator[dict[str, Any]]:
-        """A corpus to read, correct and train on. A source that has no target keeps its row, with an empty one."""
-        for [example] in (translator.with_languages([line]) for line in examples):  # as in a batch
-            if target := self.targets.get(_key(example)):
-                text, first, passes = target
-                row = {
-                    "target": text * (passes or bool(example.references)),
-                    "was" if example.references else UNTUNED: first,
-                }
-            elif example.references:
-                row = {"target": example.references[0]}
+        """A corpus to read, correct and train on. A source for which no target was found has an empty one."""
+        for example in examples:
+            target = self.targets.get(_key(*translator.with_languages([example])))  # as it was in its batch
+            if example.references:
+                row = {"target": target.text, "was": target.first} if target else {"target": example.references[0]}
+            elif target:
+                row = {"target": target.text if target.passes else "", UNTUNED: target.first}
             else:  # no batch has had it
                 continue
-            yield {
-                "source": example.source,
-                **row,
-                **{name: cell for name, cell in example.extra.items() if name not in row},
-            }
+            columns = {name: cell for name, cell in example.extra.items() if name not in row}
+            yield {"source": example.source} | row | columns
 
-    def _target(self, example: Example) -> Target:
-        if target := self.targets.get(_key(example)):
-            return target
-        return example.references[0], example.references[0], self._requirements.passes(example, example.references[0])
+    def _unchanged(self, example: Example) -> Target:
+        reference = example.references[0]
+        return Target(reference, reference, self._requirements.passes(example, reference))
 
     def _find_targets(self, model: Translator, examples: Sequence[Example]) -> None:
         self._requirements.prepare((example, example.references[:1]) for example in examples)
         new = [example for example in examples if _key(example) not in self.targets]
         has_references = any(example.references for example in examples)
         has_only_text = model.vocabulary_for(examples[0]).only_text  # a search gives no more than that
+        require(has_references or has_only_text, NO_TEXTS)
         if has_references:
             new = [e for e in new if has_only_text and self._requirements.is_mendable(e, e.references[0])]
             firsts = [Translation(example.references[0], finished=True) for example in new]
         else:
-            require(
-                has_only_text,
-                "without references, cross-entropy learns from a search's texts, which lack this model's tags or "
-                "draft. Set lambda_ratio to 1, and schedule.likelihood_steps to 0",
-            )
             firsts = translate(model, self._greedy, new)
         self.latest = {}
         for example, first, mended in zip(new, firsts, self._repair(model, new, firsts, has_references), strict=True):
             best = mended or first
             if model.lengths([replace(example, references=[best.text])])[0] > model.max_length:
                 best = first if has_references else Translation("", finished=False)
-            self.latest[_key(example)] = (
-                best.text,
-                first.text,
-                self._requirements.passes(example, best.text, best.finished),
-            )
+            passes = self._requirements.passes(example, best.text, best.finished)
+            self.latest[_key(example)] = Target(best.text, first.text, passes)
         self.targets |= self.latest
 
     def _wanted_tokens(self, model: Translator, example: Example, tokens: list[int]) -> list[int]:

@@ -11,7 +11,7 @@ from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.rewards.guards.length import SENTENCE_END
 
 STEM = 4  # letters. A shorter word is taken for a function word, and words that share so many for forms of one.
-DOUBT = 1.0  # nats by which an output's least likely token may fall short, if it has gained or lost a word
+DOUBT = 0.5  # nats by which an output's least likely token may fall short, if it has gained or lost a word
 # In English, German, Dutch, French, Spanish, Italian, Portuguese, Romanian, Russian, Chinese and Japanese.
 _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nothing|nobody|neither|without|cannot|nicht|nichts|kein\w*|nie|niemals|niemand\w*|nein|"
@@ -40,7 +40,7 @@ def keeps_facts(example: Example, first: str | None, text: str, advice: Sequence
 
 
 def keeps_content(first: str, text: str, advice: Sequence[Advice], fall: float) -> bool:
-    """Each content word stays or has another in its place, unless the model finds the new text as natural.
+    """Each content word stays or has another in its place. One may come or go, if the model finds that as natural.
 
     `fall` is by how much its least likely token is less likely than the first output's. Neither sign is enough alone:
     a filler may go, and a word that a rule forces is unlikely however right it is.
@@ -48,7 +48,8 @@ def keeps_content(first: str, text: str, advice: Sequence[Advice], fall: float) 
     forbidden = sum(len(bare_words(phrase)) for part in advice for phrase in part.avoid)
     required = sum(bool(part.include_word and not part.avoid) for part in advice)  # a pattern may ask for a new word
     lost, gained = _missing(outside_advice(first, advice), text), _missing(text, first)
-    return lost <= gained <= lost + forbidden + required or fall <= DOUBT
+    leeway = int(fall <= DOUBT)
+    return lost - leeway <= gained <= lost + forbidden + required + leeway
 
 
 def outside_advice(text: str, advice: Sequence[Advice], neighbours: int = 0) -> str:

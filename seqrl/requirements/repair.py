@@ -1,9 +1,10 @@
 """The further search: for a line that fails a requirement, an output that passes and says the same."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from statistics import fmean
+from typing import Any
 
 from sacrebleu import sentence_chrf
 
@@ -20,7 +21,7 @@ from seqrl.search.inference.sentences import Split, needs_whole_lines
 from seqrl.search.inference.translations import NBest, joined
 from seqrl.search.strategies.lexical import LexicalBeam
 
-FIRST_BEAM, WIDEST_BEAM = 4, 16  # each beam is four times as wide as the last
+FIRST_BEAM, WIDEST_BEAM = 4, 8  # each beam is twice as wide as the last
 PULL = 1.5  # times the root of a beam's width is added to the log-probability of a word that a guard wants
 SHORTLIST = 4  # of a search's outputs are scored again without the steering, to choose among them
 LIKENESS = 3.0  # what being like the first output is worth, beside a token's mean log-probability
@@ -72,7 +73,8 @@ class _Line:
         sentence = self.sentences[place]
         example, first, advice = sentence.example, sentence.first, sentence.advice
         prepare_lines(self._requirements, [(self.split, _swapped(self.firsts, place, output)) for output in outputs])
-        least, ranks = self._nearness(self.firsts), {}
+        ranks: dict[str, tuple[int, float, Translation]] = {}
+        least = self._nearness(self.firsts)
         for output in (self._capitalised(place, output) for output in outputs):
             choice = _swapped(self.firsts, place, output)
             is_new = output.text not in sentence.merits and self._nearness(choice) > least
@@ -83,7 +85,8 @@ class _Line:
     def choose(self) -> None:
         """One round comes as near as it can, and one undoes what was not needed."""
         chosen = self.firsts
-        for worth, place in product((self._nearness, self._passed), self.sentences):
+        rounds: list[Callable[[NBest], Any]] = [self._nearness, self._passed]
+        for worth, place in product(rounds, self.sentences):
             choices = [_swapped(chosen, place, option) for option in self.sentences[place].options]
             prepare_lines(self._requirements, [(self.split, choice) for choice in choices])
             chosen = max(choices, key=worth)
@@ -119,7 +122,7 @@ class Repair:
     def __init__(self, requirements: Requirements, searcher: Searcher, widest_beam: int = WIDEST_BEAM) -> None:
         require(widest_beam >= 1, f"widest_beam must be at least 1, not {widest_beam}")
         self._requirements = requirements
-        self._widths = sorted({min(FIRST_BEAM * 4**step, widest_beam) for step in range(widest_beam.bit_length())})
+        self._widths = sorted({min(FIRST_BEAM * 2**step, widest_beam) for step in range(widest_beam.bit_length())})
         settings = {setting.name: getattr(searcher, setting.name) for setting in fields(Searcher)}
         self._searcher = replace(_Lenient(**settings), temperature=1.0, retain_dropout=False)
 
@@ -145,20 +148,27 @@ class Repair:
         firsts = [[outputs[0] for outputs in lists] for lists in earlier]
         prepare_lines(self._requirements, zip(splits, firsts, strict=True))
         lines = [_Line(self._requirements, *pair) for pair in zip(splits, firsts, strict=True)]
-        for width in (0, *self._widths):  # the first search's outputs, and their edits, need no search
-            due = [(n, place) for n, line in enumerate(lines) if not line.passes for place in line.sentences]
+        # Width 0 tries the first search's outputs and their edits. A reference's edit waits for a search that follows
+        # it, since that can also make the article agree.
+        for width in self._widths if are_references else (0, *self._widths):
+            failing = [(n, place) for n, line in enumerate(lines) if not line.passes for place in line.sentences]
+            due = [(n, place) for n, place in failing if not width or width in self._beams(lines[n].sentences[place])]
             sentences = [lines[n].sentences[place] for n, place in due]
-            results: Sequence[NBest] = [earlier[n][place] for n, place in due]
+            results: Sequence[NBest] = [earlier[n][place][1:] for n, place in due]
             if width:
                 results = self._search(translator, sentences, width, rows, are_references)
             shortlists = [
-                lines[n].shortlist(place, list(self._edited(translator, sentence, outputs)))
+                lines[n].shortlist(place, list(self._edited(translator, sentence, [sentence.first, *outputs])))
                 for (n, place), sentence, outputs in zip(due, sentences, results, strict=True)
             ]
             _judge(translator, sentences, shortlists, rows)
             for n in dict(due):
                 lines[n].choose()
         return [None if line.chosen is line.firsts else joined(line.split, line.chosen) for line in lines]
+
+    def _beams(self, sentence: _Sentence) -> list[int]:
+        """Without advice the narrowest finds little. With it the widest is too dear, as phrases take two searches."""
+        return (self._widths[:-1] if sentence.advice else self._widths[1:]) or self._widths
 
     def _search(
         self, translator: Translator, sentences: Sequence[_Sentence], width: int, rows: int, are_references: bool

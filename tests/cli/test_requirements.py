@@ -216,7 +216,7 @@ def test_translate_searches_again_only_for_lines_that_fail(seqrl, command, capsy
     plain = seqrl(command).out.splitlines()
     write(rule(when="dog", forbid=plain[3][0]), rule(name="never", when="yes", require="Ä"))
     with pytest.raises(SystemExit, match="3"):
-        seqrl(f"{command} --requirements rules.yaml --search.max_len_b 10 --format jsonl")
+        seqrl(f"{command} --requirements rules.yaml --search.max_len_b 10 --format jsonl --widest_beam 256")
     out, err = capsys.readouterr()
     lines = [json.loads(line)["nbest"][0] for line in out.splitlines()]
     assert plain[3][0] not in lines[3]["text"]

@@ -37,7 +37,8 @@ def test_a_number_that_a_rule_forbids_may_go():
     ("first", "text", "advice", "fall", "keeps"),
     [
         ("Le mot de passe est trop court", "Il est trop court", Advice(), SURPRISED, False),
-        ("Vous pouvez afficher les fichiers", "Afficher les fichiers", Advice(), AT_EASE, True),
+        ("Ja, ich bestelle gern, bitte.", "Ja, ich bestelle gern.", Advice(), AT_EASE, True),
+        ("Fahren Sie langsam, wann immer Sie können.", "Fahren Sie langsam.", Advice(), AT_EASE, False),
         ("Lieu inconnu", "Emplacement inconnu", Advice(include=[["emplacement"]]), SURPRISED, True),
         ("Sécurité en cours", "Sécurité de sauvegarde en cours", Advice(include=[["sauvegarde"]]), SURPRISED, False),
         ("Was kann ich Ihnen geben?", "Was kann ich dir geben?", Advice(avoid=["Ihnen"]), SURPRISED, True),

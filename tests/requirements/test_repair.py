@@ -25,7 +25,7 @@ def mended(translator, guards, source, first=None, is_reference=False, widest_be
 def test_a_repair_is_the_likeliest_output_that_passes(seed, guard):
     table, example, searcher = Table(seed), Example("x"), SearchOptions(beam_size=2, len_penalty=0).build()
     passing = {text: p for text, p in zip(TEXTS, table.probabilities(), strict=True) if not guard.fires(example, text)}
-    repair = Repair(Requirements([Requirement(1, guard)]), searcher)
+    repair = Repair(Requirements([Requirement(1, guard)]), searcher, 32)
     [output] = repair(table, [example], [Translation("", finished=False)])
     assert output.text == max(passing, key=passing.get)
 
@@ -99,7 +99,7 @@ def test_a_source_whose_advice_cannot_be_followed_costs_the_others_no_second_sea
 
     monkeypatch.setattr(translator, "encode", counting)
     rules = Requirements([Requirement(1, DoNotTranslate(["zyx", "abcdefghijklmnopq"]))])
-    outputs = Repair(rules, searcher, widest_beam=40)(translator, examples, firsts)
+    outputs = Repair(rules, searcher, widest_beam=32)(translator, examples, firsts)
     assert [output is not None for output in outputs] == [True, False, True]
     assert sizes == [3, 1, 1]
 
@@ -124,7 +124,7 @@ def test_french_labels_keep_their_meaning_and_their_capital(tmp_path):
         "Download": "Télécharger",
     }
     assert {source: mended(french, guards, source) for source in wanted} == wanted
-    assert mended(french, [Length(max_length=16)], "No Results Found", widest_beam=64) in (None, "Aucun résultat")
+    assert mended(french, [Length(max_length=16)], "No Results Found", widest_beam=8) in (None, "Aucun résultat")
 
 
 def test_the_first_search_s_other_outputs_must_keep_the_meaning_too(german):
@@ -136,5 +136,5 @@ def test_the_first_search_s_other_outputs_must_keep_the_meaning_too(german):
 
 def test_an_output_that_misses_fewer_requirements_is_a_repair():
     table, never = Table(), Pattern(require="z")
-    assert len(mended(table, [Length(max_length=1), never], "x", "ab", widest_beam=16)) == 1
-    assert mended(table, [Length(max_length=2), never], "x", "ab", widest_beam=16) is None
+    assert len(mended(table, [Length(max_length=1), never], "x", "ab", widest_beam=32)) == 1
+    assert mended(table, [Length(max_length=2), never], "x", "ab", widest_beam=32) is None
