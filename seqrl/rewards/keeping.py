@@ -8,6 +8,7 @@ from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.records import Example, Rewards
+from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.rewards.reward import SCORED_AT_ONCE, Reward
 
 KEEP = "keep"  # the name in the logs
@@ -15,9 +16,9 @@ LEVEL_QUANTILE = 0.75  # of the references' own scores
 
 
 class Keeping(Reward):
-    """reward · min(1, keep / level)². A copy earns nothing from the first factor, and flattery nothing from the second.
+    """gain · min(1, keep / level)². A copy earns nothing from the first factor, and flattery nothing from the second.
 
-    A sum would have one weight at which the model copies, and another at which it flatters.
+    The gain of a rewrite is how far its reward is above that of its source, and else it is the reward. A sum would have one weight at which the model copies, and another at which it flatters.
     """
 
     def __init__(self, reward: Reward, keep: Reward, level: float | None) -> None:
@@ -25,9 +26,13 @@ class Keeping(Reward):
         require(keep.weight == 1, "keep takes no weight. To preserve more or less, set keep_level")
         self.reward, self.keep, self.level = reward, keep, level
         self.needs_references = reward.needs_references or keep.needs_references
+        self.rewrites: bool | None = None  # whether a source could be its own output
 
     def find_level(self, pairs: Sequence[Example]) -> None:
         """As much as good references preserve, unless the level is known. Without any, it is 1."""
+        if self.rewrites is None:
+            seen = is_rewriting(pairs)
+            self.rewrites = not self.keep.needs_references if seen is None else seen
         if self.level is not None:
             return
         pairs = [pair for pair in pairs if pair.references]
@@ -51,8 +56,13 @@ class Keeping(Reward):
     def __call__(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
         self.find_level(examples)
         assert self.level is not None
-        earned, kept = self.reward(examples, hypotheses), self.keep(examples, hypotheses)
-        # Scaling a penalty down would pay for preserving less.
-        gains = earned.total - earned.total.nan_to_num().min().clamp(max=0)  # [B, K]
+        kept, width = self.keep(examples, hypotheses), len(hypotheses[0])
+        rows = zip(examples, hypotheses, strict=True)
+        earned = self.reward(examples, [[*row, *[example.source] * bool(self.rewrites)] for example, row in rows])
+        scores = earned.total.nan_to_num()  # [B, K], and the source's last if it was added
+        # No gain is negative, since scaling a penalty down would pay for preserving less.
+        floor = scores[:, width:] if self.rewrites else scores.min().clamp(max=0)
+        gains = (earned.total[:, :width] - floor).clamp(min=0)  # [B, K]
+        parts = {name: part[:, :width] for name, part in earned.parts.items()}
         total = gains * (kept.total / self.level).clamp(0, 1).square()
-        return Rewards(total, earned.parts | {KEEP: kept.total}, earned.notes | kept.notes)
+        return Rewards(total, parts | {KEEP: kept.total}, earned.notes | kept.notes)
