@@ -224,6 +224,8 @@ class Objective:
         if rewrites is None and self.keeping is not None and not self.keeping.keep.needs_references:
             rewrites = True
         self.rewrites = bool(rewrites)
+        if self.keeping is not None:
+            self.keeping.rewrites = self.rewrites
         guards = [guard for part in self.reward.parts() if isinstance(part, Guarded) for guard in part.guards]
         for guard in (*guards, *(requirement.guard for requirement in self.requirements)):
             if isinstance(guard, CopiedSource) and guard.rewriting is None:

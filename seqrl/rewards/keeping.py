@@ -8,7 +8,6 @@ from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.records import Example, Rewards
-from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.rewards.reward import SCORED_AT_ONCE, Reward
 
 KEEP = "keep"  # the name in the logs
@@ -26,13 +25,10 @@ class Keeping(Reward):
         require(keep.weight == 1, "keep takes no weight. To preserve more or less, set keep_level")
         self.reward, self.keep, self.level = reward, keep, level
         self.needs_references = reward.needs_references or keep.needs_references
-        self.rewrites: bool | None = None  # whether a source could be its own output
+        self.rewrites = False  # whether a source could be its own output, which the objective finds out
 
     def find_level(self, pairs: Sequence[Example]) -> None:
         """As much as good references preserve, unless the level is known. Without any, it is 1."""
-        if self.rewrites is None:
-            seen = is_rewriting(pairs)
-            self.rewrites = not self.keep.needs_references if seen is None else seen
         if self.level is not None:
             return
         pairs = [pair for pair in pairs if pair.references]
@@ -58,7 +54,7 @@ class Keeping(Reward):
         assert self.level is not None
         kept, width = self.keep(examples, hypotheses), len(hypotheses[0])
         rows = zip(examples, hypotheses, strict=True)
-        earned = self.reward(examples, [[*row, *[example.source] * bool(self.rewrites)] for example, row in rows])
+        earned = self.reward(examples, [[*row, *[example.source] * self.rewrites] for example, row in rows])
         scores = earned.total.nan_to_num()  # [B, K], and the source's last if it was added
         # No gain is negative, since scaling a penalty down would pay for preserving less.
         floor = scores[:, width:] if self.rewrites else scores.min().clamp(max=0)

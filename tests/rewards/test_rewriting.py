@@ -72,6 +72,15 @@ def test_keeping_half_of_the_level_earns_a_quarter():
     assert reward([Example("")], [["half"]]).total.item() == pytest.approx(0.2)
 
 
+def test_a_rewrite_earns_only_what_it_gains_over_its_source():
+    style = Table("style", **{"a b c": 0.4, "a b": 0.7, "a c": 0.1})
+    objective = Objective([style], keep=ChrF(compare_with="source"), keep_level=0.01)
+    objective.check([example := Example("a b c", ["a b"])])
+    rewards = objective.reward([example], [["a b c", "a b", "a c"]])
+    torch.testing.assert_close(rewards.total, torch.tensor([[0, 0.3, 0]]))
+    torch.testing.assert_close(rewards.parts["style"], torch.tensor([[0.4, 0.7, 0.1]]))
+
+
 def test_with_one_label_an_output_is_set_against_the_others_of_its_source(tmp_path, save_encoder, monkeypatch):
     (path := tmp_path / "wanted.txt").write_text("the cat sat\n" * 10)
     reward = Classifier(labels=str(path), encoder=save_encoder(hf.BertModel))
