@@ -8,7 +8,17 @@ from math import prod
 
 from seqrl.protect.choices import MOST_BRANCHES, Argument, choices_in, outermost, resolved, selectors_of, with_numbers
 from seqrl.protect.expression import Expression
-from seqrl.protect.spans import ARGUMENT_NUMBER, KEPT_ORDER, Span, Syntax, find_spans, kept_spans, syntax_of, tag_pairs
+from seqrl.protect.spans import (
+    ARGUMENT_NUMBER,
+    KEPT_ORDER,
+    SPACING,
+    Span,
+    Syntax,
+    find_spans,
+    kept_spans,
+    syntax_of,
+    tag_pairs,
+)
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Guard
 
@@ -102,6 +112,8 @@ class Placeholders(Guard):
         ours, theirs = Counter(_meanings(source, syntax)), Counter(_meanings(output, syntax))
         if not any(meaning[0] == "qt" for meaning in ours):  # then %50 is a percentage, as Turkish writes it
             theirs = Counter(meaning for meaning in theirs.elements() if meaning[0] != "qt")
+        if ours[SPACING, ""]:  # a longer text may need more lines
+            theirs[SPACING, ""] = min(theirs[SPACING, ""], ours[SPACING, ""])
         if theirs - ours or _strays(output, syntax) - _strays(source, syntax):
             return False
         spelled = (
