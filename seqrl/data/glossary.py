@@ -15,7 +15,7 @@ from seqrl.data.readers.delimited import possible_headers, read_delimited
 from seqrl.data.readers.file_format import Columns, Fields, FileFormat, plain, suffix_of
 from seqrl.data.readers.languages import Pair, language_pair
 from seqrl.data.readers.tables import RecordReader
-from seqrl.data.terms import Matcher, Reading, Term
+from seqrl.data.terms import Matcher, Reading, Term, tidied
 from seqrl.errors import InputError, require
 from seqrl.languages import language_of
 from seqrl.records import Example
@@ -103,7 +103,7 @@ def _terms_of_table(path: Path, format: FileFormat, languages: Pair) -> Iterator
 
 def _term(fields: Fields, origin: str) -> Term:
     def forms(role: str) -> tuple[str, ...]:
-        listed = [" ".join(form.split()) for name, cell in fields if name == role for form in cell.split("|")]
+        listed = [tidied(form) for name, cell in fields if name == role for form in cell.split("|")]
         require(any(listed), f"{origin}: the term has no {role!r}.")
         return tuple(filter(None, listed))
 

@@ -125,6 +125,11 @@ class Matcher:
         return reading(text) == reading(form)
 
 
+def tidied(form: str) -> str:
+    """As a search should write it, however a file has spaced it or encoded its accents."""
+    return " ".join(unicodedata.normalize("NFC", form).split())
+
+
 def splits_a_word(text: str, place: int) -> bool:
     """Whether a word goes on across this place. Where a script has no spaces, each character is a word."""
     return _INSIDE_A_WORD.match(text, place) is not None

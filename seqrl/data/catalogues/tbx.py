@@ -6,6 +6,7 @@ from pathlib import Path
 from seqrl.data.catalogues.xml_tree import Element, XmlFile
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.data.readers.languages import Pair, language_pair
+from seqrl.data.terms import tidied
 from seqrl.errors import InputError, require
 
 log = logging.getLogger(__name__)
@@ -52,9 +53,7 @@ def _sections(entry: Element) -> dict[str, list[Element]]:
 def _terms(groups: list[Element], allowed_only: bool) -> list[str]:
     ranked = sorted(groups, key=lambda group: not _has_status(group, "preferred"))
     allowed = [group for group in ranked if not (allowed_only and _has_status(group, *NOT_TO_BE_USED))]
-    return [
-        " ".join(words) for group in allowed for term in group.descendants("term") if (words := term.text().split())
-    ]
+    return [form for group in allowed for term in group.descendants("term") if (form := tidied(term.text()))]
 
 
 def _has_status(group: Element, *statuses: str) -> bool:

@@ -13,6 +13,7 @@ SIZE = [Term(("size",), ("Größe",), False)]
     ("text", "options", "languages"),
     [
         ("source;target\nsize;Größe\n", {"encoding": "cp1252"}, ()),
+        ("source;target\nsize;Gro\u0308ße\n", {}, ()),
         ("source,target\nsize,Größe\n", {"columns": {"source": 2, "target": 3}}, ()),
         ("size,Größe,EN,DE\n", {"columns": {"source": 1, "target": 2}}, ()),
         ("Ours,Theirs\nGröße,size\n", {"columns": {"source": "Theirs", "target": "Ours"}}, ()),
