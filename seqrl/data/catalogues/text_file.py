@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 MARK = "\ufeff"
 HEAD = 2**16  # bytes, within which a file declares its encoding
+UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|\Z)")
 
 Edit = tuple[int, int, str]  # a start, an end, and what takes the place of the text between them
@@ -42,13 +43,15 @@ class TextFile:
         return (self._mark + text).encode(self.encoding, errors)
 
 
-def encoding_of(path: Path, format: FileFormat, declaration: re.Pattern[bytes] | None) -> str:
-    """What a byte-order mark says, or else the option if it is set, or else the file's declaration."""
+def head_of(path: Path) -> bytes:
     with opened(path) as file:
-        head = file.read(HEAD)
-    marked = (name for name in ("utf-8", "utf-16-le", "utf-16-be") if head.startswith(MARK.encode(name)))
-    declared = declaration.search(head) if declaration and format.encoding == FileFormat.encoding else None
-    name = next(marked, declared[1].decode() if declared else format.encoding)
+        return file.read(HEAD)
+
+
+def encoding_of(path: Path, format: FileFormat, declaration: re.Pattern[bytes] | None) -> str:
+    """The option if it is set, or else what a PO or XML file declares. XML declares UTF-16 by its byte-order mark."""
+    declared = declaration.search(head_of(path)) if declaration and format.encoding == FileFormat.encoding else None
+    name = (UTF_16.get(declared[0]) or declared[1].decode()) if declared else format.encoding
     try:
         "".encode(name)
     except LookupError:

@@ -19,7 +19,9 @@ from seqrl.errors import InputError
 log = logging.getLogger(__name__)
 
 # One that can be read in single bytes is not UTF-16's, whatever it says.
-DECLARATION = re.compile(rb"""\A<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf-?16|ucs|unicode))([\w.-]+)""")
+DECLARATION = re.compile(
+    rb"""\A(?:\xff\xfe|\xfe\xff|<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf-?16|ucs|unicode))([\w.-]+))"""
+)
 DEEPEST = 200
 _START_TAG = re.compile(rb"""<(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""")
 _ATTRIBUTE = re.compile(r"""\s+([^\s=]+)\s*=\s*(?:"[^"]*"|'[^']*')""")

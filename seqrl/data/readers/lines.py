@@ -3,6 +3,7 @@
 import gzip
 import io
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from seqrl.errors import InputError, require
 
 LONGEST_LINE = 10_000_000  # characters; a long novel has 3 million
 SET_ENCODING = "Save the file as UTF-8, or set encoding, such as cp1252 or utf-16."
+SAME_ENCODING = "Save all files as UTF-8, and leave encoding out."
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
@@ -48,10 +50,15 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
 def decode(file: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
     """The text in pieces that end in LF, or that are just longer than the longest line."""
     text, number = io.TextIOWrapper(file, encoding, newline="\n"), 1
+    misread_mark = BOM_UTF8.decode(encoding, "replace").strip("\ufeff")
     try:
         while piece := text.readline(LONGEST_LINE + 3):
             if "\0" in piece:
                 raise InputError(f"{name}:{number}: a NUL byte, as in UTF-16 or binary files. {SET_ENCODING}")
+            if number == 1 and misread_mark and piece.startswith(misread_mark):
+                raise InputError(
+                    f"{name} starts with UTF-8's byte-order mark, but is read as {encoding}. {SAME_ENCODING}"
+                )
             yield piece
             number += piece.endswith("\n")
     except UnicodeDecodeError as error:

@@ -340,6 +340,16 @@ def test_plural_forms_are_never_assumed(seqrl, refusal, translate, tiny):
     assert len(polib.pofile(seqrl(f"{translate} --input a.pot --model polish").out)[0].msgstr_plural) == 3
 
 
+def test_an_encoding_is_never_detected_but_an_output_that_became_utf_8_is_continued(seqrl, refusal, translate, model):
+    assert "set encoding" in refusal(f"{translate} --input {save('en.srt', cue(1, 'Go.'), 'utf-16')}")
+    line = f"{translate} --input {save('en.srt', cue(1, '5 µm.'), 'cp1252')} --output de.srt --encoding cp1252"
+    seqrl(line)  # the capital of µ is Greek
+    save("en.srt", cue(1, "5 µm.") + cue(2, "Go."), "cp1252")
+    seqrl(line)
+    assert Path("de.srt").read_text("utf-8-sig") == cue(1, "5 µm.".upper()) + cue(2, "GO.")
+    assert "byte-order mark, but is read as cp1252" in refusal(f"{translate} --input de.srt --encoding cp1252")
+
+
 def test_a_broken_list_of_drafts_is_named():
     save(".de.json.seqrl", '{"a": 1}\n')
     with pytest.raises(InputError, match=r"\.de\.json\.seqrl:1: expected a draft"):

@@ -130,7 +130,7 @@ def test_json_round_trip(seed):
     rng = Random(seed)
     content, saved = {"ä": nested(rng)}, (rng.choice(["utf-8", "utf-8-sig", "utf-16"]), rng.choice(["\n", "\r\n"]))
     layout = {"indent": rng.choice([None, 2, "\t"]), "ensure_ascii": rng.random() < 0.5}
-    catalogue = opened(save("a.json", json.dumps(content, **layout), *saved))
+    catalogue = opened(save("a.json", json.dumps(content, **layout), *saved), encoding=saved[0])
     path = fill(catalogue, [f'"Ü" {source.strip()}' for source in sources(catalogue)])
     save("wanted.json", json.dumps(mapped(content, '"Ü" {}'.format), **layout), *saved)
     assert path.read_bytes() == Path("wanted.json").read_bytes()
