@@ -16,8 +16,7 @@ from seqrl.api.translating.enforcing import with_own_limits
 from seqrl.api.translating.pipeline import Faults
 from seqrl.api.values import IN_MEMORY, Rows, as_list, as_options, as_requirements, is_path, rows_of
 from seqrl.data import FileFormat
-from seqrl.data.catalogues.finding import is_catalogue, is_many
-from seqrl.data.catalogues.opening import KINDS
+from seqrl.data.catalogues.opening import KINDS, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.corpus import stream_corpus
 from seqrl.data.readers.file_format import suffix_of

@@ -20,8 +20,7 @@ from huggingface_hub import try_to_load_from_cache
 from jsonargparse import Namespace
 
 from seqrl.api.messages import discard_output
-from seqrl.data.catalogues.finding import is_many, paths_of
-from seqrl.data.catalogues.opening import KINDS
+from seqrl.data.catalogues.opening import KINDS, is_many, paths_of
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import opened
 from seqrl.errors import InputError, require

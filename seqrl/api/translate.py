@@ -24,7 +24,7 @@ from seqrl.api.translating.options import add_arguments, complete, outputs
 from seqrl.api.translating.pipeline import Pipeline
 from seqrl.api.values import IN_MEMORY, Rows, as_options, as_requirements, is_path, rows_of
 from seqrl.data import FileFormat
-from seqrl.data.catalogues.finding import is_catalogue, is_many
+from seqrl.data.catalogues.opening import is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.corpus import stream_corpus, with_documents
 from seqrl.data.readers.file_format import check_supported

@@ -17,7 +17,7 @@ from seqrl.api.models import load
 from seqrl.api.values import as_list
 from seqrl.cli.parsing import new_parser
 from seqrl.data import FileFormat, read_corpus
-from seqrl.data.catalogues import is_catalogue
+from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.readers.file_format import CORPUS_ROLES
 from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.errors import require

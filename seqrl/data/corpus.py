@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from seqrl.data.catalogues.drafts import Drafts
-from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
+from seqrl.data.catalogues.opening import files_of, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.catalogues.tables import is_noted
 from seqrl.data.catalogues.tmx import read_tmx

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seqrl.data.catalogues.finding import is_catalogue, is_many
+from seqrl.data.catalogues.opening import is_catalogue, is_many
 from seqrl.data.corpus import stream_corpus
 from seqrl.data.readers.file_format import CORPUS_ROLES, FileFormat, check_first_line, check_supported, suffix_of
 from seqrl.data.readers.lines import decode_lines, stream_lines

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from seqrl.errors import require
 from seqrl.languages import language_of
-from seqrl.protect.plurals import CATEGORIES, plural_categories, source_of_form
+from seqrl.protect.plurals import CATEGORIES, ENDINGS, ORDINALS, numeral_for, plural_categories, source_of_form
 from seqrl.protect.spans import CHOICE, Span, Syntax, find_spans
 
-COUNT = "{#}"  # a plural's # as a placeholder that is one outside of the plural too
+# A branch's number as a placeholder that is one outside of the plural too: {#}, or {#13} with the numeral that a
+# model is to see. {#13{n}} stands for {n}.
+COUNT = re.compile(r"\{#(\d*)(\{[^{}]*\})?\}")
 MOST_BRANCHES = 256  # in one message, whose choices multiply
 _ICU = Syntax(quoting="icu")
 
@@ -32,7 +34,7 @@ class Argument(NamedTuple):
     @property
     def number(self) -> str:
         """What means the same as its #, also inside another choice."""
-        return COUNT if self.offset else f"{{{self.name},number}}"
+        return "{#}" if self.offset else f"{{{self.name},number}}"
 
     def numbers_in(self, text: str) -> list[str]:
         """The placeholders that show it."""
@@ -96,34 +98,43 @@ def resolved(text: str, argument: Argument, selector: str) -> str:
     return text
 
 
-def branches_of(text: str, language: str | None) -> Parts:
+def branches_of(text: str, language: str | None, with_numerals: bool = False) -> Parts:
     """What stands around a choice moves into each of its branches. Plurals get the language's forms, if it is known."""
     choices = choices_in(text)
     if not choices or len({choice.argument for choice in choices if choice.argument.offset}) > 1:
         return [text]
-    parts = _nested(with_numbers(text.strip()), choices[0].argument, language, max(MOST_BRANCHES, text.count("{")))
+    parts = _nested(with_numbers(text.strip()), language, max(MOST_BRANCHES, text.count("{")), with_numerals)
     parts[1] = text[: len(text) - len(text.lstrip())] + parts[1]
     parts[-2] += text[len(text.rstrip()) :]
     return parts
 
 
-def _nested(text: str, around: Argument, language: str | None, most: int) -> Parts:
-    if not (choices := choices_in(text)):
-        if around.kind == "select":
-            return [text]
-        text = re.sub(
-            r"''|'[{}#<][^']*'|\{[^{}]*\}|(#+)", lambda found: f"'{found[1]}'" if found[1] else found[0], text
-        )
-        return [text.replace(around.number, COUNT)]
-    argument = outermost(choices)
+def _nested(text: str, language: str | None, most: int, with_numerals: bool) -> Parts:
+    argument = outermost(choices := choices_in(text))
     parts, lead = [""], f"{{{argument.name}, {argument.kind}," + f" offset:{argument.offset}" * bool(argument.offset)
-    for selector, form in _forms(text, argument, selectors_of(choices, argument), language).items():
-        parts, lead = [*parts, f"{lead} {selector} {{", *_nested(form, argument, language, most)], "}"
+    forms = _forms(text, argument, selectors_of(choices, argument), language)
+    served = argument.categories(language, list(forms)) or argument.categories("en", list(forms))
+    for selector, form in forms.items():
+        numbers = [abs(int(selector[1:]) - argument.offset)] if selector[1:].isdigit() else served.get(selector, [])
+        numeral = numeral_for(numbers, form != forms["other"]) if with_numerals and argument.kind == "plural" else None
+        inner = _nested(form, language, most, with_numerals) if choices_in(form) else [_branch(form, argument, numeral)]
+        parts, lead = [*parts, f"{lead} {selector} {{", *inner], "}"
         require(
             sum(map(bool, parts[::2])) <= most,
             f"its choices multiply to more than {MOST_BRANCHES} sentences. Make several messages of it",
         )
     return [*parts, "}}", ""]
+
+
+def _branch(text: str, argument: Argument, numeral: int | None) -> str:
+    """With a `COUNT` for its number. Any other # is text, and is quoted."""
+    if argument.kind == "select":
+        return text
+    text = re.sub(r"''|'[{}#<][^']*'|\{[^{}]*\}|(#+)", lambda sign: f"'{sign[1]}'" if sign[1] else sign[0], text)
+    if numeral is not None:
+        for shown in set(argument.numbers_in(text)):
+            text = text.replace(shown, f"{{#{numeral}{shown * (shown != argument.number)}}}")
+    return text.replace(argument.number, "{#}")
 
 
 def _forms(text: str, argument: Argument, selectors: list[str], language: str | None) -> dict[str, str]:
@@ -151,11 +162,10 @@ def _forms(text: str, argument: Argument, selectors: list[str], language: str | 
 def notes_on(source: str, translation: str) -> list[str]:
     """What a reviewer has to add to a message's translation."""
     choices = choices_in(translation)
-    before, after = ({name for choice in own for name in choice.branches} for own in (choices_in(source), choices))
+    before, after = ({name for choice in side for name in choice.branches} for side in (choices_in(source), choices))
     notes = {
-        # French's `many` is only for millions.
-        "several plural forms are translated from one source, and need their endings": after - before - {"many", "=1"},
-        "the ordinal numbers need their endings": any(choice.argument.kind == "selectordinal" for choice in choices),
+        ENDINGS: after - before - {"many", "=1"},  # French's `many` is only for millions
+        ORDINALS: any(choice.argument.kind == "selectordinal" for choice in choices),
         "the words of Java's choice format are not translated": re.search(r"\{\s*\d+\s*,\s*choice\s*,", source),
     }
     return [note for note, applies in notes.items() if applies]

@@ -1,13 +1,17 @@
 """A language's plural categories, as CLDR has them, and the source from which each is translated."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 
-from babel import Locale, UnknownLocaleError
+from babel import Locale, localedata
+
+from seqrl.languages import language_of, parse_code
 
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 SAMPLES = (*range(200), 1_000_000)  # the rules repeat by the hundred, but French has a form for millions
+ENDINGS = "several plural forms are translated from one source, so check their endings"
+ORDINALS = "an ordinal needs the target language's ending"
+LEAST_NUMERAL = 13  # a model may spell a smaller number out
 _WORDS_FOR_1 = ("one", "a", "an", "1")
 
 
@@ -17,14 +21,19 @@ def plural_categories(language: str | None, ordinal: bool = False) -> dict[str, 
 
     A category that serves only fractions, as Polish's `other` does, has no samples.
     """
-    code = (language or "").replace("-", "_").partition("@")[0]
-    for name in (code, code.partition("_")[0]):
-        with suppress(UnknownLocaleError, ValueError):
-            locale = Locale.parse(name)
-            rule = locale.ordinal_form if ordinal else locale.plural_form
-            served = {category: [n for n in SAMPLES if rule(n) == category] for category in CATEGORIES}
-            return {category: numbers for category, numbers in served.items() if category in (*rule.tags, "other")}
-    return {}
+    bare, region = language_of(language or ""), parse_code(language or "").region
+    if not (bare.isalpha() and localedata.exists(bare)):
+        return {}
+    locale = Locale(bare, region if localedata.exists(f"{bare}_{region}") else None)
+    rule = locale.ordinal_form if ordinal else locale.plural_form
+    served = {category: [n for n in SAMPLES if rule(n) == category] for category in CATEGORIES}
+    return {category: numbers for category, numbers in served.items() if category in (*rule.tags, "other")}
+
+
+def numeral_for(numbers: Sequence[int], is_singular: bool) -> int:
+    """The one of a form's numbers that a model sees for the count, so that it writes the words which go with it."""
+    usual = [number for number in numbers if number < 1000] or [LEAST_NUMERAL]
+    return 1 if is_singular and 1 in usual else next((n for n in usual if n >= LEAST_NUMERAL), usual[-1])
 
 
 def source_of_form(numbers: Sequence[int], singular: str, plural: str, placeholder: str) -> str:

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from seqrl.protect.spans import SPACING, find_spans
-from seqrl.protect.taking_out import STAND_IN, Protected, Slot, size
+from seqrl.protect.taking_out import NUMERAL, STAND_IN, Protected, Slot, size
 
 Alignment = Sequence[tuple[float, float]]
 """For each token of a translation, where it stands and where its source does, as shares of the two texts."""
 
 CLOSING = ".,:;!?)]…“”«»\"'"
 _LOOKALIKES = {"{": "(", "}": ")", "@": "\uff20", "|": "\uff5c", "\\": "\uff3c"}  # which are no syntax
+# A model may spell out the numeral 1, as in "Il y a une minute".
+_WORD_FOR_1 = re.compile(r"(?i)\b(?:one|un[aeo]?|uma?|o|ein(?:e[mnrs]?)?|[eé][eé]n|jede?n\w*|оди?н\w*)\b")
 NEIGHBOUR = 0.25  # what it is worth that a gap has the same punctuation or word beside it as the span had
 
 
@@ -39,7 +41,7 @@ def put_back(translation: str, found: Protected, alignment: Alignment = ()) -> s
         return found.source
     for plain, written in found.typography.items():
         translation = translation.replace(plain, written)
-    text, marks = _read(translation, found)
+    text, marks = _read(_with_numeral(translation, found, alignment), found)
     if not (completed := _completed(text, marks, found, alignment)) and marks:  # then the source's own order is safe
         text = "".join(_between(text, marks)).replace("  ", " ")
     marks = completed or _completed(text, [], found, alignment, in_order=True)
@@ -62,15 +64,24 @@ def placed(translation: str, found: Protected) -> list[int]:
     return [mark.slot for mark in _read(translation, found)[1]]
 
 
+def _with_numeral(translation: str, found: Protected, alignment: Alignment) -> str:
+    """With the stand-in 1 in the place of its word, or the text would have both."""
+    slot = next((number for number, slot in enumerate(found.slots) if slot.stand_in == "1"), None)
+    if slot is None or "1" in re.findall(NUMERAL, translation) or not (words := [*_WORD_FOR_1.finditer(translation)]):
+        return translation
+    word = min(words, key=lambda word: _cost(translation, word.start(), found, slot, alignment))
+    return f"{translation[: word.start()]}1{translation[word.end() :]}"
+
+
 def _read(translation: str, found: Protected) -> tuple[str, list[_Mark]]:
     """The translation without the stand-ins that must not stand where they do, and the others."""
     numbers = {slot.stand_in: number for number, slot in enumerate(found.slots) if slot.stand_in}
     if not numbers:
         return translation, []
     text, marks = "", list[_Mark]()
-    own = re.sub("[-.]", "", found.text).upper()  # x86 may come back as X86, and X.509 as X509
-    for place, part in enumerate(re.split(rf"({STAND_IN}[0-9]+)", translation)):
-        if place % 2 == 0 or (part not in numbers and part in own):
+    in_source = re.sub("[-.]", "", found.text).upper()  # x86 may come back as X86, and X.509 as X509
+    for place, part in enumerate(re.split(rf"({STAND_IN}[0-9]+|{NUMERAL})", translation)):
+        if place % 2 == 0 or (part not in numbers and (part in in_source or part.isdigit())):
             text += part.lstrip() if text.endswith(" ") else part
         elif part in numbers and found.allows([*(mark.slot for mark in marks), numbers[part]]):
             marks.append(_Mark(numbers[part], len(text), len(text := text + part)))

@@ -33,10 +33,8 @@ _WITH_DOTTED_ORDINALS = {"cs", "da", "de", "et", "fi", "hr", "hu", "is", "lv", "
 
 def split(text: str, settings: Mapping[str, Any], extra: Mapping[str, Any] | None = None, hoists: bool = True) -> Parts:
     """As a model's settings ask. No span is cut, and no pair of tags is parted. `hoists` takes choices apart too."""
-    splits = settings.get("split_sentences")
-    branches = (
-        branches_of(text, settings.get("target_lang")) if hoists and (splits or settings.get("protect")) else [text]
-    )
+    splits, protects = settings.get("split_sentences"), bool(settings.get("protect"))
+    branches = branches_of(text, settings.get("target_lang"), protects) if hoists and (splits or protects) else [text]
     if not splits:
         return branches
     terms, pattern = settings.get("protect_terms") or (), settings.get("protect_pattern")
@@ -54,7 +52,7 @@ def join(parts: Parts, translations: Sequence[str]) -> str:
     """The parts with translations in place of their sentences."""
     betweens = map(_spacing, translations, parts[::2], parts[1::2])
     text = "".join(chain.from_iterable(zip(translations, [*betweens, ""], strict=True)))
-    return text.replace(COUNT, "#") if has_choice(parts) else text
+    return COUNT.sub(lambda count: count[2] or "#", text) if has_choice(parts) else text
 
 
 def has_choice(parts: Parts) -> bool:

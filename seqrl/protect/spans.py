@@ -14,6 +14,7 @@ Place = tuple[int, int]  # a start and an end in a text
 
 SPACING = "newline"  # the kind of span that only lays a text out
 WHOLE_MESSAGE = "whole_message"  # in a sentence's `Example.extra`, since it has the syntax of the text around it
+PLURAL_COUNT = "plural_count"  # in a plural form's `Example.extra`: a numeral, a space, and the count's placeholder
 KEPT_ORDER = ' order="kept"'  # in the tag for an inline code of XLIFF that must not move
 LONGEST_LABEL = 80  # characters. In a longer text, a mark is no accelerator.
 ARGUMENT_NUMBER = re.compile(r"\d+(?=[$\]])")
@@ -39,6 +40,7 @@ _RUN = r"[\p{Latin}\d_\x00/.:=@$#%~^*|+-]"
 _BACKTICKS = r"```[^`\x02]+```|``[^\n\x02]+?``|`[^`\n\x02]*[^`\s\x02]`"
 _CODE = regex.compile(
     rf"{_BACKTICKS}|<%.*?%>|\[\[[^][\s]+\]\]|\$\([^()]*\)"
+    r"|\(\([\w.-]+\)\)|\\\([\w.]+\)|\*\|[\w:]+\|\*|(?<![\w!])!\w+!(?!\w)"  # other signs around a name
     r"|(?:\b[a-z]{2,8}://|\bwww\.)[^\s\x01\x02<>\"\u00bb\u00ab\u201c\u201d]*[\w/#=\x00]"  # a URL
     r"|(?<![\w%])[A-Z]:\\[^\s\x01\x02<>\"]*[\w\x00]"  # a path on Windows
     r"|(?<![\w$])\$[1-9](?![.,]?\d| (?:[mb]|tr)illion)"  # $1, but no sum of money
@@ -79,6 +81,7 @@ class Syntax(NamedTuple):
     doubles_percent: bool = False
     reserved: str = ""  # signs that cannot stand outside of a placeholder
     has_markup: bool = False
+    plural_count: str = ""
     # An apostrophe starts a quotation anywhere in Java's MessageFormat, and in ICU before a sign of its syntax.
     quoting: Literal["java", "icu", "maybe icu", "none"] = "none"
 
@@ -89,7 +92,7 @@ def syntax_of(source: str, extra: Mapping[str, Any] | None = None) -> Syntax:
     formats, spans = set(re.findall(r"([\w+-]+)-format", flags)), list(find_spans(message))
     is_printf = any(map(_PRINTF_FORMATS.fullmatch, formats)) if formats - {"i18next", "vue", "icu-message"} else None
     directives = "".join(span.text for span in spans if span.kind in ("printf", "percent"))
-    shows_printf = bool(directives) and not re.search(r"%(?![\w%])", _masked(message, spans))
+    shows_printf = bool(directives) and not re.search(r"%(?![\w%])", masked(message, spans))
     tags = [span for span in spans if span.kind == "tag" and span.text.endswith(">")]
     syntax = Syntax(
         is_printf=is_printf,
@@ -97,6 +100,7 @@ def syntax_of(source: str, extra: Mapping[str, Any] | None = None) -> Syntax:
         doubles_percent=shows_printf if is_printf is None else is_printf,
         reserved="{}@|\\" if "vue" in formats else "{}" * ("{" in message or bool(formats & _BRACE_FORMATS)),
         has_markup=bool(tags or re.search(r"&#?\w+;", message)),
+        plural_count=str((extra or {}).get(PLURAL_COUNT, "")),
     )
     if "icu-message" in formats or CHOICE.search(message):
         return syntax._replace(quoting="icu")
@@ -127,8 +131,8 @@ def _scanner(is_printf: bool | None, quoting: str, is_in_choice: bool) -> regex.
     patterns = {
         "quoted": quotes and r"''(*SKIP)(*FAIL)|'[{}#<](?:[^']|'')*+'?",
         "tag": _TAG,
+        "variable": not is_printf and r"%\w{3,}%(?![\w%])|(?<![\w%])%%[A-Za-z]\w{2,}%%",
         "percent": is_printf is not False and "%%",
-        "variable": not is_printf and r"%\w{3,}%(?![\w%])",
         "printf": guessed if is_printf is None else is_printf and _DIRECTIVE % (" <", "A-Zbkltwy"),
         "reference": r"\$t\((?:[^()]*\))?",  # of i18next, to another message
         "qt": r"(?:\G|(?<!\d))%L?[1-9]\d?(?!\d)",
@@ -151,13 +155,13 @@ def kept_spans(
 ) -> list[Span]:
     """All that `protect` keeps. Of two that overlap, what a program reads stays whole, and the other touches it."""
     parsed = [span for span in find_spans(text, syntax or syntax_of(text)) if span.kind != SPACING]
-    masked, start = _masked(text, parsed), len(target_tag(text))
-    code = [*(match.span() for match in _CODE.finditer(masked, start)), *unreadable]
+    hidden, start = masked(text, parsed), len(target_tag(text))
+    code = [*(match.span() for match in _CODE.finditer(hidden, start)), *unreadable]
     code += [match.span() for match in _term_finder(tuple(terms)).finditer(text)]
     code += user_pattern(pattern).places(text) if pattern else []
     spans = [*parsed, *(Span("code", first, text[first:last]) for first, last in code)]
     parsed += (mark := accelerator_in(text, spans))
-    names = (match.span() for match in _NAME.finditer(masked))
+    names = (match.span() for match in _NAME.finditer(hidden))
     places = {
         SPACING: [match.span() for match in _SPACING.finditer(text)],
         "name": [(first, last) for first, last in names if not (mark and first <= mark[0].start < last)],
@@ -203,8 +207,8 @@ def target_tag(text: str) -> str:
 
 def marks_in(text: str, spans: Sequence[Span]) -> list[Span]:
     """What may mark an accelerator. XML writes its & as an entity."""
-    masked = _masked(text, [span for span in spans if span.kind not in ("name", "mark")])
-    return [Span("mark", match.start(), match[0]) for match in _MARK.finditer(masked)]
+    hidden = masked(text, [span for span in spans if span.kind not in ("name", "mark")])
+    return [Span("mark", match.start(), match[0]) for match in _MARK.finditer(hidden)]
 
 
 def accelerator_in(text: str, spans: Sequence[Span] = ()) -> list[Span]:
@@ -227,11 +231,12 @@ def without_accelerator(text: str) -> str:
 
 def prose(text: str) -> str:
     """The words that a person reads: a space for each placeholder and tag and for code between backticks."""
-    masked = regex.sub(_BACKTICKS, "\0", _masked(text, list(find_spans(text))))
-    return without_accelerator(re.sub("[\0-\2]+", " ", masked))
+    hidden = regex.sub(_BACKTICKS, "\0", masked(text, list(find_spans(text))))
+    return without_accelerator(re.sub("[\0-\2]+", " ", hidden))
 
 
-def _masked(text: str, spans: Sequence[Span]) -> str:
+def masked(text: str, spans: Sequence[Span]) -> str:
+    """As long as the text, with control characters for the spans."""
     characters = list(text)
     for span in spans:
         characters[span.start : span.end] = _MASKS.get(span.kind, "\0") * len(span.text)

@@ -10,6 +10,7 @@ import regex
 
 from seqrl.errors import require
 from seqrl.protect.characters import alphabet_of, is_foreign, spelled_out
+from seqrl.protect.choices import COUNT
 from seqrl.protect.spans import (
     ARGUMENT_NUMBER,
     KEPT_ORDER,
@@ -19,11 +20,13 @@ from seqrl.protect.spans import (
     find_spans,
     kept_spans,
     marks_in,
+    masked,
     syntax_of,
     tag_pairs,
 )
 
 STAND_IN = "X"  # and a number. docs/explanation/software-results.md compares it with other kinds
+NUMERAL = r"(?<![0-9X])(?<![0-9][.,])[0-9]+(?![.,]?[0-9])"  # as the stand-in of a plural's count is found
 MOST_SPANS = 200  # in one text
 _EMOJI = regex.compile(r"(?:(?![©®™])(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\u25a0-\u27bf·])\X)+")
 
@@ -62,7 +65,7 @@ class Protected:  # no dataclass, which Lightning would rebuild when it casts a 
     @property
     def has_words(self) -> bool:
         """Without any there is nothing to translate."""
-        return sum(map(str.isalpha, self.text)) > sum(bool(slot.stand_in) for slot in self.slots)
+        return sum(map(str.isalpha, self.text)) > sum(STAND_IN in slot.stand_in for slot in self.slots)
 
     def allows(self, order: Sequence[int]) -> bool:
         """Whether these slots may stand in this order, with the others still to be placed."""
@@ -113,8 +116,7 @@ def take_out(
     start, end, spans = _without_edges(text, spans, pairs)
     found.edges, found.accelerator = (text[:start], text[end:]), text[mark.start : mark.stop + 1] if mark else ""
     runs = _runs(spans, pairs)
-    stand_ins = iter(_stand_ins(text, sum(run[0].kind != SPACING for run in runs)))
-    found.slots = [Slot(run, "" if run[0].kind == SPACING else next(stand_ins)) for run in runs]
+    found.slots = list(map(Slot, runs, _stand_ins(text, runs, found.syntax)))
     slot_of = {span: number for number, slot in enumerate(found.slots) for span in slot.spans}
     found.pairs = [(slot_of[a], slot_of[b]) for a, b in pairs.items() if a in slot_of and slot_of[a] != slot_of[b]]
 
@@ -176,13 +178,29 @@ def goes_by_order(span: Span, syntax: Syntax) -> bool:
     return is_unnamed or bool(re.match(r"'?\{[}:!]|~[A-Za-z]", span.text))
 
 
-def _stand_ins(text: str, wanted: int) -> list[str]:
-    """None is in the text. All have one length, so that none begins another."""
+def _stand_ins(text: str, runs: list[list[Span]], syntax: Syntax) -> list[str]:
+    """One for each run, and none that is in the text. All names have one length, so that none begins another."""
+    words = {place: "" for place, run in enumerate(runs) if run[0].kind == SPACING}
+    spans = [span for run in runs for span in run]
+    for place, run in enumerate(runs):
+        numeral = _numeral(run, syntax)
+        if numeral and numeral not in (*words.values(), *re.findall(NUMERAL, masked(text, spans))):
+            words[place] = numeral
+    unnamed = [place for place in range(len(runs)) if place not in words]
     for digits in count():
-        words = (f"{STAND_IN}{number}" for number in range(10**digits, 10 ** (digits + 1)))
-        if len(free := list(islice((word for word in words if word not in text), wanted))) == wanted:
+        names = (f"{STAND_IN}{number}" for number in range(10**digits, 10 ** (digits + 1)))
+        if len(free := list(islice((name for name in names if name not in text), len(unnamed)))) == len(unnamed):
             break
-    return free
+    return [word for _, word in sorted([*words.items(), *zip(unnamed, free, strict=True)])]
+
+
+def _numeral(run: list[Span], syntax: Syntax) -> str:
+    """That for a plural's count, perhaps between tags. A model would take a name for part of the noun."""
+    written = "".join(span.text for span in run if span.kind != "tag")
+    if in_branch := COUNT.fullmatch(written):
+        return in_branch[1]
+    numeral, _, placeholder = syntax.plural_count.partition(" ")
+    return numeral * (written == placeholder)
 
 
 def _without_edges(text: str, spans: list[Span], pairs: dict[Span, Span]) -> tuple[int, int, list[Span]]:

@@ -29,7 +29,8 @@ PHRASES = {
     "pl": {
         "You have one message": "Masz jedną wiadomość",
         r"You have (\S+) messages": r"Wiadomości: \1",
-        r"(\S+) sent (\S+) files": r"Pliki od \1 - \2",
+        r"(\S+) sent ([2-9]?[2-4]) files": r"\2 pliki od \1",  # as a model does, it goes by the numeral that it sees
+        r"(\S+) sent (\S+) files": r"\2 plików od \1",
         r"(\S+) sent (\S+) file": r"\1 wysyła \2 plik",
     },
     "ja": {r"You have (\S+) messages": r"新着 \1 件", r"(\S+) sent (\S+) files": r"ファイル \2 件 を \1 が送信"},
@@ -41,7 +42,7 @@ WANTED = {
     },
     "pl": {
         "mail": ["Masz jedną wiadomość" if n == 1 else f"Wiadomości: {n}" for n in COUNTS],
-        "sent": ["Anne wysyła 1 plik" if n == 1 else f"Pliki od Anne - {n}" for n in COUNTS],
+        "sent": ["0 plików od Anne", "Anne wysyła 1 plik", "2 pliki od Anne", "5 plików od Anne", "21 plików od Anne"],
     },
     "ja": {"mail": [f"新着 {n} 件" for n in COUNTS], "sent": [f"ファイル {n} 件 を Anne が送信" for n in COUNTS]},
 }

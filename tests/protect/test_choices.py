@@ -88,8 +88,41 @@ def test_a_message_that_is_broken_or_could_change_its_meaning_stays_whole(text):
 
 def test_an_apostrophe_does_not_quote_the_syntax_of_a_choice():
     source = "{n, plural, other {# files of {name}}}"
-    [output] = translate_with(lambda texts: ["l'X1 fichiers d'X2 'a'"], [source], {"protect": True})
+    [output] = translate_with(lambda texts: ["l'13 fichiers d'X1 'a'"], [source], {"protect": True})
     assert output == "{n, plural, other {l\u2019# fichiers d\u2019{name} ''a''}}"
+
+
+@pytest.mark.parametrize(
+    ("source", "language", "seen"),
+    [
+        (FILES, "pl", ["1 file", "22 files", "13 files", "13 files"]),
+        (FILES, None, ["1 file", "13 files"]),
+        (
+            "{n, plural, =2 {Both <b>{n}</b> by {who}} other {Level 13: # files}}",
+            "ja",
+            ["Both 2 by X1", "Level 13: X1 files"],
+        ),
+        (PLACE, "fr", ["At X1"]),
+    ],
+)
+def test_a_model_sees_a_count_as_one_of_the_numbers_that_its_form_serves(source, language, seen):
+    inputs = []
+    translate_with(lambda texts: inputs.extend(texts) or texts, [source], {"protect": True, "target_lang": language})
+    assert set(inputs) == set(seen)
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [
+        ("Il y a une minute", "Il y a {n} minute"),
+        ("Un essai il y a 1 minute, 1 sur 10,1", "Un essai il y a {n} minute, sur 10,1"),
+        ("1分前", "{n}分前"),
+    ],
+)
+def test_a_count_comes_back_once_however_the_model_writes_its_numeral(written, wanted):
+    source = "{n, plural, =1 {{n} minute ago} other {Earlier}}"
+    [output] = translate_with(lambda texts: [written, "Avant"], [source], {"protect": True})
+    assert output.replace(" ,", ",") == f"{{n, plural, =1 {{{wanted}}} other {{Avant}}}}"
 
 
 def test_choices_that_multiply_past_the_limit_are_refused():

@@ -63,7 +63,7 @@ def test_tags_around_whole_sentences_stay_between_them():
 
 def test_each_branch_of_a_choice_is_split_too():
     parts = split("{n, plural, one {# file} other {# files}} failed. Try again.")
-    assert list(filter(None, parts[::2])) == ["{#} file failed.", "Try again.", "{#} files failed.", "Try again."]
+    assert list(filter(None, parts[::2])) == ["{#1} file failed.", "Try again.", "{#13} files failed.", "Try again."]
     assert join(parts, parts[::2]) == "{n, plural, one {# file failed. Try again.} other {# files failed. Try again.}}"
 
 

@@ -67,6 +67,8 @@ FRAGMENTS = st.lists(st.recursive(texts("<br/>", "&amp;", "\n"), marked_up, max_
         ("Set $PATH for $5.99", "Set X1 for $5.99", "X1 für 5,99 $", "$PATH für 5,99 $"),
         ("%{name} has %count% cats", "X1 has X2 cats", "X2 Katzen hat X1", "%count% Katzen hat %{name}"),
         (r"Open C:\new\notes.txt.", "Open X1.", "X1 öffnen.", r"C:\new\notes.txt öffnen."),
+        ("Hi %%name%%, ((a)), !b!", "Hi X1, X2, X3", "X3, X2, X1 da", "!b!, ((a)), %%name%% da"),
+        (r"Hi *|FNAME|* or \(name)", "Hi X1 or X2", "X2 oder X1", r"\(name) oder *|FNAME|*"),
         ("♪ We sing ♪", "We sing", "Wir singen", "♪ Wir singen ♪"),
         ("Lock <i>it</i> up", "Lock X1 it X2 up", "Das X1-Rad X2 sperren", "Das <i>Rad</i> sperren"),
         ("Use <b>-v</b> now", "Use X1 now", "Jetzt X1 nutzen", "Jetzt <b>-v</b> nutzen"),

@@ -23,7 +23,8 @@ GENDER = "{g, select, female {She has {n}} other {They have {n}}}"
         ("%.*s and %d", ["%3$d und %2$.*1$s"], ["und %d", "%d und %.*s"]),
         ("%(a)s, %(b)d", ["%(b)d, %(a)s"], ["%(a)s"]),
         ("%1 of %2", ["%2: %1", "%1%2"], ["%1", "%1 %2 %3"]),
-        ("one\ntwo", ["eins\nzwei"], ["eins zwei"]),
+        ("one\ntwo", ["eins\nzwei", "eins\nund\nzwei"], ["eins zwei", "eins\nzwei\n"]),
+        ("one %s", [], ["eins\n%s"]),
         ("{} of {}", ["{1}: {0}"], ["{}"]),
         ("Of {name}", ["d\u2019{name}", "de « {name} »"], ["d'{name}", "de {name} }"]),
         ("Open '{name}'", ["Ouvrir « {name} »"], []),
@@ -72,6 +73,12 @@ def test_a_flag_decides_what_passes(flags, source, honest, bad):
 def test_an_accelerators_mark_takes_no_room():
     pairs = [("_Cancel", "_Annuler"), ("_Cancel", "Annu_lers"), ("a file_name", "fil_name")]
     assert [Length(max_length=7).fires(Example(source), text) for source, text in pairs] == [False, True, True]
+
+
+def test_a_placeholders_name_takes_no_room():
+    example = Example("Hi {{userDisplayName}}")
+    texts = ["Salut {{userDisplayName}}", "Bonjour {{userDisplayName}}"]
+    assert [Length(max_length=8).fires(example, text) for text in texts] == [False, True]
 
 
 def test_printf_orders_pass_exactly_where_python_can_format_them():

@@ -18,7 +18,7 @@ from seqrl.api.training import characters, defaults, rewriting, summary
 from seqrl.api.training.idle_options import FOR_SAMPLES, IDLE_FOR_TRANSLATORS
 from seqrl.api.training.job import Job, Request, check_not_inputs
 from seqrl.core.translator import Translator
-from seqrl.data.catalogues import is_catalogue
+from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.readers.yaml_files import read_yaml
 from seqrl.data.training.training_set import TrainingSet
 from seqrl.errors import InputError, require

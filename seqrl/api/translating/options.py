@@ -15,8 +15,7 @@ from seqrl.api import models
 from seqrl.api.files import check_output, fingerprint, has_content, named_in
 from seqrl.api.translating import enforcing
 from seqrl.data import FileFormat
-from seqrl.data.catalogues.finding import files_of, is_catalogue, is_many
-from seqrl.data.catalogues.opening import KINDS
+from seqrl.data.catalogues.opening import KINDS, files_of, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import translated_name
 from seqrl.data.readers.file_format import CORPUS_ROLES, check_supported, suffix_of
 from seqrl.data.readers.tables import HUB

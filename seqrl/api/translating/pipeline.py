@@ -19,7 +19,7 @@ from seqrl.core.documents import History
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Obstacle, describe_obstacles
 from seqrl.data import FileFormat, Glossary
-from seqrl.data.catalogues import is_catalogue
+from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.lost_text import Lines, LostText
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import read_lines

@@ -1,7 +1,6 @@
 """seqrl's translations in a file that cannot mark them. A hidden file beside it lists them, with their notes."""
 
 import html
-import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from json import dumps
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from seqrl.data.readers.lines import stream_lines
 from seqrl.data.readers.tables import parse_json_line
+from seqrl.data.shown_text import CUE_TAG
 from seqrl.errors import InputError
 
 
@@ -49,4 +49,4 @@ class Drafts:
 
 def _wording(text: str) -> str:
     """What stays the same when a text is escaped, or shared out over cues."""
-    return "".join(filter(str.isalnum, html.unescape(re.sub(r"</?\w[^<>]*>|\{\\[^{}]*\}", "", text)))) or text
+    return "".join(filter(str.isalnum, html.unescape(CUE_TAG.sub("", text)))) or text

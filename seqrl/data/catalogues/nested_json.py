@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.catalogues.text_file import TextFile, spliced
-from seqrl.data.catalogues.unit import ENDINGS, Catalogue, Filling, conflict, plural_source
+from seqrl.data.catalogues.unit import Catalogue, Filling, Form, conflict, plural_form
 from seqrl.data.readers.tables import to_text
 from seqrl.errors import InputError, require
-from seqrl.protect.plurals import CATEGORIES, plural_categories
+from seqrl.protect.plurals import CATEGORIES, ENDINGS, ORDINALS, plural_categories
 from seqrl.protect.spans import CHOICE
 
 TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\],]')
@@ -85,22 +85,22 @@ class NestedJson(Catalogue):
         self._renewed: dict[KeyPath, list[str]] = {}  # for each key of i18next's plurals, those that take its place
         for keys, text in self._messages.items():
             if IS_OLD_RUN.get():
-                self._add_message(keys, keys, [text], "")
+                self._add_message(keys, keys, [Form(text)], "")
             elif (plural := I18nextPlural.at(keys, self._messages, self.languages[0])) is None:
-                self._add_message(keys, keys, *vue_sources(text, translated.get(keys, ""), self.languages[1]))
+                self._add_message(keys, keys, *vue_forms(text, translated.get(keys, ""), self.languages[1]))
             else:
                 forms = plural.forms(self.languages[1], translated) if keys == plural.key("other") else {}
-                self._renewed[keys] = [str(form[-1]) for form in forms]
-                for form, (source, note) in forms.items():
-                    self._add_message(form, form if form in self._places else keys, [source], note, "i18next-format")
+                self._renewed[keys] = [str(new[-1]) for new in forms]
+                for new, (form, note) in forms.items():
+                    self._add_message(new, new if new in self._places else keys, [form], note, "i18next-format")
                     self._guessed_forms += [] if plural.categories(self.languages[1]) else self.units[-1:]
 
-    def _add_message(self, keys: KeyPath, origin: KeyPath, sources: list[str], note: str, flags: str = "") -> None:
-        self._forms[keys] = range(len(self.units), len(self.units) + len(sources))
-        is_locked = len(sources) == 1 and not flags and is_setting(keys, sources[0]) and not IS_OLD_RUN.get()
-        for form, source in enumerate(sources):
-            extra = {"unit": _name(keys) + f"|{form}" * (len(sources) > 1), "flags": flags or self._flags}
-            key, line = (keys, form, len(sources)), self._places[origin][0]
+    def _add_message(self, keys: KeyPath, origin: KeyPath, forms: list[Form], note: str, flags: str = "") -> None:
+        self._forms[keys] = range(len(self.units), len(self.units) + len(forms))
+        is_locked = len(forms) == 1 and not flags and is_setting(keys, forms[0].source) and not IS_OLD_RUN.get()
+        for place, (source, columns) in enumerate(forms):
+            extra = {"unit": _name(keys) + f"|{place}" * (len(forms) > 1), "flags": flags or self._flags, **columns}
+            key, line = (keys, place, len(forms)), self._places[origin][0]
             self._add(source, line, key, extra, "", "locked" if is_locked else "open").note = note
 
     def _strings(self) -> Iterator[tuple[KeyPath, int, re.Match[str]]]:
@@ -202,22 +202,21 @@ class I18nextPlural:
     def categories(self, language: str | None) -> dict[str, list[int]]:
         return plural_categories(language, self.stem.endswith("_ordinal"))
 
-    def forms(self, language: str | None, translated: Messages) -> dict[KeyPath, tuple[str, str]]:
-        """The source and the note for each of the target's keys. Without a language, the translation shows them."""
+    def forms(self, language: str | None, translated: Messages) -> dict[KeyPath, tuple[Form, str]]:
+        """The form and the note for each of the target's keys. Without a language, the translation shows them."""
         shown = translated if self.key("other") in translated else self.messages
         unknown = {name: [1] * (name == "one") for name in CATEGORIES if self.key(name) in shown}
-        served, sources = self.categories(language) or unknown, {}
+        served, forms = self.categories(language) or unknown, {}
         singular, plural = self.text("one") or self.text("other"), self.text("other")
         if self.text("zero") and served.get("zero", [0]) in ([0], []):  # i18next takes it for 0 in any language
             served = {name: _without_0(numbers) for name, numbers in served.items() if name != "zero"}
-            sources["zero"] = self.text("zero")
+            forms["zero"] = Form(self.text("zero"))
         for name, numbers in served.items():
-            sources[name] = plural_source(numbers, singular, plural, translated.get(self.key(name), ""))
-        usual = [source for name, source in sources.items() if served.get(name) != _MILLIONS]
-        notes = {source: ENDINGS for source in usual if usual.count(source) > 1}
+            forms[name] = plural_form(numbers, singular, plural, translated.get(self.key(name), ""))
         if self.stem.endswith("_ordinal"):
-            notes = dict.fromkeys(usual, "an ordinal needs the target language's ending")
-        return {self.key(name): (source, notes.get(source, "")) for name, source in sources.items()}
+            return {self.key(name): (Form(form.source), ORDINALS) for name, form in forms.items()}
+        usual = [form.source for name, form in forms.items() if served.get(name) != _MILLIONS]
+        return {self.key(name): (form, ENDINGS * (usual.count(form.source) > 1)) for name, form in forms.items()}
 
 
 def is_vue_plural(text: str) -> bool:
@@ -229,25 +228,25 @@ def is_vue_plural(text: str) -> bool:
     return is_alike or _VUE_NUMBER.search(forms[-1]) is not None
 
 
-def vue_sources(text: str, translation: str, language: str | None) -> tuple[list[str], str]:
-    """The source of each part of a message's translation, and a note on them."""
+def vue_forms(text: str, translation: str, language: str | None) -> tuple[list[Form], str]:
+    """Each part of a message's translation, and a note on them."""
     parts, targets = PIPE.split(text)[::2], PIPE.split(translation)[::2] if translation else []
     if not is_vue_plural(text):
         is_parted = " | " in text and all(map(_is_text, parts)) and len(targets) in (0, len(parts))
-        return parts if is_parted else [text], ""
+        return list(map(Form, parts if is_parted else [text])), ""
     *zero, singular, plural = parts
-    served = _vue_forms(language, has_zero=bool(zero))
+    served = _vue_numbers(language, has_zero=bool(zero))
     if targets and len(targets) != len(served):  # by vue-i18n's default rule
         served = [[0]] * (len(targets) > 2) + [[1]] * (len(targets) > 1) + [[2]] * max(1, len(targets) - 2)
-    forms = zip(served, targets or [""] * len(served), strict=True)
-    sources = [plural_source(numbers, singular, plural, target) for numbers, target in forms]
-    if len(sources) > 2:
-        sources[:1] = zero or sources[:1]
+    pairs = zip(served, targets or [""] * len(served), strict=True)
+    forms = [plural_form(numbers, singular, plural, target) for numbers, target in pairs]
+    if zero and len(forms) > 2:
+        forms[0] = Form(zero[0])
     firsts = ", ".join(str(numbers[0]) for numbers in served)
-    return sources, f"{ENDINGS}. pluralRules must pick them in the order of {firsts}" * (len(served) > 3)
+    return forms, f"{ENDINGS}. pluralRules must pick them in the order of {firsts}" * (len(served) > 3)
 
 
-def _vue_forms(language: str | None, has_zero: bool) -> list[list[int]]:
+def _vue_numbers(language: str | None, has_zero: bool) -> list[list[int]]:
     """The numbers that each form is worded for. vue-i18n's own rule takes three forms for 0, 1 and more."""
     served = [numbers for numbers in plural_categories(language).values() if numbers not in ([], _MILLIONS)]
     served = served or [[1], [0, 2]]

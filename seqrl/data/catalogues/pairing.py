@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from seqrl.data.catalogues.finding import is_many
-from seqrl.data.catalogues.opening import open_catalogues
+from seqrl.data.catalogues.opening import is_many, open_catalogues
 from seqrl.data.catalogues.subtitles import CUE_TEXTS, Subtitles, timing
 from seqrl.data.catalogues.unit import Catalogue, Unit
 from seqrl.data.readers.file_format import FileFormat

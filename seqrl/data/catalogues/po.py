@@ -12,10 +12,11 @@ from typing import Self
 from babel.messages.plurals import PLURALS
 
 from seqrl.data.catalogues.text_file import LINE, Edit, TextFile, spliced
-from seqrl.data.catalogues.unit import AUTHOR, ENDINGS, Catalogue, Filling, State, plural_source
+from seqrl.data.catalogues.unit import AUTHOR, Catalogue, Filling, Form, State, plural_form
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.errors import InputError, require
 from seqrl.languages import language_of, parse_code
+from seqrl.protect.plurals import ENDINGS
 
 _HEADER = rb'msgid\s*""\s*msgstr\s*(?:"[^\r\n]*+\s*+)*?'  # up to any of its lines
 CHARSET = re.compile(_HEADER + rb'"[^\r\n]*?charset=(?!CHARSET)([\w.:-]+)', re.IGNORECASE)
@@ -87,16 +88,17 @@ class Po(Catalogue):
         flags, is_plural = entry.flags, "msgid_plural" in entry.fields
         limits = [flag.partition(":")[2] for flag in flags if flag.startswith("max-length:")]  # Weblate's
         extra = {"flags": ",".join(flags), "msgctxt": entry.fields.get("msgctxt", ""), "maxwidth": "".join(limits[:1])}
-        forms = list(self._forms(entry)) if is_plural else [(entry.fields["msgid"], entry.targets[0])]
-        for form, (source, target) in enumerate(forms):
+        forms = list(self._forms(entry)) if is_plural else [(Form(entry.fields["msgid"]), entry.targets[0])]
+        untranslated = [form.source for form, target in forms if not target]
+        for place, ((source, columns), target) in enumerate(forms):
             state: State = ("unreviewed" if "fuzzy" in flags else "finished") if target else "open"
             state = "locked" if "read-only" in flags else state
-            unit = self._add(source, entry.line, (*entry.key, form), extra, target, state)
-            unit.note = ENDINGS if forms.count((source, "")) > 1 else ""
+            unit = self._add(source, entry.line, (*entry.key, place), {**extra, **columns}, target, state)
+            unit.note = ENDINGS if untranslated.count(source) > 1 else ""
             self._guessed_forms += [unit] if is_plural and not self._plural_rule else []
 
-    def _forms(self, entry: Entry) -> Iterator[tuple[str, str]]:
-        """The source and the target of each of a plural's forms."""
+    def _forms(self, entry: Entry) -> Iterator[tuple[Form, str]]:
+        """Each of a plural's forms, with its target."""
         singular, plural, targets = entry.fields["msgid"], entry.fields["msgid_plural"], entry.targets
         given = max((form + 1 for form, text in enumerate(targets) if text), default=0)
         is_complete = all(targets) and self._plural_rule != self._field("Plural-Forms")  # a header may ask for more
@@ -104,7 +106,7 @@ class Po(Catalogue):
             numbers, target = self._numbers.get(form, []), "".join(targets[form : form + 1])
             if target and "fuzzy" not in entry.flags and 1 in numbers and len(numbers) <= FEW:
                 numbers = [1]  # a person may leave the number out
-            yield plural_source(numbers, singular, plural if plural.strip() else singular, target), target
+            yield plural_form(numbers, singular, plural if plural.strip() else singular, target), target
 
     @cached_property
     def _plural_rule(self) -> str | None:

@@ -11,19 +11,18 @@ import regex
 from seqrl.data.catalogues.text_file import LINE, TextFile, spliced
 from seqrl.data.catalogues.unit import Catalogue, Filling, Unit, conflict
 from seqrl.data.readers.file_format import suffix_of
-from seqrl.data.shown_text import MARKUP_COLUMN
+from seqrl.data.shown_text import CUE_TAG, MARKUP_COLUMN
 from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 
-TAG = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
 LINE_BREAK = re.compile(r"(?<!\s)\s*[\r\n]\s*")  # tried once for each run of spaces
 _TIME = r"(?:(\d{1,6}):)?([0-5]?\d):([0-5]?\d)[,.](\d{1,3})"
 _TIMES = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
 _WORD_TIME = re.compile(r"<[\d:]+\.\d+>")
 _CUE_START = re.compile(r"\s*\d+\s*$|.*(?:-->|\d:\d\d:\d\d[,.]\d)")  # also of a broken one
 _VTT_BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
-_SPEAKER = re.compile(rf"(?:{TAG.pattern}|\s)*?(?:[-\u2010\u2013\u2014](?![-\d])|<v[ .]|>>|&gt;&gt;)")
+_SPEAKER = re.compile(rf"(?:{CUE_TAG.pattern}|\s)*?(?:[-\u2010\u2013\u2014](?![-\d])|<v[ .]|>>|&gt;&gt;)")
 _LEAD = re.compile(r"\s+|[-\u2010\u2013\u2014](?![-\d])|>>|&gt;&gt;|\{\\[^{}\n]*\}|<(\w+)[^<>\n]*>")
 _LAST_TAG = re.compile(r"</(\w+)>\Z")
 _STYLE_GOES_ON = re.compile(r"</(\w+)>\s*[\r\n]\s*<\1>")  # on the next line
@@ -37,11 +36,11 @@ NAME_PENALTY = 16  # and by which it must be nearer, if it parts two words with 
 _FINAL = re.compile(r"[.!?\u2026\u3002\uff01\uff1f\u061f\u0964\u266a\])]['\"\u2019\u201c\u201d\u00bb\u300d]*\Z")
 _TRAILS_OFF = ("...", "\u2026")
 _PAUSES = ",;:.!?\u3001\u3002\uff0c"
-_GAP = re.compile(rf"(?P<tag>{TAG.pattern})|[ \t]+|(?<=[{KANA_AND_HAN}\u3001\u3002\uff0c])(?=[{KANA_AND_HAN}])")
+_GAP = re.compile(rf"(?P<tag>{CUE_TAG.pattern})|[ \t]+|(?<=[{KANA_AND_HAN}\u3001\u3002\uff0c])(?=[{KANA_AND_HAN}])")
 # No line starts like a speaker's, or next to the space that French has inside its punctuation.
 _NO_CUT = regex.compile(r"[-\u2010\u2013\u2014:;!?%]|»(?!\w)|>>|&gt;|(?<=(?<!\S)« +)")
 _IN_NAME = regex.compile(r"(?<=\p{Lu}\w* +)\w*\p{Lu}")
-_NO_MARKUP = re.compile(rf"({TAG.pattern}|&#?\w+;)|[&<]|(?<=--)>")
+_NO_MARKUP = re.compile(rf"({CUE_TAG.pattern}|&#?\w+;)|[&<]|(?<=--)>")
 _LEFT_OUT = "\0"  # which no file's text has
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
@@ -139,8 +138,8 @@ class Subtitles(Catalogue):
     def _shares(self, place: int, filling: Filling) -> Iterator[tuple[tuple[int, int], str]]:
         """The span of each of a unit's turns, with its lines of the translation."""
         turns, text = self._sentences[place], LINE_BREAK.sub(" ", filling.text)
-        if sorted(TAG.findall(text)) != sorted(TAG.findall(self.units[place].example.source)):
-            text = TAG.sub("", text).strip() or self.units[place].example.source
+        if sorted(CUE_TAG.findall(text)) != sorted(CUE_TAG.findall(self.units[place].example.source)):
+            text = CUE_TAG.sub("", text).strip() or self.units[place].example.source
             filling.notes.append("the translation lacked the styles of single words, so they are left out")
         if self._is_vtt:
             text = _NO_MARKUP.sub(lambda match: match[1] or _ENTITIES[match[0]], text)
@@ -150,8 +149,8 @@ class Subtitles(Catalogue):
             filling.notes.append("the translation has too few words for its cues, so the last are repeated")
         filling.text = " ".join(shares)
         for turn, share in zip(turns, shares, strict=True):
-            width = len(TAG.sub("", share))
-            if width > max(READING_SPEED * turn.seconds, len(TAG.sub("", turn.text))):
+            width = len(CUE_TAG.sub("", share))
+            if width > max(READING_SPEED * turn.seconds, len(CUE_TAG.sub("", turn.text))):
                 filling.notes.append(f"{width} characters are too many to read in {turn.seconds:.1f} seconds")
             lines = 1 if width <= LINE_WIDTH // 2 else max(turn.lines, 1 + (turn.is_alone and width > LINE_WIDTH))
             yield turn.span, self._file.newline.join(shared_out(share, [1] * lines, as_lines=True))
@@ -167,7 +166,7 @@ def _goes_on(sentence: Sequence[Turn], turn: Turn) -> bool:
     last = sentence[-1]
     is_near = last.times[0] < turn.times[0] and turn.times[0] - last.times[1] <= LONGEST_PAUSE
     is_same_voice = not _SPEAKER.match(turn.lead) or ("<v" in turn.lead and turn.lead == last.lead)
-    before, after = TAG.sub("", last.text).strip(), TAG.sub("", turn.text).strip()
+    before, after = CUE_TAG.sub("", last.text).strip(), CUE_TAG.sub("", turn.text).strip()
     if not (is_near and is_same_voice) or len(sentence) == MOST_CUES or after.startswith(("[", "(", "\u266a")):
         return False
     if before.endswith(_TRAILS_OFF):
@@ -247,7 +246,7 @@ def _turns(text: str, lines: list[re.Match[str]], times: tuple[int, int], number
         start, end = _without_styles(text, lines[first].start(), lines[after - 1].end(1))
         words, word_times = _WORD_TIME.subn("", text[start:end])  # a translation has other words, perhaps in other cues
         words = LINE_BREAK.sub(" ", _STYLE_GOES_ON.sub("\n", words)).strip()
-        if any(map(str.isalpha, TAG.sub("", words))):
+        if any(map(str.isalpha, CUE_TAG.sub("", words))):
             lead = text[lines[first].start() : start]
             turns.append(Turn(words, (start, end), after - first, lead, is_alone, times, number, word_times > 0))
     for turn in turns:

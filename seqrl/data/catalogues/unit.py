@@ -2,27 +2,30 @@
 
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.catalogues.drafts import Drafts
+from seqrl.data.catalogues.text_file import head_of
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.data.readers.languages import Pair
 from seqrl.errors import InputError, require
 from seqrl.protect.choices import notes_on
-from seqrl.protect.plurals import source_of_form
-from seqrl.protect.spans import find_spans
+from seqrl.protect.plurals import numeral_for, source_of_form
+from seqrl.protect.spans import PLURAL_COUNT, find_spans
 from seqrl.records import Example
 
 # Only an open unit is translated, and only a finished one is learnt from. Any other's text may be a person's.
 State = Literal["open", "unreviewed", "finished", "locked"]
 AUTHOR = "seqrl"  # of notes
 CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-ENDINGS = "several plural forms are translated from one source, and need their endings"
+_COUNT = re.compile(r"%.*(?:[diu]|<PRI\w+>)|.*[({<]\s*(?:n|num\w*|count)\b.*")  # an integer, or one with such a name
 
 
 @dataclass(slots=True)
@@ -42,6 +45,13 @@ class Filling:
     notes: list[str] = field(default_factory=list)
     is_whole: bool = True  # or else it is cut, has a gap or is empty
     is_written: bool = True  # which `Catalogue.filled` decides
+
+
+class Form(NamedTuple):
+    """What is translated for a message, or for one of its plural forms."""
+
+    source: str
+    columns: Mapping[str, str] = {}
 
 
 class Catalogue(ABC):
@@ -87,8 +97,9 @@ class Catalogue(ABC):
         return self._write({place: filling for place, filling in fillings.items() if filling.is_written})
 
     def opening(self, output: Path) -> Self:
-        """An earlier output of this file."""
-        return type(self)(output, self.format, (self.languages[0], self.language or self.languages[1]))
+        """An earlier output of this file. One that had to become UTF-8 was given its byte-order mark."""
+        format = replace(self.format, encoding="utf-8") if head_of(output).startswith(BOM_UTF8) else self.format
+        return type(self)(output, format, (self.languages[0], self.language or self.languages[1]))
 
     def continued_in(self, output: Self) -> Self:
         """The file whose open units are left to do, given an earlier output. All that the output holds stands."""
@@ -138,14 +149,18 @@ def conflict(output: Catalogue, why: str) -> InputError:
     )
 
 
-def plural_source(numbers: Sequence[int], singular: str, plural: str, target: str) -> str:
-    """The source of the form that serves these numbers. A target may show the number even if it serves 1 alone."""
+def plural_form(numbers: Sequence[int], singular: str, plural: str, target: str) -> Form:
+    """The form that serves these numbers. A target may show the number even if it serves 1 alone."""
     in_singular, in_plural, in_target = (
         Counter(span.text for span in find_spans(text) if span.kind in ("printf", "braces", "qt", "variable"))
         for text in (singular, plural, target)
     )
     number, shows_number = next(iter(in_plural - in_singular), ""), in_target.total() > in_singular.total()
-    return source_of_form([0, 1] if numbers == [1] and shows_number else numbers, singular, plural, number)
+    source = source_of_form([0, 1] if numbers == [1] and shows_number else numbers, singular, plural, number)
+    before_a_word = [text for text in in_plural if len(in_plural) == 1 and re.search(rf"{re.escape(text)} \w", plural)]
+    count = next(filter(None, [*filter(_COUNT.fullmatch, in_plural), number, *before_a_word]), "")
+    numeral = numeral_for(numbers, source != plural)
+    return Form(source, {PLURAL_COUNT: f"{numeral} {count}"} if count and not IS_OLD_RUN.get() else {})
 
 
 def _mend(filling: Filling, unit: Unit) -> None:

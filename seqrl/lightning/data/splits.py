@@ -12,7 +12,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 
 from seqrl.data import Corpus, FileFormat, hold_out
-from seqrl.data.catalogues.finding import paths_of
+from seqrl.data.catalogues.opening import paths_of
 from seqrl.data.corpus import uses_of
 from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.data.training.split import Mask, Numbers, Record, source_keys

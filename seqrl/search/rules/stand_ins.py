@@ -8,7 +8,7 @@ from torch import Tensor
 from seqrl.core.encoded import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.protect.putting_back import placed
-from seqrl.protect.taking_out import Protected
+from seqrl.protect.taking_out import STAND_IN, Protected
 from seqrl.search.rules.base import Rule, lower
 
 
@@ -22,7 +22,8 @@ class StandIns(Rule):
 
     def prepare(self, encoded: Encoded, limits: Tensor) -> None:
         self._sources = encoded.batch.protected or []
-        words = dict.fromkeys(slot.stand_in for source in self._sources for slot in source.slots if slot.stand_in)
+        # Not a count's numeral, whose token may be part of another number or stand-in.
+        words = dict.fromkeys(s.stand_in for source in self._sources for s in source.slots if STAND_IN in s.stand_in)
         self._spellings = [(word, row) for word in words for row in _spellings(word, encoded.vocabulary) if row]
         width = max((len(row) for _, row in self._spellings), default=1)
         leads = [[-1] * (width - len(row) + 1) + list(row[:-1]) for _, row in self._spellings]

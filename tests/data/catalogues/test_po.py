@@ -7,6 +7,8 @@ from random import Random
 import polib
 import pytest
 
+from seqrl.protect import take_out
+from seqrl.protect.spans import syntax_of
 from tests.data.catalogues.samples import SEEDS, WORDS, fill, opened, phrase, save, sources
 
 TEMPLATE = r"""#, fuzzy
@@ -84,12 +86,27 @@ def test_a_template_gets_its_languages_plural_forms(language, wanted):
     assert list(file[0].msgstr_plural.values()) == [f"{word} Ж\n" for word in wanted]
     assert file.metadata["Plural-Forms"].startswith(f"nplurals={len(wanted)};")
     assert file.metadata["Language"] == language.replace("nld_Latn", "nl")
-    assert ("need their endings" in file[0].tcomment) == (language == "ru_RU")
+    assert ("check their endings" in file[0].tcomment) == (language == "ru_RU")
 
 
 def test_a_finished_plural_form_stays_beside_an_empty_one():
     catalogue = opened(save("a.po", TEMPLATE.replace('msgstr[0] ""', r'msgstr[0] "Eine\n"')), "de")
     assert polib.pofile(str(fill(catalogue, ["%d"])))[0].msgstr_plural == {0: "Eine\n", 1: "%d\n"}
+
+
+@pytest.mark.parametrize(
+    ("singular", "plural", "seen"),
+    [
+        ("One file in %s", "%d files in %s", ["One file in X1", "22 files in X1", "13 files in X1"]),
+        ("%s sent %lu file", "%s sent %lu files", ["X1 sent 1 file", "X1 sent 22 files", "X1 sent 13 files"]),
+        ("%s file", "%s files", ["1 file", "22 files", "13 files"]),
+        ("File in %s", "Files in %s", ["File in X1", "Files in X1", "Files in X1"]),
+    ],
+)
+def test_a_model_sees_the_count_as_a_numeral(singular, plural, seen):
+    text = f'msgid "{singular}"\nmsgid_plural "{plural}"\nmsgstr[0] ""\nmsgstr[1] ""\n'
+    examples = [unit.example for unit in opened(save("a.pot", text), "pl").units]
+    assert [take_out(e.source, syntax=syntax_of(e.source, e.extra)).text for e in examples] == seen
 
 
 def test_an_encoding_that_lacks_a_character_gives_way(caplog):

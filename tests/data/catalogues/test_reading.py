@@ -10,7 +10,7 @@ import pytest
 from openpyxl import Workbook
 
 from seqrl.data import Corpus, FileFormat, Glossary, hold_out, read_corpus
-from seqrl.data.catalogues import is_catalogue
+from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.errors import InputError
 from tests.data.catalogues.samples import cue, fill, of_size, opened, save, sources, tmx, xliff
 
