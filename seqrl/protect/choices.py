@@ -163,8 +163,9 @@ def notes_on(source: str, translation: str) -> list[str]:
     """What a reviewer has to add to a message's translation."""
     choices = choices_in(translation)
     before, after = ({name for choice in side for name in choice.branches} for side in (choices_in(source), choices))
+    before |= {"one", "=1"} if before & {"one", "=1"} else set()  # either is a source for 1
     notes = {
-        ENDINGS: after - before - {"many", "=1"},  # French's `many` is only for millions
+        ENDINGS: after - before - {"many"},  # French's `many` is only for millions
         ORDINALS: any(choice.argument.kind == "selectordinal" for choice in choices),
         "the words of Java's choice format are not translated": re.search(r"\{\s*\d+\s*,\s*choice\s*,", source),
     }

@@ -160,6 +160,7 @@ def test_the_guard_knows_that_a_select_shows_no_number():
     ("source", "language", "words"),
     [
         (FILES, "fr", ""),
+        (FILES.replace("one", "=1"), "de", ""),
         (FILES, "pl", "plural forms"),
         (PLACE, "fr", "ordinal"),
         ("Got {0,choice,0#no|1#one}", "fr", "Java"),
