@@ -16,10 +16,10 @@ _ENTITY = re.compile(r"&#?\w+;")
 def shown(example: Example, text: str) -> str:
     """The source or a translation of it, without tags or an accelerator's mark, and with entities resolved.
 
-    Nobody sees a placeholder's name, so each takes the room of %s.
+    A `maxwidth` is room on a screen, where nobody sees a placeholder's name. So with one, each takes the room of %s.
     """
-    for span in reversed(list(find_spans(text))) if re.search("[{%]", text) and not IS_OLD_RUN.get() else ():
-        if span.kind in ("printf", "braces", "variable") and not CUE_TAG.match(span.text):
+    for span in reversed(list(find_spans(text))) if example.extra.get("maxwidth") and not IS_OLD_RUN.get() else ():
+        if span.kind in ("printf", "braces", "variable"):
             text = f"{text[: span.start]}%s{text[span.end :]}"
     text = without_accelerator(text) if accelerator_in(example.source) else text
     if (tags := _TAGS.get(str(example.extra.get(MARKUP_COLUMN)))) is None:

@@ -75,10 +75,10 @@ def test_an_accelerators_mark_takes_no_room():
     assert [Length(max_length=7).fires(Example(source), text) for source, text in pairs] == [False, True, True]
 
 
-def test_a_placeholders_name_takes_no_room():
-    example = Example("Hi {{userDisplayName}}")
+def test_a_placeholders_name_takes_no_room_on_a_screen():
+    example = Example("Hi {{userDisplayName}}", extra={"maxwidth": "8"})
     texts = ["Salut {{userDisplayName}}", "Bonjour {{userDisplayName}}"]
-    assert [Length(max_length=8).fires(example, text) for text in texts] == [False, True]
+    assert [Length(column="maxwidth").fires(example, text) for text in texts] == [False, True]
 
 
 def test_printf_orders_pass_exactly_where_python_can_format_them():
