@@ -17,7 +17,8 @@ LEVEL_QUANTILE = 0.75  # of the references' own scores
 class Keeping(Reward):
     """gain · min(1, keep / level)². A copy earns nothing from the first factor, and flattery nothing from the second.
 
-    The gain of a rewrite is how far its reward is above that of its source, and else it is the reward. A sum would have one weight at which the model copies, and another at which it flatters.
+    A rewrite's gain is how far its reward is above that of its source. A translation's is its reward.
+    A sum would have one weight at which the model copies, and another at which it flatters.
     """
 
     def __init__(self, reward: Reward, keep: Reward, level: float | None) -> None:
