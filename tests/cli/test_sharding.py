@@ -66,7 +66,7 @@ def test_requirements_train_as_with_whole_weights(fit, tiny_folder):
     fit += " --model.objective.schedule.likelihood_share 0.5 --model.optimizer.eps 1e-3"
     fit += f" --model.translator.name {tiny_folder('llama')}"
     for name in ("fsdp2", "ddp"):
-        assert launch([f"{fit} {on(2, name)} --trainer.default_root_dir {name}"], ranks=2) == [3, 0]
+        assert launch([f"{fit} {on(2, name)} --trainer.default_root_dir {name}"], ranks=2) == [0, 0]
     assert_alike("fsdp2", "ddp")
     assert logged("train/multiplier/length", "fsdp2") == logged("train/multiplier/length", "ddp") != []
     torch.testing.assert_close(*(checkpoint("last", n)["objective"]["start"] for n in ("fsdp2", "ddp")))
