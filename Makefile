@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 # Each is touched once its packages are installed.
 RUNTIME := .venv/.runtime
 DEV := .venv/.installed
 
-.PHONY: install quickstart test gpu-check lint format docs
+.PHONY: install quickstart test test-slow gpu-check lint format docs
 
 install: $(DEV)
 
@@ -29,7 +30,10 @@ quickstart: $(RUNTIME)
 		$(if $(wildcard runs/polite),--trainer.default_root_dir runs/polite-$(shell date +%Y%m%d-%H%M%S))
 
 test: $(DEV)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-slow: $(DEV)
+	$(PYTEST) -m slow
 
 # It installs nothing, so that it runs without a network: in .venv if there is one, and else with $(PYTHON).
 gpu-check:

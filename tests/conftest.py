@@ -18,6 +18,20 @@ PAIRS = [
     ("yes", "ja"),
 ]
 WORDS = "the a cat dog sat ran on mat home die katze hund sass lief Cat"
+# What `make test-slow` runs: whole commands and processes, the manual, and long trainings.
+SLOW = tuple(
+    f"tests/{path}"
+    for path in (
+        *("api/", "cli/", "consumers/", "experiments/", "release/", "test_imports.py", "cuda/test_simulated.py"),
+        *("data/catalogues/test_continuing.py", "models/test_t5_small.py", "models/translators/test_commands.py"),
+        "requirements/test_optimum.py",
+    )
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(SLOW):
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
