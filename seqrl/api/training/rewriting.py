@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 OBJECTIVE = "model.objective.init_args"
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 4, 40, 1000  # of cross-entropy on the pairs
-REWARDED_STEPS = 80  # twice as many gained nothing on Yelp
+REWARDED_STEPS = 80  # twice as many gained little on Yelp
 VALIDATIONS = 8
 SHOWN = 5  # outputs
 
