@@ -123,7 +123,7 @@ def has_reached(root, step, since):
 def start(line, root, count):
     """Processes as torchrun would start them, but forked, which spares each its imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["seqrl.api.training.tasks", "transformers.models.t5.modeling_t5"])
+    context.set_forkserver_preload(["seqrl.api.fit", "transformers.models.t5.modeling_t5"])
     with socket.create_server(("127.0.0.1", 0)) as probe:
         cluster = {"TORCHELASTIC_RUN_ID": 1, "GROUP_RANK": 0, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1"}
         cluster["MASTER_PORT"] = probe.getsockname()[1]

@@ -8,8 +8,9 @@ at work, and at no other time. No other file uses its private parts.
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
+from inspect import get_annotations
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,7 +25,7 @@ from seqrl.errors import InputError
 
 PARSER_MODE = "seqrl"
 NULLS = ("", "~", "null", "Null", "NULL")
-SWITCH: dict[str, Any] = {"action": ActionYesNo, "nargs": "?", "default": False}  # a flag that needs no value
+SWITCH: dict[str, Any] = {"action": ActionYesNo, "nargs": "?"}  # a flag that needs no value
 _IS_PATCHED = ContextVar("is_patched", default=False)
 
 
@@ -88,6 +89,8 @@ def _patched() -> Iterator[list[Path]]:
 class Parser(ArgumentParser):
     """A bad option raises an error, and none may be abbreviated."""
 
+    open_options: Collection[str] = ()  # those that the command may choose, if they are left out
+
     def __init__(self, **settings: Any) -> None:
         set_loader(PARSER_MODE, _load, (yaml.YAMLError,))
         settings.update(exit_on_error=False, allow_abbrev=False, parser_mode=PARSER_MODE)
@@ -97,21 +100,28 @@ class Parser(ArgumentParser):
     parse_object = _patched()(ArgumentParser.parse_object)
     dump = _patched()(ArgumentParser.dump)
 
-    def read(
-        self, words: Sequence[str], values: Sequence[Mapping[str, Any]] = (), open_options: Collection[str] = ()
-    ) -> Parsed:
+    def add_fields(self, kind: Any, title: str, prefix: str = "", required: Collection[str] = ()) -> None:
+        """An option for each field that a dataclass declares with `option`, without those that it inherits."""
+        group = self.add_argument_group(title)
+        for member in fields(kind):
+            if member.name in get_annotations(kind) and (settings := dict(member.metadata)):
+                flags = [f"--{prefix}{name}" for name in (member.name, *settings.pop("aliases", ()))]
+                form = SWITCH if settings.pop("is_switch", member.type is bool) else {"type": member.type}
+                group.add_argument(*flags, required=member.name in required, **form | settings)
+
+    def read(self, words: Sequence[str], values: Sequence[Mapping[str, Any]] = ()) -> Parsed:
         """The words of a command line, and then Python values. An open option counts as left out if it is None."""
         printing = [word for word in words if word.startswith("--print_config")]
         with _patched() as files:
             # A value that equals its default would look left out, so the defaults of the open options come last.
             options = self.get_defaults()
-            for name in open_options:
+            for name in self.open_options:
                 options.pop(name)
             words = [word for word in words if word not in printing]
             options = self.parse_args(words, options, defaults=False, _skip_validation=True)
             for mapping in values:
                 options = self.parse_object(dict(mapping), options, defaults=False, _skip_validation=True)
-            left_out = {name for name in open_options if options.get(name) is None}
+            left_out = {name for name in self.open_options if options.get(name) is None}
             for name in left_out:
                 options.pop(name)
             options = self.parse_args(printing, options)
@@ -122,6 +132,27 @@ class Parser(ArgumentParser):
         for action in self._actions:
             if action.dest.startswith(prefix):
                 vars(action)["_enable_path"] = False
+
+
+def option(default: Any, help: str, /, **settings: Any) -> Any:
+    """A dataclass's field that is an option too. `settings` are `aliases`, `is_switch` or those of `add_argument`."""
+    return field(default=default, metadata={"default": default, "help": help, **settings})
+
+
+def leaves(value: Any, option: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each value among nested options: its option's name, the list or dictionary that holds it, and its key there."""
+    holder: Any = vars(value) if isinstance(value, Namespace) else value
+    for key in range(len(holder)) if isinstance(holder, list) else list(holder):
+        name = option if isinstance(holder, list) or key == "init_args" else f"{option}.{key}".lstrip(".")
+        if isinstance(holder[key], Namespace | dict | list):
+            yield from leaves(holder[key], name)
+        else:
+            yield name, holder, key
+
+
+def texts_in(value: Any) -> list[tuple[str, str]]:
+    """Each string among nested options, after its option's name."""
+    return [(option, holder[key]) for option, holder, key in leaves(value) if isinstance(holder[key], str)]
 
 
 class _Loader(get_yaml_default_loader()):  # type: ignore[misc]

@@ -2,38 +2,52 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 from tqdm import tqdm
 
 from seqrl.api import models
 from seqrl.api.files import has_units
 from seqrl.api.messages import in_python, printable
 from seqrl.api.translating.enforcing import with_own_limits
-from seqrl.api.translating.pipeline import Faults
+from seqrl.api.translating.pipeline import MEMORY_ADVICE, Faults
 from seqrl.api.values import IN_MEMORY, Rows, as_list, as_options, as_requirements, is_path, rows_of
 from seqrl.data import FileFormat
 from seqrl.data.catalogues.opening import KINDS, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.corpus import stream_corpus
 from seqrl.data.readers.file_format import suffix_of
+from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import read_lines
-from seqrl.data.readers.tables import name_of
+from seqrl.data.readers.tables import Table, name_of
 from seqrl.errors import InputError, if_memory_runs_out, require
-from seqrl.options import Parser
+from seqrl.options import Parser, option
 from seqrl.records import Example
-from seqrl.requirements.files import given, remembered
+from seqrl.requirements.files import read_requirements, remembered
 from seqrl.requirements.findings import Finding, failing_lines, findings, misses, verdict_table
 from seqrl.requirements.requirement import Requirements
-from seqrl.search import SearchOptions, Translation, fixed_weights, translate
+from seqrl.search import Translation, fixed_weights, translate
 
 log = logging.getLogger(__name__)
 
 SHOWN_LINES = 10  # that fail, for each requirement
-FOR_A_MODEL = (*models.OPTIONS, "device", "dtype", "batch_size", "search")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions(models.DecodingOptions):
+    """Each field is the option of the same name. From Python, the source and the hypotheses may be lists."""
+
+    requirements: str | None = option(None, "A YAML file of requirements. By default the model's own.")
+    source: Table = option(None, "Lines, a table, a catalogue, a folder or a glob.", type=str, aliases=["input"])
+    references: str | list[str] | None = option(None, "References, for guards that use them, such as Terms.")
+    hypotheses: str | list[str] | None = option(
+        None, "Any system's outputs. By default the translations in --source.", type=str | None
+    )
+
+    rules: Requirements = field(default_factory=Requirements)  # which `complete` fills in
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,14 +115,38 @@ def check(
         options |= dict.fromkeys(in_memory, IN_MEMORY)
         add_arguments(parser := Parser())
         parsed = parser.parse_object(as_options({name: value for name, value in options.items() if value is not None}))
-        rules = check_options(parser, parsed, rules)
-        built = parser.instantiate(parsed)
-        vars(built).update(in_memory)
-        return run(built, rules)
+        return run(complete(parser, parsed, rules, **in_memory))
 
 
-def run(options: Namespace, requirements: Requirements) -> Checked:
-    examples, outputs = (_translated if options.model is not None else _read)(options, requirements)
+def add_arguments(parser: Parser) -> None:
+    parser.add_fields(CheckOptions, "What is checked", required=["source"])
+    models.add_decoding(parser, "A model, which translates once and does not search again")
+
+
+def complete(parser: Parser, given: Namespace, rules: Requirements | None = None, **in_memory: Any) -> CheckOptions:
+    """Builds and checks what the parser has read. The requirements are the option's, or `rules`, or the model's own."""
+    options = CheckOptions.from_parsed(parser.instantiate(given), **in_memory)
+    count = bool(options.model) + (options.hypotheses is not None)
+    require(count == 1 or (count == 0 and has_units(options.source)), "give one of --model and --hypotheses")
+    if options.model:
+        options.check()
+        require(not options.search.score_reference, "search.score_reference would pass the references off as outputs")
+    else:
+        for name, default in vars(models.DecodingOptions()).items():
+            is_of_use = name in ("model", "file_format", "source_lang", "target_lang")  # guards use the languages too
+            require(is_of_use or getattr(options, name) == default, f"{name} needs --model")
+    if options.requirements is not None:
+        rules = Requirements(read_requirements(options.requirements))
+    elif rules is None and len(options.model) == 1:
+        rules = remembered(options.model[0], options.trust_remote_code)
+    if not rules:
+        raise InputError("give --requirements, or a model that was trained with some")
+    return replace(options, rules=rules)
+
+
+def run(options: CheckOptions) -> Checked:
+    requirements = options.rules
+    examples, outputs = _translated(options) if options.model else _read(options)
     for name, requirement in requirements.by_name.items():
         if requirement.guard.uses_references and not any(example.references for example in examples):
             log.warning("Without --references, %s asks for all that matches the source, in whatever sense.", name)
@@ -116,39 +154,6 @@ def run(options: Namespace, requirements: Requirements) -> Checked:
     unanswered = (example for example, text in zip(examples, texts, strict=True) if not text.strip())
     missing = [example.origin or example.describe() for example in unanswered if example.source.strip()]
     return Checked(len(examples), missing, findings(with_own_limits(requirements, examples), examples, texts, finished))
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--requirements", type=str | None, help="A YAML file of requirements. By default the model's own.")
-    add("--source", "--input", type=str, required=True, help="Lines, a table, a catalogue, a folder or a glob.")
-    add("--references", type=str | list[str] | None, help="References, for guards that use them, such as Terms.")
-    add("--hypotheses", type=str | None, help="Any system's outputs. By default the translations in --source.")
-    parser.add_class_arguments(FileFormat, instantiate=False)
-    models.add_arguments(parser, "A model, which translates once and does not search again", required=False)
-    models.add_hardware(parser)
-    add("--batch_size", type=int, default=32, help="Sources decoded at once.")
-    parser.add_class_arguments(SearchOptions, "search")
-
-
-def check_options(parser: ArgumentParser, options: Namespace, rules: Requirements | None = None) -> Requirements:
-    """Gives the requirements: `rules`, or those of the option, or the model's own."""
-    count = sum(option is not None for option in (options.model, options.hypotheses))
-    require(count == 1 or (count == 0 and has_units(options.source)), "give one of --model and --hypotheses")
-    if options.model is not None:
-        models.check(options)
-        require(not options.search.score_reference, "search.score_reference would pass the references off as outputs")
-    else:
-        defaults = parser.get_defaults()
-        for name in FOR_A_MODEL:  # guards use the languages too
-            require(options[name] == defaults[name] or name.endswith("_lang"), f"{name} needs --model")
-    if options.requirements is not None:
-        rules = given(options.requirements)
-    elif rules is None and len(options.model or ()) == 1:
-        rules = remembered(options.model[0], options.trust_remote_code)
-    if not rules:
-        raise InputError("give --requirements, or a model that was trained with some")
-    return rules
 
 
 def _with_targets(rows: Sequence[Mapping[str, Any]], references: Iterable[Any] | None) -> Sequence[Mapping[str, Any]]:
@@ -159,30 +164,31 @@ def _with_targets(rows: Sequence[Mapping[str, Any]], references: Iterable[Any] |
     return [{**row, "target": target} for row, target in zip(rows, targets, strict=True)]
 
 
-def _corpus(options: Namespace, format: FileFormat) -> list[Example]:
-    languages = options.source_lang, options.target_lang
-    return list(stream_corpus(options.source, as_list(options.references), format, languages, unfinished=True))
+def _corpus(options: CheckOptions, format: FileFormat) -> list[Example]:
+    return list(stream_corpus(options.source, as_list(options.references), format, options.languages, unfinished=True))
 
 
-def _with_languages(examples: list[Example], options: Namespace) -> list[Example]:
+def _with_languages(examples: list[Example], options: CheckOptions) -> list[Example]:
     return [
         replace(e, source_lang=e.source_lang or options.source_lang, target_lang=e.target_lang or options.target_lang)
         for e in examples
     ]
 
 
-def _read(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
-    examples, texts = read_judged(options, FileFormat().with_options(vars(options)))
-    requirements.check(examples := _with_languages(examples, options), name_of(options.source))
+def _read(options: CheckOptions) -> tuple[list[Example], list[Translation]]:
+    examples, texts = read_judged(
+        options.source, options.hypotheses, as_list(options.references), options.file_format, options.languages
+    )
+    options.rules.check(examples := _with_languages(examples, options), name_of(options.source))
     is_lines = is_path(options.hypotheses) and not has_units(options.hypotheses)  # a unit's edges are its own
     return examples, [Translation(text.strip() if is_lines else text, finished=True) for text in texts]
 
 
-def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Example], list[Translation]]:
-    searcher, format = options.search.build(), FileFormat().with_options(vars(options))
+def _translated(options: CheckOptions) -> tuple[list[Example], list[Translation]]:
+    searcher, format, requirements = options.search.build(), options.file_format, options.rules
     units = _corpus(options, format) if is_catalogue(name_of(options.source)) else None  # before the model loads
-    language = Units(options.source, format, (options.source_lang, options.target_lang)).language if units else None
-    models.offer_language(options, language)
+    language = Units(str(options.source), format, options.languages).language if units else None
+    options = options.offered(language)
     translator = models.build(options, options.device, options.dtype, for_catalogues=bool(units))
     models.check_language(translator.target_lang, language)
     examples = units or _corpus(options, format.for_audio() if translator.hears else format)
@@ -192,7 +198,7 @@ def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Ex
     with (
         bar,
         fixed_weights(int8=options.dtype == "int8"),
-        if_memory_runs_out("lower --batch_size or --search.beam_size"),
+        if_memory_runs_out(MEMORY_ADVICE),
     ):
         outputs = translate(translator, searcher, examples, options.batch_size, bar.update)
     faults = Faults(translator, translator, [])
@@ -202,20 +208,21 @@ def _translated(options: Namespace, requirements: Requirements) -> tuple[list[Ex
     return examples, [replace(output, text=requirements.substituted(line, output.text)) for line, output in pairs]
 
 
-def read_judged(options: Namespace, format: FileFormat) -> tuple[list[Example], list[str]]:
-    """The examples and the outputs that `check` and `score` judge.
+def read_judged(
+    source: Any, hypotheses: Any, references: list[str], format: FileFormat, languages: Pair, has_both: bool = True
+) -> tuple[list[Example], list[str]]:
+    """The examples and the outputs that `check` and `score` judge. Each is a file's name or a list.
 
-    Without `hypotheses`, the outputs are the source's own translations, which are then no references.
+    Without `hypotheses`, the outputs are the source's own translations, which are then no references. `has_both` says
+    whether the command has an option for each language, as it takes two to pick a table's columns.
     """
-    source, hypotheses, references = options.source, options.hypotheses, as_list(options.references)
-    languages = options.get("source_lang"), options.target_lang
     if hypotheses is None:
         return Units(source, format, languages).judged(None, references)
     name = name_of(hypotheses)
     if not is_path(hypotheses) or not (is_catalogue(name) or is_many(name) or suffix_of(name) in (".tmx", ".parquet")):
-        hints = languages if "source_lang" in options or is_catalogue(source) else (None, None)  # score has but one
+        hints = languages if has_both or is_catalogue(source) else (None, None)
         examples = list(stream_corpus(source, references, format, hints, unfinished=True))
-        lines = read_lines(Path(name), options.encoding) if is_path(hypotheses) else hypotheses
+        lines = read_lines(Path(name), format.encoding) if is_path(hypotheses) else hypotheses
         while len(lines) > len(examples) and not lines[-1].strip():  # blank lines at the end shift nothing
             lines.pop()
         while len(examples) > len(lines) and not examples[-1].source:

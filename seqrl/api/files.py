@@ -1,6 +1,5 @@
 """Where and how results are written. A file appears whole or not at all, and replaces no input."""
 
-import glob
 import gzip
 import logging
 import os
@@ -8,13 +7,13 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from stat import S_ISDIR
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from huggingface_hub import try_to_load_from_cache
 from jsonargparse import Namespace
@@ -25,9 +24,8 @@ from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import opened
 from seqrl.errors import InputError, require
 from seqrl.hf.loading import MODEL_FOLDER
-from seqrl.records import Example
-from seqrl.runs.atomic import create_like, place_beside, replacing, short_name
-from seqrl.runs.results import json_line
+from seqrl.options import leaves, texts_in
+from seqrl.runs.atomic import replacing
 from seqrl.search import Translation
 
 log = logging.getLogger(__name__)
@@ -45,17 +43,6 @@ def flaws_of(translation: Translation) -> list[str]:
     """Why it is not whole."""
     flaws = [] if translation.finished else ["the translation was cut at the length limit"]
     return flaws + ["the translation has a gap"] * translation.gap
-
-
-def as_text(translations: Sequence[Translation]) -> str:
-    return " ".join(translations[0].text.splitlines())
-
-
-def as_json(line: Example, translations: Sequence[Translation]) -> str:
-    nbest = [{name: value for name, value in vars(output).items() if value is not None} for output in translations]
-    record = {"id": line.id, "source": line.source, "translation": as_text(translations), "nbest": nbest}
-    flaws = flaws_of(translations[0])
-    return json_line(record | ({"incomplete": flaws} if flaws else {})).rstrip("\n")
 
 
 def check_output(path: Path, inputs: Iterable[str], option: str = "output", start: str = "") -> None:
@@ -80,14 +67,13 @@ def has_content(path: Path) -> bool:
     return not is_stream(path) and path.is_file() and path.stat().st_size > 0
 
 
-def write(blocks: Iterable[list[str]], path: Path | None, partial: "PartialLines | None" = None) -> None:
+def write(blocks: Iterable[list[str]], path: Path | None) -> None:
     """Write blocks of lines as UTF-8. A file appears whole or not at all, and a stream gets each block at once."""
-    encoded = ("".join(f"{line}\n" for line in lines).encode() for lines in blocks)
-    if partial is None:
-        write_bytes(encoded, path)
-        return
-    with partial.gathering(encoded) as data:
-        write_bytes([data], path)
+    write_bytes(map(encoded, blocks), path)
+
+
+def encoded(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def write_bytes(blocks: Iterable[bytes], path: Path | None) -> None:
@@ -117,34 +103,18 @@ def _open(path: Path | None) -> Iterator[BinaryIO]:
                 file = stack.enter_context(path.open("ab"))
             else:
                 stack.enter_context(exit_on_signals())
-                new = stack.enter_context(replacing(_behind_links(path)))
+                new = stack.enter_context(replacing(behind_links(path)))
                 file = stack.enter_context(new.open("wb"))
         yield file
 
 
-def _behind_links(path: Path) -> Path:
+def behind_links(path: Path) -> Path:
     target = Path(os.path.realpath(path))
     return target.relative_to(Path.cwd()) if target.is_relative_to(Path.cwd()) else target
 
 
 def is_stream(path: Path) -> bool:
     return bool(DESCRIPTOR.fullmatch(str(path))) or (path.exists() and not path.is_file())
-
-
-def leaves(value: Any, option: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each value among nested options: its option's name, the list or dictionary that holds it, and its key there."""
-    holder: Any = vars(value) if isinstance(value, Namespace) else value
-    for key in range(len(holder)) if isinstance(holder, list) else list(holder):
-        name = option if isinstance(holder, list) or key == "init_args" else f"{option}.{key}".lstrip(".")
-        if isinstance(holder[key], Namespace | dict | list):
-            yield from leaves(holder[key], name)
-        else:
-            yield name, holder, key
-
-
-def texts_in(value: Any) -> list[tuple[str, str]]:
-    """Each string among nested options, after its option's name."""
-    return [(option, holder[key]) for option, holder, key in leaves(value) if isinstance(holder[key], str)]
 
 
 def named_in(options: Namespace, keys: Collection[str]) -> list[str]:
@@ -193,66 +163,12 @@ def _statuses(name: str) -> Iterator[os.stat_result]:
         yield from (file.stat() for file in path.glob(depth) if MODEL_FILE.fullmatch(file.name) and file.is_file())
 
 
-class PartialLines:
-    """The lines that a job has finished for `path`. They wait in NAME.JOB.partial, for the same job to go on."""
-
-    def __init__(self, path: Path, job: str) -> None:
-        self._path, self._target = path, _behind_links(path)
-        self._stem = f"{short_name(self._target)}.{job}"
-        self._earlier = list(self._target.parent.glob(f"{glob.escape(self._stem)}*.partial"))
-        kept = max((partial.read_bytes() for partial in self._earlier), key=len, default=b"")
-        self.lines = kept[: kept.rfind(b"\n") + 1].decode().split("\n")[:-1]
-
-    @contextmanager
-    def gathering(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        """Gives all the blocks at once, which begin with `lines`. They stay on disk until the caller has succeeded."""
-        with writing(self._path):
-            places = (place_beside(self._target, f"{self._stem}{f'.{n}' * (n > 1)}.partial") for n in count(1))
-            partial = next(place for place in places if not os.path.lexists(place))
-            create_like(partial, self._target)
-        with exit_on_signals(), partial.open("wb") as file:
-            try:
-                for block in blocks:
-                    with writing(self._path):
-                        file.write(block)
-                        file.flush()
-                    while self._earlier:
-                        self._earlier.pop().unlink(missing_ok=True)
-                yield partial.read_bytes()
-            except BaseException as error:
-                with suppress(OSError):
-                    file.close()
-                if not (lines := _keep_whole_lines(partial)):
-                    raise
-                where = (
-                    f"The first {lines:,} line(s) are in {partial}, and {self._path} is left as it was. "
-                    "The same command goes on from there, if its files have not changed."
-                )
-                if isinstance(error, InputError):
-                    raise InputError(f"{str(error).rstrip('.')}. {where}") from error
-                log.warning("Stopped before the end. %s", where)
-                raise
-        partial.unlink(missing_ok=True)
-
-
 @contextmanager
 def writing(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise InputError(f"output: cannot write to {path}: {error.strerror}") from error
-
-
-def _keep_whole_lines(partial: Path) -> int:
-    """Cuts off a line that was half written, and counts the others. Without any, the file is removed."""
-    lines = 0
-    with suppress(OSError):
-        data = partial.read_bytes()
-        if lines := data.count(b"\n"):
-            os.truncate(partial, data.rfind(b"\n") + 1)
-        else:
-            partial.unlink()
-    return lines
 
 
 @contextmanager

@@ -1,18 +1,23 @@
-"""`fit`, from Python."""
+"""`fit`: from Python's arguments or a command's words to the job that they ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from seqrl.api.messages import in_python
+from seqrl.api.messages import flags, in_python
+from seqrl.api.training.encoder_jobs import ClassifierJob, EvaluatorJob, PretrainingJob
 from seqrl.api.training.job import Job
 from seqrl.api.training.job import Parts as Parts
-from seqrl.api.training.job import Run as Run
-from seqrl.api.training.tasks import job_for
+from seqrl.api.training.request import Request
+from seqrl.api.training.summary import Run as Run
+from seqrl.api.training.translator_job import TranslatorJob
 from seqrl.api.values import as_list, as_options, is_path
+from seqrl.data.readers.yaml_files import read_yaml
 from seqrl.errors import require
 from seqrl.models.settings import Settings
 
+TASKS = {job.task: job for job in (TranslatorJob, PretrainingJob, EvaluatorJob, ClassifierJob)}
 # The option that a keyword stands for. Any other keyword is a key of the config.
 KEYWORDS = {
     "output": "trainer.default_root_dir",
@@ -46,6 +51,32 @@ def prepare(config: Config = None, **keywords: Any) -> Parts:
     """What `fit` would train with the same arguments, and with the same defaults, for a `Trainer` of your own."""
     with in_python(_words(config)):
         return _job(config, keywords).parts()
+
+
+def job_for(
+    command: str,
+    words: Sequence[str],
+    config: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    tables: Mapping[str, str],
+) -> Job:
+    """The arguments are those of `Request`."""
+    task = str(keywords.get("task") or config.get("task") or _task_in(words))
+    require(task in TASKS, f"task must be one of {', '.join(TASKS)}, not {task!r}")
+    return TASKS[task](Request(command, TASKS[task].new_parser(command), words, config, keywords, tables))
+
+
+def _task_in(words: Sequence[str]) -> str:
+    """The last that a flag or a config file names. It decides which options there are, so it is read first."""
+    task = TranslatorJob.task
+    for flag, value in flags(words):
+        if flag == "--task":
+            task = value
+        elif flag in ("-c", "--config"):
+            with suppress(OSError, ValueError):  # the parser reports these
+                config = read_yaml(Path(value)) if Path(value).is_file() else None
+                task = str(config.get("task", task)) if isinstance(config, dict) else task
+    return task
 
 
 def _job(config: Config, keywords: Mapping[str, Any]) -> Job:

@@ -1,16 +1,20 @@
 """The options with which `translate` and `check` name their models, and the translator that they make."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from inspect import signature
+from dataclasses import dataclass, fields, replace
+from inspect import get_annotations, signature
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 
+from seqrl.api.values import as_list
 from seqrl.core.translator import Translator
+from seqrl.data import FileFormat
+from seqrl.data.readers.languages import Pair
 from seqrl.errors import InputError, require
 from seqrl.hf.loading import SAVED_SETTINGS, ModelDtype, load_config, model_folder
 from seqrl.languages import language_of
@@ -19,15 +23,16 @@ from seqrl.models.settings import Settings, require_known_job
 from seqrl.models.two_pass import is_two_pass
 from seqrl.models.wrappers import saved_pairs
 from seqrl.nn.devices import choose_device
-from seqrl.options import SWITCH
+from seqrl.options import Parser, option
 from seqrl.requirements.files import REMEMBERED
 from seqrl.rewards.guards.terms import SAVED_TERMS
+from seqrl.search import SearchOptions
 
 Precision = Literal["float32", "bfloat16", "int8"]
 
 # These go to each model, which remembers those that it was trained with.
 SETTINGS = (*(name for name in vars(Settings()) if name != "tags"), "max_length", "trust_remote_code")
-OPTIONS = (*SETTINGS, "model_weights", "log_linear", "per_pair", "lm", "lm_weight")
+TRUST = "Run Python code that comes with the model."
 USERS_SETTINGS = {
     "prompt": "the prompt",
     "system_prompt": "the system prompt",
@@ -37,56 +42,84 @@ USERS_SETTINGS = {
 }
 
 
-def add_arguments(parser: ArgumentParser, title: str, prefix: str = "", required: bool = True) -> None:
-    group = parser.add_argument_group(title)
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Settings):
+    """The models of one search. Each field is the option of the same name."""
 
-    def add(name: str, **settings: Any) -> None:
-        group.add_argument(f"--{prefix}{name}", **settings)
+    model: Sequence[str] = option(
+        (), "A hub name, model folder or run folder, or a list.", type=str | list[str], default=None
+    )
+    prompt_glossary: Any = option(None, "A glossary, whose terms in each sentence fill {terms}.", type=str | None)
+    split_sentences: bool | None = option(
+        None, "Translate a line's sentences apart. By default on for a translation.", is_switch=True
+    )
+    max_length: int | None = option(None, "Tokens of a source or output. By default the model's limit, or 1024.")
+    trust_remote_code: bool = option(False, TRUST)
+    model_weights: list[float] | None = option(None, "A weight for each model of an ensemble.")
+    log_linear: bool = option(False, "Mix an ensemble's log-probabilities, and not its probabilities.")
+    per_pair: bool = option(False, "The models are no ensemble: each takes the language pair that it was saved with.")
+    lm: str | None = option(None, "A causal language model with the same vocabulary, whose scores are added.")
+    lm_weight: float | None = option(None, "The language model's weight. By default 1.")
+    search: SearchOptions = SearchOptions()
 
-    add("model", type=str | list[str], required=required, help="A hub name, model folder or run folder, or a list.")
-    add_settings(group, SETTINGS, prefix)
-    add("model_weights", type=list[float] | None, help="A weight for each model of an ensemble.")
-    add("log_linear", **SWITCH, help="Mix an ensemble's log-probabilities, and not its probabilities.")
-    add("per_pair", **SWITCH, help="The models are no ensemble: each takes the language pair that it was saved with.")
-    add("lm", type=str | None, help="A causal language model with the same vocabulary, whose scores are added.")
-    add("lm_weight", type=float | None, help="The language model's weight. By default 1.")
+    @classmethod
+    def from_parsed(cls, parsed: Namespace, **others: Any) -> Self:
+        """With the values that a parser has built, but for the `others`."""
+        values = {field.name: parsed[field.name] for field in fields(cls) if field.name in parsed}
+        return cls(**values | {"model": as_list(parsed.model)} | others)
 
+    def check(self, prefix: str = "") -> None:
+        require(bool(self.model), f"{prefix}model: give at least one")
+        is_ensemble = len(self.model) > 1 and not self.per_pair
+        for name in ("model_weights", "log_linear"):
+            require(
+                is_ensemble or not getattr(self, name), f"{prefix}{name} needs several models, as in --model '[A, B]'"
+            )
+        require(self.lm is not None or self.lm_weight is None, f"{prefix}lm_weight needs {prefix}lm")
 
-def add_settings(group: Any, names: Collection[str], prefix: str = "") -> None:
-    """`group` is a parser or one of its groups."""
-    flags: dict[str, dict[str, Any]] = {  # those that are no fields of `Settings`, or have another form there
-        "prompt_glossary": {"type": str | None, "help": "A glossary, whose terms in each sentence fill {terms}."},
-        "split_sentences": SWITCH
-        | {"default": None, "help": "Translate a line's sentences apart. By default on for a translation."},
-        "max_length": {
-            "type": int | None,
-            "help": "Tokens of a source or output. By default the model's limit, or 1024.",
-        },
-        "trust_remote_code": SWITCH | {"help": "Run Python code that comes with the model."},
-    }
-    others = {name for name in vars(Settings()) if name in flags or name not in names}
-    group.add_class_arguments(Settings, prefix.rstrip(".") or None, skip=others, as_group=False, instantiate=False)
-    for name in filter(names.__contains__, flags):
-        group.add_argument(f"--{prefix}{name}", **flags[name])
-
-
-def add_hardware(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("Hardware").add_argument
-    add("--device", type=str | None, help="By default CUDA or MPS, if there is one. MPS is untested.")
-    add("--dtype", type=Precision, default="float32", help="The models' precision. int8 is the fastest on a CPU.")
-
-
-def check(options: Namespace, prefix: str = "") -> None:
-    """Also makes a list of `model`."""
-    options.model = [options.model] if isinstance(options.model, str) else options.model
-    require(bool(options.model), f"{prefix}model: give at least one")
-    for name in ("model_weights", "log_linear"):
-        is_ensemble = len(options.model) > 1 and not options.per_pair
-        require(is_ensemble or not options[name], f"{prefix}{name} needs several models, as in --model '[A, B]'")
-    require(options.lm is not None or options.lm_weight is None, f"{prefix}lm_weight needs {prefix}lm")
+    def offered(self, language: str | None) -> Self:
+        """With a file's language as the `target_lang`, unless the user or a model's training has set one."""
+        check_language(self.target_lang, language, "target_lang is")
+        is_open = self.target_lang is None and bool(language)
+        if is_open and not any(_remembers_language(name, self.trust_remote_code) for name in self.model):
+            return replace(self, target_lang=language)
+        return self
 
 
-def build(options: Namespace, device: str | None, precision: Precision, for_catalogues: bool = False) -> Translator:
+@dataclass(frozen=True, kw_only=True)
+class DecodingOptions(ModelOptions):
+    """What `translate` and `check` have in common."""
+
+    device: str | None = option(None, "By default CUDA or MPS, if there is one. MPS is untested.")
+    dtype: Precision = option("float32", "The models' precision. int8 is the fastest on a CPU.")
+    batch_size: int = option(32, "Sources decoded at once.")
+    file_format: FileFormat = FileFormat()  # whose fields are options too
+
+    @classmethod
+    def from_parsed(cls, parsed: Namespace, **others: Any) -> Self:
+        return super().from_parsed(parsed, file_format=FileFormat().with_options(vars(parsed)), **others)
+
+    @property
+    def languages(self) -> Pair:
+        return self.source_lang, self.target_lang
+
+
+def add_models(parser: Parser, title: str, prefix: str = "", required: Collection[str] = ()) -> None:
+    """The options of `ModelOptions`."""
+    parser.add_fields(ModelOptions, title, prefix, required)
+    skip = {"tags", *get_annotations(ModelOptions)}
+    parser.add_class_arguments(Settings, prefix.rstrip(".") or None, skip=skip, as_group=False, instantiate=False)
+    parser.add_class_arguments(SearchOptions, f"{prefix}search")
+
+
+def add_decoding(parser: Parser, title: str, required: Collection[str] = ()) -> None:
+    """The options of `DecodingOptions`."""
+    add_models(parser, title, required=required)
+    parser.add_fields(DecodingOptions, "Hardware")
+    parser.add_class_arguments(FileFormat, instantiate=False)
+
+
+def build(options: ModelOptions, device: str | None, precision: Precision, for_catalogues: bool = False) -> Translator:
     """For int8 that is the model in fp32, which `fixed_weights` rounds."""
     if precision == "int8":
         require(device in (None, "cpu"), f"dtype int8 runs on the CPU, and not on the device {device!r}")
@@ -106,8 +139,8 @@ def build(options: Namespace, device: str | None, precision: Precision, for_cata
     return translator
 
 
-def _build(options: Namespace, device: torch.device, dtype: ModelDtype) -> Translator:
-    settings = {name: options[name] for name in SETTINGS}
+def _build(options: ModelOptions, device: torch.device, dtype: ModelDtype) -> Translator:
+    settings = {name: getattr(options, name) for name in SETTINGS}
     pairs = saved_pairs(options.model[0]) if len(options.model) == 1 else []
     translator: Translator
     if pairs or options.per_pair:
@@ -126,21 +159,10 @@ def _build(options: Namespace, device: torch.device, dtype: ModelDtype) -> Trans
 def load(name: str, settings: dict[str, Any], dtype: ModelDtype = "float32") -> Translator:
     if not is_two_pass(name):
         return AutoTranslator(name, dtype=dtype, **settings)
-    given = {option: value for option, value in settings.items() if value is not None}
-    for option in given.keys() - signature(TwoPass).parameters:
-        require(given.pop(option) is False, f"{option} does not apply to the two-pass model {name}")
+    given = {setting: value for setting, value in settings.items() if value is not None}
+    for setting in given.keys() - signature(TwoPass).parameters:
+        require(given.pop(setting) is False, f"{setting} does not apply to the two-pass model {name}")
     return TwoPass(name, **given)
-
-
-def offer_language(options: Namespace, language: str | None) -> None:
-    """Makes a file's language the `target_lang`, unless the user or a model's training has set one."""
-    check_language(options.target_lang, language, "target_lang is")
-    if (
-        options.target_lang is None
-        and language
-        and not any(_remembers_language(name, options) for name in options.model)
-    ):
-        options.target_lang = language
 
 
 def check_language(code: str | None, language: str | None, whose: str = "the model translates into") -> None:
@@ -150,9 +172,9 @@ def check_language(code: str | None, language: str | None, whose: str = "the mod
     )
 
 
-def _remembers_language(model: str, options: Namespace) -> bool:
+def _remembers_language(model: str, trust_remote_code: bool) -> bool:
     with suppress(InputError):  # a folder of several models has no config, and loading reports any other fault
-        config = load_config(model_folder(model), options.trust_remote_code)
+        config = load_config(model_folder(model), trust_remote_code)
         return bool(getattr(config, SAVED_SETTINGS, {}).get("target_lang"))
     return False
 

@@ -1,29 +1,26 @@
 """`translate`: one line out for each line in, or the same file with its translations filled in."""
 
-import json
 import logging
 import sys
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from itertools import count, islice, takewhile
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from jsonargparse import Namespace
 from tqdm import tqdm
 
-from seqrl.api.files import PartialLines, as_json, as_text, check_output, flaws_of, is_stream, write
+from seqrl.api.files import flaws_of
 from seqrl.api.messages import in_python
-from seqrl.api.models import check_language, offer_language
+from seqrl.api.models import check_language
 from seqrl.api.translating.enforcing import with_own_limits
 from seqrl.api.translating.filling import Filler
-from seqrl.api.translating.options import add_arguments, complete, outputs
+from seqrl.api.translating.lines import Keep, LineWriter
+from seqrl.api.translating.options import TranslateOptions, add_arguments, complete
 from seqrl.api.translating.pipeline import Pipeline
 from seqrl.api.values import IN_MEMORY, Rows, as_options, as_requirements, is_path, rows_of
-from seqrl.data import FileFormat
 from seqrl.data.catalogues.opening import is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.corpus import stream_corpus, with_documents
@@ -38,11 +35,6 @@ from seqrl.records import Example
 from seqrl.search import Translation, fixed_weights
 
 log = logging.getLogger(__name__)
-
-BATCHES_AT_ONCE = 4  # of a catalogue's units, or of the first lines. An interruption loses those that are under way
-
-Keep = Callable[[int, Sequence[Translation]], None]
-"""Is told of each line's number and final translations."""
 
 
 class Translations(list[str]):
@@ -83,7 +75,7 @@ def translate(
         add_arguments(parser := Parser())
         given = parser.parse_object(as_options({name: value for name, value in options.items() if value is not None}))
         given.output = output and given.output
-        translations = run(complete(parser, given, rules, rows), rows, keeps_texts=True)
+        translations = run(complete(parser, given, rules, rows), keeps_texts=True)
         if translations.left_out:
             log.warning("%s.", describe_left_out(translations.left_out))
         if translations.missed:
@@ -91,7 +83,7 @@ def translate(
         return translations
 
 
-def run(options: Namespace, rows: Rows | None = None, keeps_texts: bool = False) -> Translations:
+def run(options: TranslateOptions, keeps_texts: bool = False) -> Translations:
     """Without `keeps_texts` the result has only the verdicts, and the input can be of any size."""
     warnings.simplefilter("ignore", CorpusWarning)  # it would speak of one buffer, and `Faults` speaks of all
     result = Translations()
@@ -105,7 +97,7 @@ def run(options: Namespace, rows: Rows | None = None, keeps_texts: bool = False)
         if options.format == "same":
             pipeline, result.left_out = _fill_in(options, keep)
         else:
-            pipeline, result.left_out = _write_lines(options, rows, keep)
+            pipeline, result.left_out = _write_lines(options, keep)
     result.nbest = [kept[number] for number in sorted(kept)]
     result += ["" if flaws_of(best) and not options.keep_incomplete else best.text for best, *_ in result.nbest]
     result.missed = pipeline.missed()
@@ -119,37 +111,27 @@ def describe_left_out(left_out: Sequence[str]) -> str:
     )
 
 
-def _loaded(options: Namespace, language: str | None, sources: Sequence[Example]) -> Pipeline:
-    offer_language(options, language)
-    options.enforced = with_own_limits(options.enforced, sources)
-    pipeline = Pipeline(options)
+def _loaded(options: TranslateOptions, language: str | None, sources: Sequence[Example]) -> Pipeline:
+    pipeline = Pipeline(replace(options.offered(language), enforced=with_own_limits(options.enforced, sources)))
     check_language(pipeline.translator.target_lang, language)
     pipeline.check_requirements(sources)
     return pipeline
 
 
-def _fill_in(options: Namespace, keep: Keep) -> tuple[Pipeline, list[str]]:
-    filler = Filler(  # first, as a broken file should not wait for the model to load
-        options.input,
-        {} if options.output == "-" else outputs(options.input, options.output),
-        FileFormat().with_options(vars(options)),
-        (options.source_lang, options.target_lang),
-        overwrite=options.overwrite,
-        keep_incomplete=options.keep_incomplete,
-    )
+def _fill_in(options: TranslateOptions, keep: Keep) -> tuple[Pipeline, list[str]]:
+    filler = Filler(options)  # first, as a broken file should not wait for the model to load
     pipeline = _loaded(options, filler.language, filler.sources)
     require(not pipeline.reader.hears, "a speech model writes text or jsonl, and cannot fill in its input")
     units = filler.start(pipeline.translator.target_lang)
-    units = list(pipeline.read(with_documents(iter(units), options.documents, options.encoding)))
+    units = list(pipeline.read(with_documents(iter(units), options.documents, options.file_format.encoding)))
     pipeline.check(units)
     for unit in filler.standing:
         pipeline.count(unit.example, Translation(unit.target, finished=True))
     if not pipeline.reader.reads_outputs:  # so that small windows have little padding
         units.sort(key=lambda unit: len(unit.source))
-    windows = in_blocks(units, min(options.buffer_size, BATCHES_AT_ONCE * options.batch_size))
 
     def translated() -> Iterator[tuple[int, Translation]]:
-        for window in windows:
+        for window in in_blocks(units, options.first_window):
             for place, nbest in pipeline(window, bar.update):
                 keep(window[place].id, nbest)
                 yield window[place].id, nbest[0]
@@ -164,85 +146,29 @@ def _fill_in(options: Namespace, keep: Keep) -> tuple[Pipeline, list[str]]:
     return pipeline, left_out
 
 
-def _write_lines(options: Namespace, rows: Rows | None, keep: Keep) -> tuple[Pipeline, list[str]]:
-    source, target = (None if name in (None, "-") else Path(name) for name in (options.input, options.output))
-    typed = source is None and sys.stdin.isatty()
-    pipeline, lines = _with_lines(options, source, rows)
-    partial = None if target is None or is_stream(target) else PartialLines(target, options.job)
-    # A model that reads its earlier outputs would lack them.
-    earlier = [] if partial is None or pipeline.reader.reads_outputs else partial.lines
-    left_out: list[str] = []
-
-    def rendered(line: Example, nbest: Sequence[Translation]) -> str:
-        keep(line.id, nbest)
-        if options.format == "jsonl":
-            return as_json(line, nbest)
-        flaws = [] if options.keep_incomplete else flaws_of(nbest[0])
-        return checked(line, "" if flaws else as_text(nbest), flaws)
-
-    def checked(line: Example, text: str, flaws: Sequence[str] = ()) -> str:
-        if line.source and not (text.strip() or options.keep_incomplete):
-            left_out.append(f"{line.origin}: {'; '.join(flaws) or 'the translation is empty'}")
-        return text
-
-    def taken_over(line: Example, text: str) -> str:
-        first = json.loads(text)["nbest"][0] if options.format == "jsonl" else {}
-        translation = Translation(first.get("text", text), first.get("finished", True))
-        pipeline.count(line, translation)
-        keep(line.id, [translation])
-        return checked(line, text)
-
-    def blocks() -> Iterator[list[str]]:
-        if earlier:
-            log.info("Going on after the %s line(s) of a run that was stopped.", f"{len(earlier):,}")
-            yield [taken_over(line, text) for text, line in zip(earlier, lines, strict=False)]
-        size = 1 if typed else min(options.buffer_size, BATCHES_AT_ONCE * options.batch_size)
-        while window := list(islice(lines, size)):
-            if target is not None and pipeline.reader.hears:
-                check_output(target, (line.audio_path for line in window))
-            results: dict[int, Sequence[Translation]] = {}
-            try:
-                results.update(pipeline(window, bar.update))
-            finally:  # after a stop, the lines up to the first that is not final
-                bar.clear()  # standard output may be the same terminal
-                if places := list(takewhile(results.__contains__, count())):
-                    yield [rendered(window[place], results[place]) for place in places]
-            if typed:
-                pipeline.report()
-            else:
-                size = min(options.buffer_size, 2 * size)  # larger windows have less padding
-
-    with tqdm(desc="Translating", unit=" sentences", file=sys.stderr, leave=False, disable=typed) as bar:
-        try:
-            if options.output is None:
-                deque(blocks(), maxlen=0)
-            else:
-                write(blocks(), target, partial)
-        finally:  # the lines that were written have these faults, even if a later one stopped the work
-            pipeline.report()
+def _write_lines(options: TranslateOptions, keep: Keep) -> tuple[Pipeline, list[str]]:
+    pipeline, lines = _with_lines(options)
+    writer = LineWriter(pipeline, keep)
+    writer.write(pipeline.read(with_documents(lines, options.documents, options.file_format.encoding)))
     if pipeline.lags:
         log.info("Average lagging: %.2f tokens.", fmean(pipeline.lags))
-    return pipeline, left_out
+    return pipeline, writer.left_out
 
 
-def _with_lines(options: Namespace, source: Path | None, rows: Rows | None) -> tuple[Pipeline, Iterator[Example]]:
+def _with_lines(options: TranslateOptions) -> tuple[Pipeline, Iterator[Example]]:
     """A missing or broken file should not wait for the model to load."""
-    format = FileFormat().with_options(vars(options))
-    languages = options.source_lang, options.target_lang
+    format, rows = options.file_format, options.rows
     if rows is not None:
-        examples = list(
-            map(with_search_fields, stream_corpus(rows, [], format, languages, unfinished=True) if rows else ())
-        )
-        pipeline, lines = _loaded(options, None, examples), iter(examples)
-    elif is_catalogue(options.input):
-        units = Units(options.input, format, languages)
-        pipeline = _loaded(options, units.language, examples := units.examples())
-        lines = iter(examples)
-    else:
-        if source is not None and not (is_many(source) or options.input.startswith(HUB)):
-            check_supported(source)
-            with nullcontext() if source.is_fifo() else opened(source):  # closing a pipe would end its writer
-                pass
-        pipeline = Pipeline(options)
-        lines = stream_examples(source, format.for_audio() if pipeline.reader.hears else format)
-    return pipeline, pipeline.read(with_documents(lines, options.documents, format.encoding))
+        corpus = stream_corpus(rows, [], format, options.languages, unfinished=True) if rows else ()
+        examples = list(map(with_search_fields, corpus))
+        return _loaded(options, None, examples), iter(examples)
+    if is_catalogue(options.input):
+        units = Units(options.input, format, options.languages)
+        return _loaded(options, units.language, examples := units.examples()), iter(examples)
+    source = None if options.input == "-" else Path(options.input)
+    if source is not None and not (is_many(source) or options.input.startswith(HUB)):
+        check_supported(source)
+        with nullcontext() if source.is_fifo() else opened(source):  # closing a pipe would end its writer
+            pass
+    pipeline = Pipeline(options)
+    return pipeline, stream_examples(source, format.for_audio() if pipeline.reader.hears else format)

@@ -11,15 +11,17 @@ from tabulate import tabulate
 
 from seqrl import __version__
 from seqrl.analysis.doctor import SAMPLES, TOKENS, examine
-from seqrl.api.models import add_settings
+from seqrl.api.models import TRUST
 from seqrl.api.values import as_list
 from seqrl.cli.parsing import new_parser
 from seqrl.data import read_corpus
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.hf.loading import ModelDtype, wants_kernels
 from seqrl.models import AutoTranslator
+from seqrl.models.settings import Settings
 from seqrl.nn.devices import choose_device
 from seqrl.nn.internals import has_fbgemm, has_onednn
+from seqrl.options import SWITCH
 
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German: "
 OF_THE_MODEL = ("source_prefix", "source_lang", "target_lang", "prompt", "trust_remote_code")
@@ -60,7 +62,10 @@ def run(words: list[str]) -> None:
 def _parse(words: list[str]) -> Namespace:
     parser = new_parser("doctor", reads_config=False)
     parser.add_argument("--model", type=str, default=MODEL, help="A hub name, model folder or run folder.")
-    add_settings(parser, OF_THE_MODEL)
+    parser.add_class_arguments(
+        Settings, skip=set(vars(Settings())) - {*OF_THE_MODEL}, as_group=False, instantiate=False
+    )
+    parser.add_argument("--trust_remote_code", **SWITCH, help=TRUST)
     corpus = "A corpus with references, as one file or [SOURCES, REFERENCES]. By default English and German sentences."
     parser.add_argument("--data", type=str | list[str] | None, help=corpus)
     parser.add_argument("--device", type=str | None, help="By default CUDA or MPS, if there is one.")

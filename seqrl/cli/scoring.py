@@ -42,8 +42,11 @@ def run_score(words: list[str]) -> None:
     options = parser.parse_args(words[1:])
     require(options.hypotheses is not None or has_units(options.source), "the option --hypotheses is required")
     format = FileFormat().with_options(vars(options))
-    examples, hypotheses = read_judged(options, format)
-    warn_of_unused(format, [Use(file, CORPUS_ROLES) for file in (options.source, *as_list(options.references))])
+    references, languages = as_list(options.references), (None, options.target_lang)
+    examples, hypotheses = read_judged(
+        options.source, options.hypotheses, references, format, languages, has_both=False
+    )
+    warn_of_unused(format, [Use(file, CORPUS_ROLES) for file in (options.source, *references)])
     examples = [replace(example, target_lang=options.target_lang or example.target_lang) for example in examples]
     reward = _reward(parser, options)
     if reward.needs_references and is_catalogue(options.source):

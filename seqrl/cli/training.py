@@ -1,7 +1,7 @@
 """`fit`, `validate`, `test` and `predict`."""
 
+from seqrl.api.fit import job_for
 from seqrl.api.messages import flags
-from seqrl.api.training.tasks import job_for
 from seqrl.errors import MissedRate, require
 
 

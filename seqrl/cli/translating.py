@@ -4,18 +4,16 @@ import json
 import sys
 from pathlib import Path
 
-from jsonargparse import Namespace
-
 from seqrl.api import check, translate
 from seqrl.api.files import check_output, named_in, write
-from seqrl.api.translating.options import add_arguments, complete
+from seqrl.api.translating.options import TranslateOptions, add_arguments, complete
 from seqrl.cli.parsing import new_parser
 from seqrl.errors import InputError, MissedRate, require
 
 CHECKED = ("requirements", "source", "references", "hypotheses", "model", "lm", "search.rules", "search.strategy")
 
 
-def translate_options(words: list[str]) -> Namespace:
+def translate_options(words: list[str]) -> TranslateOptions:
     add_arguments(parser := new_parser("translate"))
     return complete(parser, parser.parse_args(words[1:]))
 
@@ -35,12 +33,12 @@ def run_check(words: list[str]) -> None:
     add("--show", type=int, default=check.SHOWN_LINES, help="How many failing lines to print for each requirement.")
     options = parser.parse_args(words[1:])
     require(options.show >= 0, f"show must be at least 0, not {options.show}")
-    requirements = check.check_options(parser, options)
+    checking = check.complete(parser, options)
     target = None if options.json in (None, "-") else Path(options.json)
     if target is not None:
-        read = [str(path) for requirement in requirements for path in requirement.guard.paths().values()]
+        read = [str(path) for requirement in checking.rules for path in requirement.guard.paths().values()]
         check_output(target, [*named_in(options, CHECKED), *read], "json", start='{\n  "met": ')
-    result = check.run(parser.instantiate(options), requirements)
+    result = check.run(checking)
     if options.json is not None:
         write([[json.dumps({"met": result.met, **vars(result)}, ensure_ascii=False, indent=2)]], target)
     if options.json != "-":

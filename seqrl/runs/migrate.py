@@ -4,23 +4,38 @@ An option whose default has changed is None unless it is given, so what a user g
 """
 
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
 from tokenizers import Tokenizer
 
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.hf.loading import SAVED_SETTINGS, model_folder
 from seqrl.runs.ownership import is_run
 from seqrl.runs.results import RunRecord, config_path
+
+log = logging.getLogger(__name__)
 
 NEW_DEFAULTS = "has_defaults_of_0_3"  # a key of a run's identity, whose value stays when the run is resumed
 ANY_DAMAGE = 100.0  # all of the chrF
 OLD_DEFAULTS = {"keep_overlap": True, "allow_cuts": True}  # in whichever group of options has them
 
 
-def is_old(checkpoint: Mapping[str, Any], configs: Sequence[Path]) -> bool:
+def migrated(options: Namespace, checkpoint: Mapping[str, Any], configs: Sequence[Path]) -> ExitStack:
+    """For a `with` block around the whole command, in which the changed defaults without an option are old too."""
+    if is_old := _is_old(checkpoint, configs):
+        log.info("This run began under an earlier release, and keeps the defaults of that one.")
+        migrate(options, checkpoint)
+    undo = ExitStack()  # and no generator, which would keep the checkpoint's file mapped
+    undo.callback(IS_OLD_RUN.reset, IS_OLD_RUN.set(is_old))
+    return undo
+
+
+def _is_old(checkpoint: Mapping[str, Any], configs: Sequence[Path]) -> bool:
     """Without a run's checkpoint, a run's own config counts, since it is the record of how that run was made."""
     if "run" in checkpoint:
         return not checkpoint["run"].get(NEW_DEFAULTS)

@@ -6,7 +6,7 @@ from importlib import import_module
 gc.disable()
 for name in (
     "tests.cli.processes",
-    "seqrl.api.training.tasks",
+    "seqrl.api.fit",
     "transformers.models.t5.modeling_t5",
     "transformers.models.t5.tokenization_t5",
     "transformers.models.auto.modeling_auto",

@@ -9,7 +9,8 @@ from shutil import copytree
 
 import pytest
 
-from seqrl.api.files import PartialLines, write, write_bytes
+from seqrl.api.files import write, write_bytes
+from seqrl.api.translating.lines import PartialLines
 from seqrl.errors import InputError
 
 OUT = Path("out.txt")
@@ -44,7 +45,7 @@ def test_a_signal_does_the_same(number, caplog):
 
     before = signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
     with pytest.raises((SystemExit, KeyboardInterrupt)) as stop:
-        write(blocks(), OUT, PartialLines(OUT, "job"))
+        PartialLines(OUT, "job").write(blocks())
     signal.signal(number, before)
     assert number == signal.SIGINT or stop.value.code == 128 + number
     assert "are in out.txt.job.partial" in caplog.text
@@ -68,7 +69,7 @@ def test_a_full_disk_keeps_whole_lines_only(room, kept):
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         with pytest.raises(InputError, match=r"cannot write to out\.txt") as failure:
-            write([["one", "two", "three"]], OUT, PartialLines(OUT, "job"))
+            PartialLines(OUT, "job").write([["one", "two", "three"]])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert ("out.txt.job.partial" in str(failure.value)) == bool(kept)

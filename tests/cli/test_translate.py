@@ -8,7 +8,7 @@ import pytest
 import transformers as hf
 from sacrebleu import sentence_chrf
 
-from seqrl.api.files import as_json, as_text
+from seqrl.api.translating.lines import as_json, as_text
 from seqrl.cli import main
 from seqrl.cli.translating import translate_options
 from seqrl.models import Ensemble, Fusion

@@ -1,4 +1,7 @@
-"""Lists the public surface, one item on each line. After adding to it: python -m tests.release.surface"""
+"""Lists the public surface, one item on each line. After changing it: python -m tests.release.surface
+
+The surface is what the manual shows. An item may leave it, if the changelog has the upgrade step.
+"""
 
 import inspect
 import json
@@ -13,7 +16,7 @@ from unittest import mock
 from jsonargparse import ArgumentParser
 
 import seqrl
-from seqrl.api.training.tasks import TASKS
+from seqrl.api.fit import TASKS
 from seqrl.cli import main
 from seqrl.cli.main import COMMANDS
 from seqrl.models.settings import Settings
@@ -123,5 +126,4 @@ def _default(value):
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, chdir(folder):
         write_corpora(Path())
-        lines = {*SNAPSHOT.read_text().splitlines(), *surface(save_tiny("t5", Path("tiny")))}  # none ever leaves
-        SNAPSHOT.write_text("\n".join(sorted(lines)) + "\n")
+        SNAPSHOT.write_text("\n".join(surface(save_tiny("t5", Path("tiny")))) + "\n")

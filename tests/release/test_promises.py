@@ -20,9 +20,9 @@ STORED = {"0.1": "format1", "0.2": "release_0_2"}  # each has a run that was sto
 
 
 def test_the_public_surface_is_the_snapshot(tiny_folder):
-    promised, found = set(surface.SNAPSHOT.read_text().splitlines()), set(surface.surface(tiny_folder()))
-    assert not promised - found, "released programs rely on these"
-    assert not found - promised, "if these are to be public for good: python -m tests.release.surface"
+    promised, today = set(surface.SNAPSHOT.read_text().splitlines()), set(surface.surface(tiny_folder()))
+    assert not promised - today, "programs may rely on these: restore them, or give an upgrade step in the changelog"
+    assert not today - promised, "if these are to be public: python -m tests.release.surface"
 
 
 def test_every_option_has_help():

@@ -1,4 +1,4 @@
-"""What `fit` chooses for requirements, for rewriting and for two phases, where the user has left an option out.
+"""What `fit` chooses where the user has left an option out.
 
 The choices go into the options, before anything is built from them. So a run's config.yaml has them all.
 """
@@ -6,6 +6,7 @@ The choices go into the options, before anything is built from them. So a run's 
 import logging
 from collections.abc import Collection
 from statistics import median
+from typing import Any
 
 from jsonargparse import Namespace
 
@@ -18,6 +19,14 @@ from seqrl.rewards import Reward
 
 log = logging.getLogger(__name__)
 
+TRAINER = {
+    "trainer.devices": 1,
+    "trainer.gradient_clip_val": 1.0,
+    "trainer.log_every_n_steps": 1,
+    "trainer.num_sanity_val_steps": 0,  # `fit` validates the starting model in full
+    "trainer.enable_model_summary": False,
+}
+EPOCHS = 3
 DEFAULT_OBJECTIVE = {"class_path": "seqrl.objective.Objective"}
 LAMBDA, SAMPLES, TEMPERATURE = (f"{OBJECTIVE}.{name}" for name in ("lambda_ratio", "rl_k", "search.temperature"))
 WIDTH, MONITOR = f"{OBJECTIVE}.search.beam_size", "best.monitor"
@@ -79,6 +88,14 @@ def fill_judging(
         name = judges[0].name if judges else "chrf" if has_references else without_references
         options[MONITOR] = f"val/{name}"
     return judges
+
+
+def fill_limits(trainer: dict[str, Any], follows_time: bool) -> None:
+    """These follow other options, and stay out of config.yaml so that they still do when it is reused."""
+    if trainer["max_epochs"] is None and trainer["max_steps"] == -1:
+        trainer["max_epochs"] = -1 if trainer["max_time"] and follows_time else EPOCHS
+    if isinstance(trainer["val_check_interval"], int) and trainer["check_val_every_n_epoch"] == 1:
+        trainer["check_val_every_n_epoch"] = None  # count the batches across epochs
 
 
 def has_no_plan(options: Namespace, left_out: Collection[str]) -> bool:

@@ -1,9 +1,12 @@
 """Warns of options that cannot take effect with the others."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from jsonargparse import Namespace
+
+from seqrl.api.training.request import Request
+from seqrl.objective import Objective
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +23,7 @@ FOR_SAMPLES = (
     *(f"model.objective.{name}" for name in ("seq_keep_reference", "kl_weight", "kl_model", "entropy_weight")),
     *(f"model.objective.{name}" for name in ("schedule", "rollout_dtype", "importance_cap")),
 )
+FOR_LIKELIHOOD = ("model.translator.dropout", "model.objective.label_smoothing", "model.objective.sentence_avg")
 FOR_TRAINING = (
     *FOR_SAMPLES,
     *(f"data.{name}" for name in ("batch_size", "max_tokens")),
@@ -36,15 +40,46 @@ IDLE_FOR_TRANSLATORS = {
 LIMITS = {"validate": "val", "test": "test", "predict": "predict"}  # the batches that each command reads
 
 
-def warn_of_flags(command: str, flags: Iterable[str], idle_in_task: Sequence[str]) -> None:
+def warn_of_flags(request: Request, idle_in_task: Sequence[str]) -> None:
     """One config serves all commands, so only a flag can be meant for the wrong one."""
+    command, flags = request.command, [name for name, _ in request.flags]
     scored = ["val", "test"] if command == "fit" else [LIMITS[command]]
     idle = [*idle_in_task, *(f"trainer.limit_{split}_batches" for split in LIMITS.values() if split not in scored)]
     _warn(_among(flags, idle if command == "fit" else [*FOR_FIT, *idle]), f"in {command}")
 
 
-def warn_of_settings(options: Namespace, defaults: Namespace, idle: Mapping[str, Sequence[str]]) -> None:
+def of_run(
+    options: Namespace, is_resumed: bool, scored: Collection[str], given: Collection[str]
+) -> dict[str, list[str]]:
+    """For `warn_of_settings`. Of the splits that are `given`, some are `scored`."""
+    idle = {"when a run is resumed": ["overwrite"]} if is_resumed else {}
+    if "val" not in scored:
+        timing = ["trainer.val_check_interval", "trainer.check_val_every_n_epoch", "trainer.num_sanity_val_steps"]
+        limit = ["trainer.limit_val_batches"] if options.trainer.limit_val_batches else []
+        idle["without validation"] = ["best.monitor", "best.mode", "alarm.chrf", *timing, *limit]
+    if "test" not in given and options.trainer.limit_test_batches:
+        idle["without data.test"] = ["trainer.limit_test_batches"]
+    return idle
+
+
+def of_translator(options: Namespace, objective: Objective, scored: Collection[str]) -> dict[str, list[str]]:
+    idle = {}
+    alarm = [f"alarm.{name}" for name in options.alarm.as_dict() if name != "enabled"]
+    if not options.alarm.enabled:
+        idle["with alarm.enabled false"] = alarm
+    # A control is meant to share its config with the real run.
+    if objective.lambda_ratio == 0 and objective.control is None:
+        idle["with lambda_ratio 0, which draws no samples"] = [*FOR_SAMPLES, *alarm, "keep_rollouts"]
+    if objective.lambda_ratio == 1 and not (objective.schedule.likelihood_steps or objective.schedule.ramp_steps):
+        idle["with lambda_ratio 1, which has no cross-entropy"] = list(FOR_LIKELIHOOD)
+    if not scored:
+        idle["without validation or a test"] = ["decoding.metrics", "decoding.num_examples"]
+    return idle
+
+
+def warn_of_settings(request: Request, idle: Mapping[str, Sequence[str]]) -> None:
     """`idle` has options or their groups, by the reason why they do nothing in this run."""
+    options, defaults = request.options, request.parser.get_defaults()
     trainer, reasons = options.trainer, dict(idle)
     if options.model.scheduler is not None:
         reasons["beside model.scheduler, which replaces the warm-up"] = ["model.warmup"]

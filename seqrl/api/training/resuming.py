@@ -1,4 +1,4 @@
-"""Which run and which checkpoint a command means, and whether it can use them."""
+"""What a run began with, and whether a command can go on from its checkpoint."""
 
 import json
 import logging
@@ -12,37 +12,96 @@ import torch
 from jsonargparse import Namespace
 from torch import nn
 
-from seqrl.api.files import leaves
+from seqrl.api.training.location import Location
+from seqrl.api.training.request import Request
+from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.errors import require
+from seqrl.lightning.callbacks.run_folder import OpenRunFolder
+from seqrl.lightning.data.splits import Corpora
 from seqrl.records import Example
-from seqrl.runs.checkpoint import BEST_CHECKPOINT, CHECKPOINTS, LAST_CHECKPOINT, read_checkpoint
-from seqrl.runs.ownership import has_noted_name, is_run, was_called
-from seqrl.runs.results import CONFIG_FILE, SPARE_CONFIG_FILE, RunRecord
+from seqrl.runs.checkpoint import read_checkpoint
+from seqrl.runs.migrate import NEW_DEFAULTS
+from seqrl.runs.ownership import is_run
+from seqrl.runs.results import RunRecord, hash_files
+from seqrl.search import SearchOptions
 
 log = logging.getLogger(__name__)
 
-NAMED = {"last": LAST_CHECKPOINT, "auto": LAST_CHECKPOINT, "best": BEST_CHECKPOINT}
-READING = ("data", "model", "decoding")  # the groups of options that can name an input
-WRITING = ("output", "save_dir", "dirpath")  # the last words of the options that name where to write
+TRAINING_CORPORA = ("data.train", "data.parallel")
 
 
-def find_checkpoint(name: str, root: Path) -> Path | None:
-    """`auto` is the last one, or none in a run that has not saved yet."""
-    path = root / NAMED[name] if name in NAMED else Path(name)
-    if name == "auto" and not path.exists():
-        return None
-    advice = ". Name the run with --trainer.default_root_dir, or --config RUN/config.yaml" if name in NAMED else ""
-    require(path.is_file(), f"ckpt_path: there is no file {path}{advice}")
-    return path
-
-
-def read_with_identity(path: Path) -> dict[str, Any]:
+def read_with_identity(path: Path | None) -> dict[str, Any]:
     """A checkpoint of weights alone has no identity under "run", so its run's record stands in."""
+    if path is None:
+        return {}
     checkpoint, run = read_checkpoint(path), path.absolute().parent.parent
     return {"run": RunRecord.read(run).start} | checkpoint if is_run(run) else checkpoint
 
 
-def check_checkpoint(
+class Start:
+    """The model that `model_option` names, and the checkpoint whose weights go into it. It refuses two that differ."""
+
+    def __init__(
+        self, request: Request, location: Location, checkpoint: Mapping[str, Any], module: nn.Module, model_option: str
+    ) -> None:
+        self._request, self._location, self._module, self._option = request, location, module, model_option
+        is_fit, root = request.command == "fit", location.root
+        self._stored: Mapping[str, Any] = {}
+        if location.checkpoint is not None:
+            self._stored = _check_checkpoint(location.checkpoint, checkpoint, module, model_option, is_fit)
+        model = request.options[model_option.removesuffix(".name")]
+        self._arguments = model.get("init_args", model).as_dict() if isinstance(model, Namespace) else {}
+        name = self._arguments.get("name")
+        if location.takes_best:
+            require(
+                _has_same_start(self._stored, self._identity((), None)),
+                f"the run in {root} began with another model than {name}. "
+                f"Choose one of them, with --ckpt_path best or --{model_option}",
+            )
+            log.info("Using the best model of the run in %s.", root)
+        elif location.checkpoint is None and not is_fit and is_run(root):
+            log.info("Using %s, as the flag says. For the run's model, add --ckpt_path best.", name)
+
+    def record(
+        self, folder: OpenRunFolder, data: Corpora[Any], inputs: Mapping[str, str], selection: Sequence[Any]
+    ) -> None:
+        """Notes what `fit` begins with, and holds that against what a resumed run has stored.
+
+        `inputs` has the option of each file, and `selection` what else decides which model is the best.
+        """
+        options, record, stored = self._request.options, folder.record, self._stored
+        other_inputs = hash_files(name for name in inputs if name not in record.data)
+        record.other_files = other_inputs | hash_files(map(os.path.relpath, self._request.value_files))
+        record.overlaps = data.overlaps
+
+        limit = options.trainer.limit_val_batches
+        search = options.as_dict().get("decoding", {}).get("search", {})
+        # Only what was changed, so that a release with more options resumes the run.
+        search = {name: value for name, value in search.items() if value != getattr(SearchOptions, name)}
+        scoring = [search, limit and [limit, data.eval_batch_size], *selection]
+        now = self._identity(data.examples.get("val", ()), scoring)
+        now |= {"files": record.data | other_inputs, NEW_DEFAULTS: not IS_OLD_RUN.get()}
+        if stored:
+            _check_identity(stored, now, self._option, same_folder=self._location.is_resumed)
+            training = [name for name, option in inputs.items() if option.startswith(TRAINING_CORPORA)]
+            record.earlier_data = _report_changes(stored, now, training)
+            log.info("Going on from step %d.", stored["step"])
+        folder.identity = now | {"earlier_files": record.earlier_data}
+        record.start = {key: now[key] for key in ("name", "add_tokens", "weights", NEW_DEFAULTS)}
+
+    def _identity(self, validation: Iterable[Example], scoring: Any) -> dict[str, Any]:
+        """What a checkpoint would silently override, or make meaningless, if a resumed run changed it."""
+        firsts = [parameter.detach().flatten()[:64].float() for parameter in self._module.parameters()]
+        texts = json.dumps([scoring, *((e.source, e.references) for e in validation)], sort_keys=True, default=str)
+        return {
+            "name": self._arguments.get("name"),
+            "add_tokens": self._arguments.get("add_tokens") or [],
+            "weights": zlib.crc32(torch.cat(firsts).cpu().numpy().tobytes()),
+            "validation": zlib.crc32(texts.encode()),
+        }
+
+
+def _check_checkpoint(
     path: Path, checkpoint: Mapping[str, Any], module: nn.Module, model_option: str, for_training: bool
 ) -> Mapping[str, Any]:
     """Gives the identity of the checkpoint's run, if it has one, with its step."""
@@ -66,32 +125,13 @@ def check_checkpoint(
     return {"files": files, **identity, "step": checkpoint["global_step"]}
 
 
-def identify(
-    module: nn.Module, start: Mapping[str, Any], validation: Iterable[Example], scoring: Any
-) -> dict[str, Any]:
-    """What a checkpoint would silently override, or make meaningless, if a resumed run changed it.
-
-    `start` has the starting model's options, and `scoring` those that decide a validation's scores.
-    """
-    firsts = [parameter.detach().flatten()[:64].float() for parameter in module.parameters()]
-    texts = json.dumps([scoring, *((e.source, e.references) for e in validation)], sort_keys=True, default=str)
-    return {
-        "name": start.get("name"),
-        "add_tokens": start.get("add_tokens") or [],
-        "weights": zlib.crc32(torch.cat(firsts).cpu().numpy().tobytes()),
-        "validation": zlib.crc32(texts.encode()),
-    }
-
-
-def has_same_start(stored: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+def _has_same_start(stored: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
     return not stored or stored["name"] == now["name"] or stored["weights"] == now["weights"]
 
 
-def check_identity(stored: Mapping[str, Any], now: Mapping[str, Any], model_option: str, same_folder: bool) -> None:
-    if not stored:
-        return
+def _check_identity(stored: Mapping[str, Any], now: Mapping[str, Any], model_option: str, same_folder: bool) -> None:
     require(
-        has_same_start(stored, now),
+        _has_same_start(stored, now),
         f"{model_option} cannot change when a run is resumed, because the checkpoint's weights would replace those of "
         f"{now['name']}. The run began with {stored['name']}",
     )
@@ -105,12 +145,10 @@ def check_identity(stored: Mapping[str, Any], now: Mapping[str, Any], model_opti
     )
 
 
-def report_changes(
+def _report_changes(
     stored: Mapping[str, Any], now: Mapping[str, Any], training: Collection[str]
 ) -> list[dict[str, Any]]:
     """Warns of each input that has been edited since the checkpoint. Gives all that the run has read and left."""
-    if not stored:
-        return []
     step = stored["step"]
     for name in _changed(stored, now):
         effect = (
@@ -126,54 +164,3 @@ def report_changes(
 
 def _changed(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [name for name, digest in now["files"].items() if stored["files"].get(name, digest) != digest]
-
-
-def follow_run(options: Namespace, configs: Sequence[Path], is_fit: bool, flag_values: Collection[str]) -> None:
-    """Points the configs' `default_root_dir`, and their paths inside it, at the run that is meant.
-
-    A run that was copied or moved is its own, whatever its config still says. A flag's path stays as it is.
-    """
-    named = Path(options.trainer.default_root_dir).expanduser()
-    run = None if is_fit else _run_of_checkpoint(options.ckpt_path, named)
-    run = run or _run_of_configs(options, configs, named, may_begin=is_fit and options.ckpt_path not in NAMED)
-    if run is None or run.resolve() == named.resolve():
-        return
-    log.info("Using the run in %s, and not %s, which the config names.", run, named)
-    for option, holder, key in leaves(options) if named.parts else ():
-        text = holder[key]
-        if isinstance(text, str) and named in Path(text).parents and not any(text in value for value in flag_values):
-            moved = run / Path(text).relative_to(named)
-            is_input = option.partition(".")[0] in READING and os.path.exists(moved)  # noqa: PTH110, for any text
-            if is_input or option.rpartition(".")[2] in WRITING:
-                holder[key] = str(moved)
-    options.trainer.default_root_dir = str(run)
-
-
-def _run_of_checkpoint(name: str | Path | None, named: Path) -> Path | None:
-    """What one run's checkpoint writes does not belong in another run."""
-    if name is None or name in NAMED or Path(name).parent.name != CHECKPOINTS:
-        return None
-    run = Path(name).parents[1]
-    return run if is_run(run) and (is_run(named) or was_called(run, named)) else None
-
-
-def _run_of_configs(options: Namespace, configs: Sequence[Path], named: Path, may_begin: bool) -> Path | None:
-    """`may_begin` says that the command could be meant to begin a run in the named folder."""
-    for config in reversed(configs):
-        run = next(filter(is_run, [*config.parents, *config.absolute().parents]), None)
-        if run is None:
-            continue
-        if run.resolve() == named.resolve():
-            return run
-        choice = f"{config} lies in a run's folder, but names {named}. Choose one with --trainer.default_root_dir"
-        if was_called(run, named):
-            if has_noted_name(run) or not may_begin or _are_twins(run, named):
-                return run
-            require(not (options.overwrite and is_run(named)), choice)
-        is_runs_own = config.parent == run and config.name in (CONFIG_FILE, SPARE_CONFIG_FILE)
-        require(not is_runs_own or options.ckpt_path not in NAMED, choice)
-    return None
-
-
-def _are_twins(run: Path, other: Path) -> bool:
-    return is_run(other) and RunRecord.read(run) == RunRecord.read(other)

@@ -1,17 +1,20 @@
 """What a run ends with: its scores, what the rewards have added to fine-tuning, and its verdicts on requirements."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import ne
+from pathlib import Path
 from typing import Any
 
 from sacrebleu import corpus_chrf
 from tabulate import tabulate
 
 from seqrl.analysis.significance import FEWEST_SENTENCES, Measure, Outputs, compare, reward_measure, standard_measures
+from seqrl.hf.loading import MODEL_FOLDER
 from seqrl.lightning.evaluation import DAMAGE, SHORTFALL, Evaluation
 from seqrl.objective.prices import Prices
 from seqrl.records import by_corpus
-from seqrl.requirements.findings import failing_lines, percent, verdict_table
+from seqrl.requirements.findings import failing_lines, misses, percent, verdict_table
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Repetition, Reward
 from seqrl.rewards.lexical.sacre import TITLES
@@ -26,6 +29,35 @@ SHOWN_CHANGES = 2
 MOST_LOOPING = 0.02  # of the outputs
 
 Verdict = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has ended. Under several processes, only the first has the verdicts."""
+
+    folder: Path  # with its config, logs, checkpoints and report
+    step: int  # that of the best model
+    scores: dict[str, dict[str, float]]  # the best model's, by split and metric, as in scores["val"]["chrf"]
+    before: dict[str, dict[str, float]] = field(repr=False)  # the starting model's
+    verdicts: list[Verdict] = field(repr=False)  # for each split, its findings on the requirements
+
+    @property
+    def model(self) -> Path:
+        """The best model, as a plain Hugging Face folder."""
+        return self.folder / MODEL_FOLDER
+
+    @property
+    def missed(self) -> list[str]:
+        """Each rate that was missed, and any damage beyond its bound, in words."""
+        return [
+            f"{miss} on {verdict['split']}"
+            for verdict in self.verdicts
+            for miss in filter(None, [*misses(verdict["findings"]), verdict["too_damaged"]])
+        ]
+
+    @property
+    def met(self) -> bool:
+        return not self.missed
 
 
 def p_values(

@@ -2,19 +2,18 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
 from seqrl.api.files import exit_on_signals, flaws_of, has_content, is_stream, write_bytes
 from seqrl.api.models import check_language
-from seqrl.data import FileFormat
+from seqrl.api.translating.options import TranslateOptions, outputs
 from seqrl.data.catalogues.drafts import Draft, Drafts
 from seqrl.data.catalogues.opening import open_catalogues
 from seqrl.data.catalogues.unit import Catalogue, Filling, Unit
 from seqrl.data.readers.file_format import suffix_of
-from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.lines import opened
 from seqrl.data.translate_input import with_search_fields
 from seqrl.records import Example
@@ -89,27 +88,18 @@ class Job:
 
 
 class Filler:
-    """Reads the files when it is made. `outputs` has a path for each file of `source`, or is empty for stdout."""
+    """Reads the files when it is made."""
 
-    def __init__(
-        self,
-        source: str,
-        outputs: Mapping[Path, Path],
-        format: FileFormat,
-        languages: Pair,
-        *,
-        overwrite: bool,
-        keep_incomplete: bool,
-    ) -> None:
-        self._source, self._outputs, self._format = source, outputs, format
-        self._overwrite, self._keep_incomplete = overwrite, keep_incomplete
-        self._open(languages)
+    def __init__(self, options: TranslateOptions) -> None:
+        self._options = options
+        self._outputs = {} if options.output == "-" else outputs(options.input, str(options.output))
+        self._open(options.target_lang)
 
-    def _open(self, languages: Pair) -> None:
-        self._languages = languages
-        files = open_catalogues(self._source, self._format, languages)
+    def _open(self, language: str | None) -> None:
+        options = self._options
+        files = open_catalogues(options.input, options.file_format, (options.source_lang, language))
         self._jobs = [
-            Job(file, self._outputs.get(key), self._overwrite, self._keep_incomplete) for key, file in files.items()
+            Job(file, self._outputs.get(key), options.overwrite, options.keep_incomplete) for key, file in files.items()
         ]
 
     @property
@@ -130,8 +120,8 @@ class Filler:
         """What is to be translated into the model's language, which a template needs for its plural forms."""
         for job in self._jobs:
             check_language(language, job.language)
-        if language and not self._languages[1] and not all(job.language for job in self._jobs):
-            self._open((self._languages[0], language))
+        if language and not self._options.target_lang and not all(job.language for job in self._jobs):
+            self._open(language)
         for job in self._jobs:
             job.start()
         units = [(job, unit, file.path) for job in self._jobs for file in [job.file()] for unit in file.units]
@@ -161,7 +151,7 @@ class Filler:
             except BaseException:
                 self._save_begun()
                 kept = sum(filling.is_written for job in self._jobs for _, filling in job.saved.values())
-                how = "Run it again" + " without --overwrite" * self._overwrite + " to go on."
+                how = "Run it again" + " without --overwrite" * self._options.overwrite + " to go on."
                 log.warning("Stopped before the end. %s new translation(s) are in the output. %s", f"{kept:,}", how)
                 raise
 

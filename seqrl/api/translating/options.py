@@ -6,22 +6,23 @@ The output's name decides its format, and no text that is there is replaced.
 import logging
 import os
 from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 
 from seqrl.api import models
 from seqrl.api.files import check_output, fingerprint, has_content, named_in
 from seqrl.api.translating import enforcing
-from seqrl.data import FileFormat
+from seqrl.api.values import Rows
 from seqrl.data.catalogues.opening import KINDS, files_of, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import translated_name
 from seqrl.data.readers.file_format import CORPUS_ROLES, check_supported, suffix_of
 from seqrl.data.readers.tables import HUB
 from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.errors import require
-from seqrl.options import SWITCH
+from seqrl.options import Parser, option
 from seqrl.requirements.repair import WIDEST_BEAM
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Reward
@@ -30,6 +31,9 @@ from seqrl.search.options import idle_options
 
 log = logging.getLogger(__name__)
 
+Format = Literal["text", "jsonl", "same"]
+
+BATCHES_AT_ONCE = 4  # an interruption loses those that are under way
 INPUTS = (
     *("input", "documents", "requirements", "glossary", "allowed_outputs_file", "mbr", "rerank"),
     *(phase + name for phase in ("", "first.") for name in ("model", "lm", "search.rules", "search.strategy")),
@@ -37,78 +41,86 @@ INPUTS = (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class TranslateOptions(models.DecodingOptions):
+    """A field that is made with `option` is the option of the same name. `complete` fills in the others."""
+
+    input: str = option("-", "A file, a folder or a glob. - is standard input.")
+    # From Python, None is no file.
+    output: str | None = option("-", "A file or, for a folder of catalogues, a folder. - is standard output.", type=str)
+    documents: str | None = option(None, "A file with the id of each line's document, for a model with context.")
+    format: Format | None = option(
+        None,
+        "By default as the output's name says. same fills in the input. jsonl adds n-best lists and scores to text.",
+    )
+    overwrite: bool = option(False, "Replace an existing output, with all that anybody has written in it.")
+    keep_incomplete: bool = option(False, "Write a translation that is cut or has a gap, even unmarked.")
+    buffer_size: int = option(1000, "Lines read and sorted by length at once. 1 answers each line.")
+    requirements: str | Requirements | None = option(
+        None,
+        "A YAML file of requirements, whose failing lines are searched again. By default the model's own; or none.",
+        type=str | None,
+    )
+    widest_beam: int = option(
+        WIDEST_BEAM,
+        "The widest beam of that further search. A wider one mends more lines that are too long, and takes longer.",
+    )
+    glossary: str | None = option(None, "A table or TBX file of terms that the output must use.")
+    allowed_outputs_file: str | None = option(None, "search.allowed_outputs, as a file with one on each line.")
+    mbr: Reward | None = option(None, "Take the candidate that this reward finds closest to the others.")
+    rerank: Reward | None = option(None, "Take the candidate with the highest reward.")
+    first: models.ModelOptions = models.ModelOptions()  # of a two-phase search
+
+    rows: Rows | None = None  # from Python, in place of the input
+    enforced: Requirements = field(default_factory=Requirements)  # the given requirements, or the model's own
+    job: str = ""  # the same for the same request on the same files
+
+    @property
+    def first_window(self) -> int:
+        """How many units are translated at once, or how many lines at the start."""
+        return min(self.buffer_size, BATCHES_AT_ONCE * self.batch_size)
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_fields(TranslateOptions, "Input, output, and choosing a translation")
+    models.add_decoding(parser, "Models", required=["model"])
+    models.add_models(parser, "Two-phase search: models whose transcripts the others translate", "first.")
+
+
 def complete(
-    parser: ArgumentParser, given: Namespace, rules: Requirements | None = None, rows: object = None
-) -> Namespace:
-    """The options, with `search` and any reward built, the requirements in `enforced`, and a name for the `job`.
-
-    `rules` and `rows` are the requirements and the input, if those come from Python. An `output` of None is no file.
-    """
-    inputs = named_in(given, INPUTS)
-    options: Namespace = parser.instantiate(given)
-    options.requirements = options.requirements if rules is None else rules
-    if os.path.isfile(options.output or ""):  # noqa: PTH113, as it takes any text
-        check_output(Path(options.output), inputs)  # a graver mistake than a wrong extension
-    options.format = _chosen_format(options.input, options.output, options.format)
+    parser: Parser, given: Namespace, rules: Requirements | None = None, rows: Rows | None = None
+) -> TranslateOptions:
+    """Builds and checks what the parser has read. `rules` and `rows` are requirements and an input from Python."""
+    inputs, built = named_in(given, INPUTS), parser.instantiate(given)
+    if os.path.isfile(given.output or ""):  # noqa: PTH113, as it takes any text
+        check_output(Path(given.output), inputs)  # a graver mistake than a wrong extension
+    options = TranslateOptions.from_parsed(
+        built,
+        first=models.ModelOptions.from_parsed(built.first),
+        format=_chosen_format(given.input, given.output, given.format),
+        requirements=given.requirements if rules is None else rules,
+        rows=rows,
+    )
     _check(options)
-    options.enforced = enforcing.chosen(options.requirements, options.model, options.trust_remote_code)
-    inputs += [str(path) for requirement in options.enforced for path in requirement.guard.paths().values()]
+    enforced = enforcing.chosen(options.requirements, options.model, options.trust_remote_code)
+    inputs += [str(path) for requirement in enforced for path in requirement.guard.paths().values()]
     _check_outputs(options, inputs)
-    options.job = fingerprint([given, rules and vars(rules), rows], inputs)
     files = ["stdin" if options.input == "-" else options.input, *filter(None, [options.glossary])]
-    warn_of_unused(FileFormat().with_options(vars(options)), [Use(file, CORPUS_ROLES) for file in files])
-    _warn_of_idle_options(parser, options)
-    return options
+    warn_of_unused(options.file_format, [Use(file, CORPUS_ROLES) for file in files])
+    _warn_of_idle_options(options)
+    return replace(options, enforced=enforced, job=fingerprint([given, rules and vars(rules), rows], inputs))
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    models.add_arguments(parser, "Models")
-    models.add_hardware(parser)
-
-    add = parser.add_argument_group("Input and output").add_argument
-    add("--input", type=str, default="-", help="A file, a folder or a glob. - is standard input.")
-    add(
-        "--output", type=str, default="-", help="A file or, for a folder of catalogues, a folder. - is standard output."
-    )
-    add("--documents", type=str | None, help="A file with the id of each line's document, for a model with context.")
-    formats = (
-        "By default as the output's name says. same fills in the input. jsonl adds n-best lists and scores to text."
-    )
-    add("--format", type=Literal["text", "jsonl", "same"] | None, help=formats)
-    add("--overwrite", **SWITCH, help="Replace an existing output, with all that anybody has written in it.")
-    add("--keep_incomplete", **SWITCH, help="Write a translation that is cut or has a gap, even unmarked.")
-    add("--batch_size", type=int, default=32, help="Sources decoded at once.")
-    add("--buffer_size", type=int, default=1000, help="Lines read and sorted by length at once. 1 answers each line.")
-
-    parser.add_class_arguments(FileFormat, instantiate=False)
-
-    add = parser.add_argument_group("Choosing a translation").add_argument
-    again = "A YAML file of requirements, whose failing lines are searched again. By default the model's own; or none."
-    add("--requirements", type=str | None, help=again)
-    widest = "The widest beam of that further search. A wider one mends more lines that are too long, and takes longer."
-    add("--widest_beam", type=int, default=WIDEST_BEAM, help=widest)
-    add("--glossary", type=str | None, help="A table or TBX file of terms that the output must use.")
-    add("--allowed_outputs_file", type=str | None, help="search.allowed_outputs, as a file with one on each line.")
-    add("--mbr", type=Reward | None, help="Take the candidate that this reward finds closest to the others.")
-    add("--rerank", type=Reward | None, help="Take the candidate with the highest reward.")
-    parser.add_class_arguments(SearchOptions, "search")
-
-    models.add_arguments(
-        parser, "Two-phase search: models whose transcripts the others translate", "first.", required=False
-    )
-    parser.add_class_arguments(SearchOptions, "first.search")
-
-
-def _check(options: Namespace) -> None:
-    search: SearchOptions = options.search
-    models.check(options)
-    if options.first.model is not None:
-        models.check(options.first, "first.")
+def _check(options: TranslateOptions) -> None:
+    search = options.search
+    options.check()
+    if options.first.model:
+        options.first.check("first.")
     else:
-        given = [name for name, value in options.first.items() if value not in (None, False, SearchOptions())]
+        given = [name for name, value in vars(options.first).items() if value not in (None, False, [], SearchOptions())]
         require(not given, f"first.{''.join(given[:1])} needs first.model")
-    for name in ("batch_size", "buffer_size"):
-        require(options[name] >= 1, f"{name} must be at least 1, not {options[name]}")
+    for name, size in {"batch_size": options.batch_size, "buffer_size": options.buffer_size}.items():
+        require(size >= 1, f"{name} must be at least 1, not {size}")
     require(options.mbr is None or options.rerank is None, "mbr cannot be combined with rerank")
     require(
         options.allowed_outputs_file is None or search.allowed_outputs is None,
@@ -122,7 +134,7 @@ def _check(options: Namespace) -> None:
 
     strategy = search.build().strategy
     for name in ("mbr", "rerank", "glossary"):
-        if options[name] is not None:
+        if getattr(options, name) is not None:
             require(not search.score_reference, f"{name} cannot be combined with search.score_reference")
             require(strategy.groups * strategy.width > 1, f"{name} needs a search.beam_size above 1")
     require(
@@ -135,16 +147,16 @@ def _check(options: Namespace) -> None:
     )
 
 
-def _shows_details(options: Namespace) -> bool:
+def _shows_details(options: TranslateOptions) -> bool:
     return options.format == "jsonl" or options.output is None
 
 
-def _warn_of_idle_options(parser: ArgumentParser, options: Namespace) -> None:
-    search: SearchOptions = options.search
+def _warn_of_idle_options(options: TranslateOptions) -> None:
+    search = options.search
     # A mixture tempers each of its models, and a second phase starts from the first one's scores.
     are_scores_used = _shows_details(options) or len(options.model) > 1 or options.lm or options.first.model
     reasons = {f"search.{name}": why for name, why in idle_options(search, bool(are_scores_used)).items()}
-    is_batch_given = options.batch_size != parser.get_default("batch_size")
+    is_batch_given = options.batch_size != TranslateOptions.batch_size
     if is_batch_given and options.batch_size > options.buffer_size and options.split_sentences is False:
         reasons["batch_size"] = f"no batch is larger than buffer_size, which is {options.buffer_size}"
     if options.allowed_outputs_file is not None and search.score_reference:
@@ -153,11 +165,11 @@ def _warn_of_idle_options(parser: ArgumentParser, options: Namespace) -> None:
         reasons["search.constraints"] = "constraints come from a glossary or a .jsonl file"
     for name in filter(options.first.search.is_set, ("nbest", "print_alignment", "constraints")):
         reasons[f"first.search.{name}"] = "the first phase only hands on all of its transcripts"
-    for name in ("mbr", "rerank"):
-        if options[name] is not None and options[name].weight == 0:
+    for name, reward in {"mbr": options.mbr, "rerank": options.rerank}.items():
+        if reward is not None and reward.weight == 0:
             reasons[name] = "its weight is 0"
-    for name in ("lm", "first.lm"):
-        if options[f"{name}_weight"] == 0:
+    for name, weight in {"lm": options.lm_weight, "first.lm": options.first.lm_weight}.items():
+        if weight == 0:
             reasons[name] = f"{name}_weight is 0"
     for name, reason in reasons.items():
         log.warning("%s has no effect, because %s.", name, reason)
@@ -198,9 +210,9 @@ def outputs(source: str, output: str) -> dict[Path, Path]:
     return paths
 
 
-def _check_outputs(options: Namespace, inputs: list[str]) -> None:
+def _check_outputs(options: TranslateOptions, inputs: list[str]) -> None:
     is_filled = options.format == "same"
-    if options.output in (None, "-") and not (is_filled and is_many(options.input)):
+    if options.output is None or (options.output == "-" and not (is_filled and is_many(options.input))):
         return
     for key, path in outputs(options.input, options.output).items() if is_filled else [(Path(), Path(options.output))]:
         check_output(path, inputs)

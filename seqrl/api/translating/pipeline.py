@@ -9,16 +9,16 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import Namespace
 from tqdm import tqdm
 
 from seqrl.api import models
 from seqrl.api.files import flaws_of
 from seqrl.api.translating.enforcing import NONE, Enforcer
+from seqrl.api.translating.options import TranslateOptions
 from seqrl.core.documents import History
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Obstacle, describe_obstacles
-from seqrl.data import FileFormat, Glossary
+from seqrl.data import Glossary
 from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.lost_text import Lines, LostText
 from seqrl.data.readers.file_format import suffix_of
@@ -30,7 +30,7 @@ from seqrl.reranking import mbr, rerank
 from seqrl.rewards import Reward
 from seqrl.rewards.lexical.terms import NO_TERMS, TermAccuracy
 from seqrl.rewards.neural.evaluator import UnreadByRewards
-from seqrl.search import Searcher, SearchOptions, Translation, TwoPhase, translate_nbest
+from seqrl.search import Searcher, Translation, TwoPhase, translate_nbest
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.inference.translations import NBest, joined
 from seqrl.search.rules.allowed import AllowedTokensFn
@@ -47,16 +47,15 @@ MEMORY_ADVICE = "lower --batch_size or --search.beam_size"
 class Pipeline:
     """Translates a window of lines: splits them, adds the glossary's terms, searches, reranks, repairs and joins."""
 
-    def __init__(self, options: Namespace) -> None:
-        self.options, languages = options, (options.source_lang, options.target_lang)
-        format = FileFormat().with_options(vars(options))
+    def __init__(self, options: TranslateOptions) -> None:
+        self.options, languages, format = options, options.languages, options.file_format
         self.glossary = None if options.glossary is None else Glossary(options.glossary, *languages, format=format)
         self._check_glossary = cache(check_glossary)  # once for each model
         self.searcher = _searcher(options)
         for_catalogues = is_catalogue(options.input) or suffix_of(options.input) == ".tmx"
         self.translator = self.reader = models.build(options, options.device, options.dtype, for_catalogues)
         self.search: Callable[..., list[list[Translation]]] = partial(translate_nbest, self.translator, self.searcher)
-        if options.first.model is not None:
+        if options.first.model:
             self.reader = models.build(options.first, options.device, options.dtype, for_catalogues)
             self.search = TwoPhase(self.reader, options.first.search.build(), self.translator, self.searcher)
         reader = self.reader
@@ -229,8 +228,8 @@ def _mended(nbest: NBest, repair: Translation | None) -> NBest:
     return [replace(repair, unmended=nbest[0].text), *(output for output in nbest if output != repair)]
 
 
-def _searcher(options: Namespace) -> Searcher:
-    search: SearchOptions = options.search
+def _searcher(options: TranslateOptions) -> Searcher:
+    search = options.search
     if options.allowed_outputs_file is not None:
         allowed = [line.strip() for line in read_lines(Path(options.allowed_outputs_file)) if line.strip()]
         search = replace(search, allowed_outputs=allowed)
