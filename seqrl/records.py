@@ -3,9 +3,10 @@
 Shapes: B sources, K hypotheses per source, N rows, S source length, T target length, P prompt length, V vocabulary.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Self
+from itertools import islice
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +16,9 @@ from seqrl.errors import require
 from seqrl.protect.taking_out import Protected
 
 __all__ = ["Batch", "Example", "Loss", "Rewards", "Rollout", "Sequences", "TokenScores"]
+
+BLOCK = 500  # examples of a large corpus that are handled together
+Item = TypeVar("Item")
 
 
 @dataclass  # not frozen: Lightning rebuilds it when it casts a batch
@@ -55,6 +59,11 @@ def by_corpus(examples: Sequence[Example]) -> dict[str, list[int]]:
     for place, example in enumerate(examples):
         places.setdefault(example.corpus, []).append(place)
     return places
+
+
+def in_blocks(items: Iterable[Item], size: int = BLOCK) -> Iterator[list[Item]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
 
 
 @dataclass

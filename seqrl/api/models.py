@@ -65,8 +65,9 @@ class ModelOptions(Settings):
     @classmethod
     def from_parsed(cls, parsed: Namespace, **others: Any) -> Self:
         """With the values that a parser has built, but for the `others`."""
-        values = {field.name: parsed[field.name] for field in fields(cls) if field.name in parsed}
-        return cls(**values | {"model": as_list(parsed.model)} | others)
+        values: dict[str, Any] = {field.name: parsed[field.name] for field in fields(cls) if field.name in parsed}
+        values["model"] = as_list(parsed.model)
+        return cls(**values | others)
 
     def check(self, prefix: str = "") -> None:
         require(bool(self.model), f"{prefix}model: give at least one")

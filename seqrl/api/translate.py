@@ -27,11 +27,10 @@ from seqrl.data.corpus import stream_corpus, with_documents
 from seqrl.data.readers.file_format import check_supported
 from seqrl.data.readers.lines import opened
 from seqrl.data.readers.tables import HUB
-from seqrl.data.training.store import in_blocks
 from seqrl.data.translate_input import stream_examples, with_search_fields
 from seqrl.errors import CorpusWarning, require
 from seqrl.options import Parser
-from seqrl.records import Example
+from seqrl.records import Example, in_blocks
 from seqrl.search import Translation, fixed_weights
 
 log = logging.getLogger(__name__)

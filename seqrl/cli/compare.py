@@ -18,7 +18,7 @@ from seqrl.analysis.significance import (
 )
 from seqrl.api.files import check_output, named_in, write
 from seqrl.api.values import as_list
-from seqrl.cli.parsing import new_parser
+from seqrl.cli.main import new_parser
 from seqrl.data import FileFormat, read_corpus
 from seqrl.errors import require
 from seqrl.records import Example

@@ -13,7 +13,7 @@ from seqrl import __version__
 from seqrl.analysis.doctor import SAMPLES, TOKENS, examine
 from seqrl.api.models import TRUST
 from seqrl.api.values import as_list
-from seqrl.cli.parsing import new_parser
+from seqrl.cli.main import new_parser
 from seqrl.data import read_corpus
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.hf.loading import ModelDtype, wants_kernels

@@ -8,7 +8,7 @@ from typing import Literal
 from seqrl.analysis.report import render
 from seqrl.api.files import check_output, write
 from seqrl.api.models import holdings
-from seqrl.cli.parsing import new_parser
+from seqrl.cli.main import new_parser
 from seqrl.errors import require
 from seqrl.hf.saving import export
 from seqrl.requirements.files import strip_glossaries

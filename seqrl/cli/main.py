@@ -11,12 +11,15 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from pathlib import Path
 from pkgutil import resolve_name
 from traceback import format_exception
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from seqrl import __version__
 from seqrl.api.messages import discard_output, explain, printable, tidy_messages
 from seqrl.errors import InputError, MissedRate
 from seqrl.nn.collector import without_collector
+
+if TYPE_CHECKING:
+    from seqrl.options import Parser
 
 MISSED_RATE_STATUS = 3  # 1 is for an error, and 2 for a wrong command line
 TRAINING = "seqrl.cli.training:run"
@@ -58,6 +61,15 @@ def main(arguments: list[str] | None = None) -> None:
         if explanation is None:
             raise
         sys.exit(printable(f"error: {explanation}"))
+
+
+def new_parser(command: str, reads_config: bool = True) -> "Parser":
+    from seqrl.options import Parser  # it loads torch, for which the list of commands must not wait
+
+    parser = Parser(prog=f"seqrl {command}", description=COMMANDS[command][1])
+    if reads_config:
+        parser.add_argument("-c", "--config", action="config", help="A YAML file with any of these options.")
+    return parser
 
 
 def _run(words: list[str], owns_process: bool) -> None:

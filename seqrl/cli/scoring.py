@@ -15,7 +15,7 @@ from seqrl.api.check import read_judged
 from seqrl.api.files import has_units, write
 from seqrl.api.models import load
 from seqrl.api.values import as_list
-from seqrl.cli.parsing import new_parser
+from seqrl.cli.main import new_parser
 from seqrl.data import FileFormat, read_corpus
 from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.readers.file_format import CORPUS_ROLES

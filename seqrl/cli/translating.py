@@ -7,7 +7,7 @@ from pathlib import Path
 from seqrl.api import check, translate
 from seqrl.api.files import check_output, named_in, write
 from seqrl.api.translating.options import TranslateOptions, add_arguments, complete
-from seqrl.cli.parsing import new_parser
+from seqrl.cli.main import new_parser
 from seqrl.errors import InputError, MissedRate, require
 
 CHECKED = ("requirements", "source", "references", "hypotheses", "model", "lm", "search.rules", "search.strategy")

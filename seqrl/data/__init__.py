@@ -4,6 +4,6 @@ from seqrl.data.corpus import Corpus, read_corpus
 from seqrl.data.glossary import Glossary
 from seqrl.data.mlm import MLMCollator
 from seqrl.data.readers.file_format import FileFormat
-from seqrl.data.training.split import hold_out
+from seqrl.data.split import hold_out
 
 __all__ = ["Corpus", "FileFormat", "Glossary", "MLMCollator", "hold_out", "read_corpus"]

@@ -77,9 +77,9 @@ class Corpus:
 
 def uses_of(corpus: Corpus, roles: Collection[str] = CORPUS_ROLES) -> list[Use]:
     """Its files, for a check of the options that it leaves open."""
-    own = [option for option in vars(FileFormat()) if getattr(corpus, option) is not None]
+    its_options = [option for option in vars(FileFormat()) if getattr(corpus, option) is not None]
     files = corpus.files if isinstance(corpus.files, list) else [corpus.files]
-    return [Use(file, roles, own) for file in [*files, *filter(None, [corpus.documents])]]
+    return [Use(file, roles, its_options) for file in [*files, *filter(None, [corpus.documents])]]
 
 
 def with_documents(examples: Iterator[Example], path: str | None, encoding: str) -> Iterator[Example]:
@@ -147,11 +147,11 @@ def _without_drafts(rows: Iterable[Example], name: str, keeps_sources: bool) -> 
 
 def _aligned_files(name: str, targets: Sequence[str | Path]) -> Iterator[tuple[Path, list[Path]]]:
     """Each file of a folder or glob, with the references that differ from it only in their extension or folder."""
-    columns = [files_of(one) for one in (name, *targets)]
+    columns = [files_of(side) for side in (name, *targets)]
     stems = [[Path(str(key).removesuffix(".gz")).with_suffix("") for key in files] for files in columns]
-    for target, own in zip(targets, stems[1:], strict=True):
-        odd = "".join(map(str, sorted(set(own) ^ set(stems[0]))[:1]))
-        require(own == stems[0], f"The files of {name} and {target} do not pair up by their names. {odd}".strip())
+    for target, its_stems in zip(targets, stems[1:], strict=True):
+        odd = "".join(map(str, sorted(set(its_stems) ^ set(stems[0]))[:1]))
+        require(its_stems == stems[0], f"The files of {name} and {target} do not pair up by their names. {odd}".strip())
     return ((source, others) for source, *others in zip(*(files.values() for files in columns), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""A glossary: its file, which of its terms a source holds, and whether an output uses them."""
+"""A glossary: its table or TBX termbase, which of its terms a source holds, and whether an output uses them."""
 
 import logging
 import re
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from babel import Locale
 
-from seqrl.data.catalogues.tbx import read_tbx
 from seqrl.data.catalogues.xlsx import first_rows, read_workbook
+from seqrl.data.catalogues.xml_tree import Element, XmlFile
 from seqrl.data.readers.delimited import possible_headers, read_delimited
 from seqrl.data.readers.file_format import Columns, Fields, FileFormat, plain, suffix_of
 from seqrl.data.readers.languages import Pair, language_pair
@@ -23,6 +23,8 @@ from seqrl.records import Example
 log = logging.getLogger(__name__)
 
 CASE_RULES = {"": False, "insensitive": False, "sensitive": True}
+NOT_TO_BE_USED = ("deprecated", "superseded", "notrecommended", "obsolete", "forbidden")  # how such a status starts
+STATUS_NOTES = ("administrativeStatus", "normativeAuthorization", "usageStatus", "status")
 
 
 class Glossary:
@@ -43,7 +45,7 @@ class Glossary:
         if isinstance(path, list):  # the terms themselves
             self.terms = path
         elif suffix_of(path) == ".tbx":
-            entries = read_tbx(Path(path), (source_lang, target_lang))
+            entries = _read_tbx(Path(path), (source_lang, target_lang))
             self.terms = [Term((source,), tuple(targets), False) for source, targets in entries]
         else:
             self.terms = list(_terms_of_table(Path(path), format, (source_lang, target_lang)))
@@ -130,3 +132,57 @@ def _columns(path: Path, head: list[list[str]], format: FileFormat, languages: P
             raise InputError(f"{path}: which of {listed} are the source and the target? Set columns, or head them so.")
     require(format.is_numbered, f"{path}: a glossary needs the header source, target; found {head[0]!r:.150}.")
     return format.only("source", "target").columns or {}
+
+
+def _read_tbx(path: Path, languages: Pair) -> list[tuple[str, list[str]]]:
+    """Each source term with its allowed targets, the preferred first. A term of several concepts has those of all.
+
+    It reads the standards of 2008 and of 2019.
+    """
+    root = XmlFile(path, FileFormat()).root
+    entries = [(entry, _sections(entry)) for entry in root.descendants("termEntry", "conceptEntry")]
+    require(bool(entries), f"{path} has no term entry.")
+    codes = list(dict.fromkeys(code for _, sections in entries for code in sections))
+    if (pair := language_pair(codes, languages, root.get("xml:lang"))) is None:
+        raise InputError(
+            f"{path}: which of the languages {', '.join(codes)} are wanted? Export two of them, with the source's as "
+            "the file's xml:lang, or give seqrl translate --glossary the source_lang and target_lang."
+        )
+    source, target = pair
+    terms: dict[str, tuple[str, list[str]]] = {}
+    lacking = []
+    for entry, sections in entries:
+        sources, targets = (_tbx_forms(sections.get(code, []), code == target) for code in (source, target))
+        if not (sources and targets):
+            lacking.append(entry.line)
+            continue
+        for form in sources:
+            known = terms.setdefault(form.lower(), (form, []))[1]
+            known += [term for term in targets if term not in known]
+    require(bool(terms), f"{path} has no entry with terms in both {source} and {target}.")
+    if lacking:
+        log.warning("%s:%d: leaving out %d entries that lack %s or %s.", path, lacking[0], len(lacking), source, target)
+    return list(terms.values())
+
+
+def _sections(entry: Element) -> dict[str, list[Element]]:
+    sections: dict[str, list[Element]] = {}
+    for section in entry.children("langSet", "langSec"):
+        sections.setdefault(section.get("xml:lang").lower(), []).extend(section.children("tig", "ntig", "termSec"))
+    return sections
+
+
+def _tbx_forms(groups: list[Element], allowed_only: bool) -> list[str]:
+    ranked = sorted(groups, key=lambda group: not _has_status(group, "preferred"))
+    allowed = [group for group in ranked if not (allowed_only and _has_status(group, *NOT_TO_BE_USED))]
+    return [form for group in allowed for term in group.descendants("term") if (form := tidied(term.text()))]
+
+
+def _has_status(group: Element, *statuses: str) -> bool:
+    """Phrase has a note for each status, which says true or false. Any other kind of note is free text."""
+    for note in group.descendants("termNote", *STATUS_NOTES):
+        kind, text = note.get("type") or note.name, note.text().strip().lower()
+        is_status = kind in (*STATUS_NOTES, "termNote")
+        if (is_status and text.startswith(statuses)) or (text == "true" and kind in statuses):
+            return True
+    return False

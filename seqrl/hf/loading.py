@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
+from zipfile import ZipFile
 
 import torch
 from safetensors import SafetensorError
@@ -157,3 +159,19 @@ def prepare_kernels(model: PreTrainedModel) -> None:
         model.train()
         for module, mode in modes:
             module.training = mode
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a ZIP archive, such as a checkpoint, is whole. torch writes a CRC for each tensor, but reads none."""
+    try:
+        status = path.stat()
+        return _matches_crcs(path.resolve(), status.st_ino, status.st_size, status.st_ctime_ns)
+    except Exception:  # what a damaged file raises depends on where the damage is
+        return False
+
+
+@lru_cache
+def _matches_crcs(path: Path, *_version: int) -> bool:
+    """A command opens its checkpoint several times, and checks each version of the file once."""
+    with ZipFile(path) as archive:
+        return archive.testzip() is None

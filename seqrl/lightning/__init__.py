@@ -10,8 +10,7 @@ from seqrl.lightning.callbacks.run_record import with_run_folder
 from seqrl.lightning.data.classifier import ClassifierData
 from seqrl.lightning.data.evaluator import EvaluatorData, Judgements, PretrainingData
 from seqrl.lightning.data.translation import TranslationData
-from seqrl.lightning.modules.classifier import ClassifierModule
-from seqrl.lightning.modules.evaluator import EvaluatorModule, PretrainingModule
+from seqrl.lightning.modules.evaluator import ClassifierModule, EvaluatorModule, PretrainingModule
 from seqrl.lightning.modules.translator import TranslatorModule
 
 __all__ = [

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from seqrl.data.training.batching import Batching
-from seqrl.data.training.split import Numbers
+from seqrl.data.batching import Batching
+from seqrl.data.split import Numbers
 from seqrl.lightning.internals import batches_done, is_accumulating, load_training_data, resume_at
 
 log = logging.getLogger(__name__)

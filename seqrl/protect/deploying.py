@@ -43,7 +43,7 @@ def translate_with(
     sentences = list(dict.fromkeys((text, syntax) for row in rows for text, syntax in row if text.strip()))
     protects = settings.get("protect")
     protected = [take_out(text, terms, pattern, False, tokenizer, syntax) for text, syntax in sentences if protects]
-    inputs = [found.text for found in protected] or [text for text, _ in sentences]
+    inputs = [sentence.text for sentence in protected] or [text for text, _ in sentences]
     prompt = settings.get("prompt") or "{source}"
     outputs = generate([prefix + prompt.replace("{source}", text) for text in inputs]) if inputs else []
     require(len(outputs) == len(inputs), f"generate gave {len(outputs)} outputs for {len(inputs)} inputs")

@@ -59,31 +59,31 @@ def put_back(translation: str, found: Protected, alignment: Alignment = ()) -> s
     return found.edges[0] + "".join(_quoted(part, span, found) + span for part, span in pairs)
 
 
-def placed(translation: str, found: Protected) -> list[int]:
+def placed(translation: str, protected: Protected) -> list[int]:
     """The slots that the model has placed, in its order."""
-    return [mark.slot for mark in _read(translation, found)[1]]
+    return [mark.slot for mark in _read(translation, protected)[1]]
 
 
-def _with_numeral(translation: str, found: Protected, alignment: Alignment) -> str:
+def _with_numeral(translation: str, protected: Protected, alignment: Alignment) -> str:
     """With the stand-in 1 in the place of its word, or the text would have both."""
-    slot = next((number for number, slot in enumerate(found.slots) if slot.stand_in == "1"), None)
+    slot = next((number for number, slot in enumerate(protected.slots) if slot.stand_in == "1"), None)
     if slot is None or "1" in re.findall(NUMERAL, translation) or not (words := [*_WORD_FOR_1.finditer(translation)]):
         return translation
-    word = min(words, key=lambda word: _cost(translation, word.start(), found, slot, alignment))
+    word = min(words, key=lambda word: _cost(translation, word.start(), protected, slot, alignment))
     return f"{translation[: word.start()]}1{translation[word.end() :]}"
 
 
-def _read(translation: str, found: Protected) -> tuple[str, list[_Mark]]:
+def _read(translation: str, protected: Protected) -> tuple[str, list[_Mark]]:
     """The translation without the stand-ins that must not stand where they do, and the others."""
-    numbers = {slot.stand_in: number for number, slot in enumerate(found.slots) if slot.stand_in}
+    numbers = {slot.stand_in: number for number, slot in enumerate(protected.slots) if slot.stand_in}
     if not numbers:
         return translation, []
     text, marks = "", list[_Mark]()
-    in_source = re.sub("[-.]", "", found.text).upper()  # x86 may come back as X86, and X.509 as X509
+    in_source = re.sub("[-.]", "", protected.text).upper()  # x86 may come back as X86, and X.509 as X509
     for place, part in enumerate(re.split(rf"({STAND_IN}[0-9]+|{NUMERAL})", translation)):
         if place % 2 == 0 or (part not in numbers and (part in in_source or part.isdigit())):
             text += part.lstrip() if text.endswith(" ") else part
-        elif part in numbers and found.allows([*(mark.slot for mark in marks), numbers[part]]):
+        elif part in numbers and protected.allows([*(mark.slot for mark in marks), numbers[part]]):
             marks.append(_Mark(numbers[part], len(text), len(text := text + part)))
     return text, marks
 
@@ -94,32 +94,33 @@ def _between(text: str, marks: list[_Mark]) -> list[str]:
 
 
 def _completed(
-    text: str, marks: list[_Mark], found: Protected, alignment: Alignment, in_order: bool = False
+    text: str, marks: list[_Mark], protected: Protected, alignment: Alignment, in_order: bool = False
 ) -> list[_Mark]:
     """With each missing slot in the best gap that its order allows. Empty if one has none: never `in_order`."""
     gaps = {0, len(text), *(edge for mark in marks for edge in (mark.start, mark.end))}
     gaps |= {edge for word in re.finditer(r"\w[\w'\u2019-]*|\S", text) for edge in word.span()}
     gaps -= {at for mark in marks for at in range(mark.start + 1, mark.end)}
-    for number in sorted(set(range(len(found.slots))) - {mark.slot for mark in marks}):
-        costs = {gap: _cost(text, gap, found, number, alignment) for gap in gaps}
+    for number in sorted(set(range(len(protected.slots))) - {mark.slot for mark in marks}):
+        costs = {gap: _cost(text, gap, protected, number, alignment) for gap in gaps}
         options = (
             [*marks[:place], _Mark(number, gap, gap), *marks[place:]]
             for gap in sorted(gaps, key=lambda gap: (costs[gap], gap))
             for place in range(len(marks), len(marks) - 1 if in_order else -1, -1)
             if (not place or marks[place - 1].end <= gap) and (place == len(marks) or gap <= marks[place].start)
         )
-        if not (marks := next((one for one in options if found.allows([mark.slot for mark in one])), [])):
+        allowed = (option for option in options if protected.allows([mark.slot for mark in option]))
+        if not (marks := next(allowed, [])):
             break
     return marks
 
 
-def _cost(text: str, gap: int, found: Protected, number: int, alignment: Alignment) -> float:
+def _cost(text: str, gap: int, protected: Protected, number: int, alignment: Alignment) -> float:
     """The share of the translation that a gap puts on the wrong side of a slot."""
-    slot, place = found.slots[number], size(text[:gap]) / max(1, size(text))
-    wrong = sum((own < place) != (source < slot.place) for own, source in alignment)
+    slot, place = protected.slots[number], size(text[:gap]) / max(1, size(text))
+    wrong = sum((written < place) != (source < slot.place) for written, source in alignment)
     cost = (wrong / len(alignment) + 0.5 * abs(place - slot.place)) if alignment else abs(place - slot.place)
     here = text[:gap], text[gap:]
-    there = found.source[: slot.spans[0].start], found.source[slot.spans[-1].end :]
+    there = protected.source[: slot.spans[0].start], protected.source[slot.spans[-1].end :]
     cost -= NEIGHBOUR * sum(bool(a) and a == b for a, b in zip(_beside(*here), _beside(*there), strict=True))
     is_inside = 0 < gap < len(text) and " " not in text[gap - 1 : gap + 1]  # as between a word and its comma
     return cost + (1.0 if not slot.stand_in and (is_inside or place in (0, 1)) else 0.01 * is_inside)
@@ -147,19 +148,19 @@ def _glued(text: str, slot: Slot, source: str) -> str:
     return text.lstrip() if has_own else re.sub(r"^-(?=[^\W\d])", "", text.lstrip())
 
 
-def _span_texts(found: Protected, order: list[int]) -> list[str]:
+def _span_texts(protected: Protected, order: list[int]) -> list[str]:
     """Those of the slots, with numbers for printf arguments whose order has changed."""
-    written = [span for number in order for span in found.slots[number].spans if span in found.numbered]
-    numbers = {span: n for n, span in enumerate(found.numbered, 1)} if written != found.numbered else {}
+    written = [span for number in order for span in protected.slots[number].spans if span in protected.numbered]
+    numbers = {span: n for n, span in enumerate(protected.numbered, 1)} if written != protected.numbered else {}
     return [
-        "".join(f"%{numbers[s]}${s.text[1:]}" if s in numbers else s.text for s in found.slots[number].spans)
+        "".join(f"%{numbers[s]}${s.text[1:]}" if s in numbers else s.text for s in protected.slots[number].spans)
         for number in order
     ]
 
 
-def _harmless(text: str, found: Protected) -> str:
+def _harmless(text: str, protected: Protected) -> str:
     """What the model wrote, with nothing in it that the source's program would take for a span."""
-    syntax, kinds = found.syntax, {span.kind for slot in found.slots for span in slot.spans}
+    syntax, kinds = protected.syntax, {span.kind for slot in protected.slots for span in slot.spans}
     harmless = {"percent"} | ({"qt"} - kinds)  # Turkish writes a percentage as %50
     while span := next((span for span in find_spans(text) if span.kind not in harmless), None):
         text = text[: span.start] + " " * (span.kind == SPACING) + text[span.end :]
@@ -167,16 +168,16 @@ def _harmless(text: str, found: Protected) -> str:
         text = text.replace("%", "%%")
     text = text.translate({ord(sign): _LOOKALIKES[sign] for sign in syntax.reserved})
     if syntax.quoting == "icu":
-        text = re.sub("<" if "#" in found.text else "[<#]", "", text)
+        text = re.sub("<" if "#" in protected.text else "[<#]", "", text)
     if syntax.has_markup:
-        text = text if "&" in found.text else text.replace("&", "&amp;")
+        text = text if "&" in protected.text else text.replace("&", "&amp;")
         text = text.replace("<", "&lt;")
     return text
 
 
-def _quoted(text: str, following: str, found: Protected) -> str:
+def _quoted(text: str, following: str, protected: Protected) -> str:
     """With apostrophes that start no quotation. Every syntax takes the curly one of d\u2019{name} for plain text."""
-    quoting = found.syntax.quoting
+    quoting = protected.syntax.quoting
     if quoting == "java":
         return text.replace("'", "''")
     if quoting != "none" and following.startswith(("{", "<", "#", "'")):

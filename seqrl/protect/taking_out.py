@@ -107,52 +107,55 @@ def take_out(
     """
     alphabet = None if tokenizer is None else alphabet_of(tokenizer)
     unreadable = alphabet.unreadable(text) if alphabet else []
-    found = Protected(text, syntax or syntax_of(text), terms, pattern)
-    spans = kept_spans(text, found.syntax, terms, pattern, unreadable)
+    protected = Protected(text, syntax or syntax_of(text), terms, pattern)
+    spans = kept_spans(text, protected.syntax, terms, pattern, unreadable)
     require(len(spans) <= MOST_SPANS, f"protect takes {MOST_SPANS} spans in a text, and this has {len(spans):,}")
     mark = next((range(span.start, span.end) for span in spans if span.kind == "mark"), range(0))
     spans = [s for s in spans if s.kind != "mark" and not (s.kind in ("code", "name") and s.text in phrases)]
     pairs = tag_pairs(spans)
     start, end, spans = _without_edges(text, spans, pairs)
-    found.edges, found.accelerator = (text[:start], text[end:]), text[mark.start : mark.stop + 1] if mark else ""
+    protected.edges = text[:start], text[end:]
+    protected.accelerator = text[mark.start : mark.stop + 1] if mark else ""
     runs = _runs(spans, pairs)
-    found.slots = list(map(Slot, runs, _stand_ins(text, runs, found.syntax)))
-    slot_of = {span: number for number, slot in enumerate(found.slots) for span in slot.spans}
-    found.pairs = [(slot_of[a], slot_of[b]) for a, b in pairs.items() if a in slot_of and slot_of[a] != slot_of[b]]
+    protected.slots = list(map(Slot, runs, _stand_ins(text, runs, protected.syntax)))
+    slot_of = {span: number for number, slot in enumerate(protected.slots) for span in slot.spans}
+    protected.pairs = [(slot_of[a], slot_of[b]) for a, b in pairs.items() if a in slot_of and slot_of[a] != slot_of[b]]
 
-    ordered = [span for span in spans if goes_by_order(span, found.syntax)]
+    ordered = [span for span in spans if goes_by_order(span, protected.syntax)]
     # All arguments need a number or none, and one such as that of <a href="%s"> would get none.
     unnumbered = [span for span in ordered if span.kind == "printf" and "*" not in span.text]
-    if (numbers or found.syntax.numbers_arguments) and text.replace("%%", "").count("%") == len(unnumbered):
-        found.numbered, ordered = unnumbered, [span for span in ordered if span not in unnumbered]
+    if (numbers or protected.syntax.numbers_arguments) and text.replace("%%", "").count("%") == len(unnumbered):
+        protected.numbered, ordered = unnumbered, [span for span in ordered if span not in unnumbered]
     if any(span.kind == "choice" for span in spans):  # nothing may leave its branch
         ordered = spans
-    found.chain = sorted({slot_of[span] for span in ordered})
+    protected.chain = sorted({slot_of[span] for span in ordered})
 
-    placed = [(slot.spans[0].start, slot.spans[-1].end, slot.stand_in) for slot in found.slots]
-    found.text, offsets = _joined(text, start, end, placed, mark)
-    for number, (slot, offset) in enumerate(zip(found.slots, offsets, strict=True)):
-        slot.place = (size(found.text[:offset]) + size(slot.stand_in) / 2) / max(1, size(found.text))
-        slot.glued = _glue(found, number)
-    found.text = _unquoted(found.text, found.syntax)
+    placed = [(slot.spans[0].start, slot.spans[-1].end, slot.stand_in) for slot in protected.slots]
+    protected.text, offsets = _joined(text, start, end, placed, mark)
+    for number, (slot, offset) in enumerate(zip(protected.slots, offsets, strict=True)):
+        slot.place = (size(protected.text[:offset]) + size(slot.stand_in) / 2) / max(1, size(protected.text))
+        slot.glued = _glue(protected, number)
+    protected.text = _unquoted(protected.text, protected.syntax)
     if alphabet:
-        found.text, found.typography = found.text.translate(alphabet.plain_marks(text)), alphabet.typography(text)
-        found.unreadable = [text[first:last] for first, last in unreadable]
-        found.is_foreign = is_foreign(text, unreadable)
-    return found
+        protected.text = protected.text.translate(alphabet.plain_marks(text))
+        protected.typography = alphabet.typography(text)
+        protected.unreadable = [text[first:last] for first, last in unreadable]
+        protected.is_foreign = is_foreign(text, unreadable)
+    return protected
 
 
-def with_stand_ins(translation: str, found: Protected) -> str:
+def with_stand_ins(translation: str, protected: Protected) -> str:
     """A reference as the model should write it. A span that its source lacks stays as it is."""
-    if found.text == found.source:  # nothing will be put back, so the model has to write all white space too
-        return _unquoted(translation, found.syntax)
-    copied = [match.span() for match in spelled_out(found.unreadable).finditer(translation)] if found.unreadable else []
-    spans = kept_spans(translation, found.syntax, found.terms, found.pattern, copied)
-    marks = (range(s.start, s.end) for s in marks_in(translation, spans) if s.text == found.accelerator[:-1])
+    if protected.text == protected.source:  # nothing will be put back, so the model has to write all white space too
+        return _unquoted(translation, protected.syntax)
+    copies = spelled_out(protected.unreadable).finditer(translation) if protected.unreadable else ()
+    copied = [match.span() for match in copies]
+    spans = kept_spans(translation, protected.syntax, protected.terms, protected.pattern, copied)
+    marks = (range(s.start, s.end) for s in marks_in(translation, spans) if s.text == protected.accelerator[:-1])
     mark = next(marks, range(0))
-    unused = {span: slot for slot in found.slots for span in slot.spans}
+    unused = {span: slot for slot in protected.slots for span in slot.spans}
     arguments = [span for span in unused if span.kind == "printf" and "(" not in span.text]
-    placed, written, edges = [], set(), "".join(found.edges)
+    placed, written, edges = [], set(), "".join(protected.edges)
     for span in (span for span in spans if span.start not in mark):
         number = ARGUMENT_NUMBER.search(span.text) if span.kind == "printf" else None
         same = [other for other in unused if other.text == span.text]
@@ -163,7 +166,7 @@ def with_stand_ins(translation: str, found: Protected) -> str:
             written.add(stand_in)
         elif span.kind == SPACING or (span.text in edges and (span.kind == "tag" or _EMOJI.fullmatch(span.text))):
             placed.append((span.start, span.end, ""))
-    return _unquoted(re.sub("  +", " ", _joined(translation, 0, len(translation), placed, mark)[0]), found.syntax)
+    return _unquoted(re.sub("  +", " ", _joined(translation, 0, len(translation), placed, mark)[0]), protected.syntax)
 
 
 def _unquoted(text: str, syntax: Syntax) -> str:
@@ -257,12 +260,13 @@ def _joined(text: str, start: int, end: int, placed: list[tuple[int, int, str]],
     return joined.strip(), offsets[:-1]
 
 
-def _glue(found: Protected, number: int) -> tuple[bool | None, bool | None]:
+def _glue(protected: Protected, number: int) -> tuple[bool | None, bool | None]:
     """A side that touched a word or a span must do so again, and so must the inner side of a tag."""
-    slot = found.slots[number]
+    slot = protected.slots[number]
     start, end = slot.spans[0].start, slot.spans[-1].end
-    others = {edge for one in found.slots if one is not slot for edge in (one.spans[0].start, one.spans[-1].end)}
-    closes, opens = (any(pair[side] == number for pair in found.pairs) for side in (1, 0))
+    other_slots = (other for other in protected.slots if other is not slot)
+    others = {edge for other in other_slots for edge in (other.spans[0].start, other.spans[-1].end)}
+    closes, opens = (any(pair[side] == number for pair in protected.pairs) for side in (1, 0))
 
     def side(neighbour: str, edge: int, is_inner: bool) -> bool | None:
         if not slot.stand_in:
@@ -271,6 +275,6 @@ def _glue(found: Protected, number: int) -> tuple[bool | None, bool | None]:
             return False
         return True if is_inner or edge in others or re.match(r"\w", neighbour) else None
 
-    inside = len(found.edges[0]), len(found.source) - len(found.edges[1])
-    left, right = found.source[max(start - 1, inside[0]) : start], found.source[end : min(end + 1, inside[1])]
+    inside = len(protected.edges[0]), len(protected.source) - len(protected.edges[1])
+    left, right = protected.source[max(start - 1, inside[0]) : start], protected.source[end : min(end + 1, inside[1])]
     return side(left, start, closes), side(right, end, opens)

@@ -11,11 +11,10 @@ from seqrl.rewards.guards.length import Length, Omissions
 from seqrl.rewards.guards.pattern import Pattern, Substitution
 from seqrl.rewards.guards.spans import Markup, Placeholders
 from seqrl.rewards.guards.terms import DoNotTranslate, ForbiddenTerms, Terms
-from seqrl.rewards.lexical.matching import CER, WER, ExactMatch, RougeL, TargetLength
+from seqrl.rewards.lexical.matching import CER, WER, ExactMatch, RougeL, TargetLength, TermAccuracy
 from seqrl.rewards.lexical.overlap import BLEU, TER, ChrF, ChrFPlusPlus, CorpusBLEU
 from seqrl.rewards.lexical.rewriting import SARI
 from seqrl.rewards.lexical.sacre import CorpusScore, corpus_scores
-from seqrl.rewards.lexical.terms import TermAccuracy
 from seqrl.rewards.neural.classifier import Classifier
 from seqrl.rewards.neural.comet import COMET
 from seqrl.rewards.neural.cross_encoder import CrossEncoder

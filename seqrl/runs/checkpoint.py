@@ -7,8 +7,8 @@ from zipfile import ZipFile
 
 import torch
 
-from seqrl.data.readers.archives import is_intact
 from seqrl.errors import InputError, require
+from seqrl.hf.loading import is_intact
 
 FORMAT_KEY, FORMAT_VERSION = "seqrl_format", 1
 CHECKPOINTS = "checkpoints"

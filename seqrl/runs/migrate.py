@@ -1,6 +1,11 @@
 """Gives a run of release 0.1 or 0.2 the defaults that it had. It happens in memory, so the run's files stay.
 
-An option whose default has changed is None unless it is given, so what a user gives still stands.
+An option whose default has changed is None unless it is given, so what a user gives still stands. One that has no
+option asks `IS_OLD_RUN`, which only `migrated` sets.
+
+Three things of 0.1 also reach `translate` or a user's own trainer, which migrate nothing. So they are handled where
+they are read: a saved model that thinks, in models/codecs/prompted.py; an output layer that was tied, in
+hf/added_characters.py; and files without a ledger, in runs/ownership.py.
 """
 
 import json

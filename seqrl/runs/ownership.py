@@ -13,12 +13,12 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from seqrl.errors import InputError, require
+from seqrl.hf.loading import MODEL_FOLDER
 from seqrl.runs import results
 from seqrl.runs.atomic import append_text, replacing
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, LAST_CHECKPOINT, has_format, read_checkpoint
 from seqrl.runs.ledger import Entry, add_to_ledger, file_entry, read_ledger
 
-MODEL = "model"
 COMPLETE: Entry = ("complete",)  # the ledger also lists what release 0.1, which kept none, wrote into this folder
 BEGINNINGS = {
     results.EXAMPLES_FILE: r'\Z|\{"split": "(val|test)", "step": \d+, "source": ',
@@ -73,9 +73,9 @@ def check_free(root: Path, names: Iterable[str], advice: str = "choose another t
 
 def check_model_free(root: Path) -> None:
     """A user may add files to seqrl's model, but a folder of the user's own is not filled."""
-    folder, names = root / MODEL, _model_names(root)
+    folder, names = root / MODEL_FOLDER, _model_names(root)
     is_usable = folder.is_dir() and not folder.is_symlink() and (bool(names) or not any(folder.iterdir()))
-    check_free(root, names if is_usable else [MODEL])
+    check_free(root, names if is_usable else [MODEL_FOLDER])
 
 
 def append_to_log(path: Path, text: str) -> None:
@@ -96,7 +96,7 @@ def _model_names(root: Path) -> list[str]:
     ledger = read_ledger(root)
     names = {entry[1] for entry in ledger if entry[:1] == ("file",)}
     names |= set() if COMPLETE in ledger else set(_of_first_release(root))
-    return sorted(name for name in names if name.startswith(f"{MODEL}/"))
+    return sorted(name for name in names if name.startswith(f"{MODEL_FOLDER}/"))
 
 
 def _of_first_release(root: Path) -> Iterator[str]:
@@ -110,8 +110,8 @@ def _of_first_release(root: Path) -> Iterator[str]:
                 yield path.name
     if (root / BEST_CHECKPOINT).is_file():  # it is written with the model
         patterns = _saved_with_model(root)
-        for path in filter(Path.is_file, (root / MODEL).rglob("*")):
-            if any(fnmatch(path.relative_to(root / MODEL).as_posix(), pattern) for pattern in patterns):
+        for path in filter(Path.is_file, (root / MODEL_FOLDER).rglob("*")):
+            if any(fnmatch(path.relative_to(root / MODEL_FOLDER).as_posix(), pattern) for pattern in patterns):
                 yield path.relative_to(root).as_posix()
 
 
@@ -132,14 +132,16 @@ def _beginning(path: Path) -> str:
 @contextmanager
 def replacing_model(root: Path) -> Iterator[Path]:
     """Replaces `model/`, but for the files that its user has added, such as a model card."""
-    with replacing(root / MODEL) as new:
+    with replacing(root / MODEL_FOLDER) as new:
         yield new
-        files = {f"{MODEL}/{path.relative_to(new).as_posix()}": path for path in new.rglob("*") if path.is_file()}
+        files = {
+            f"{MODEL_FOLDER}/{path.relative_to(new).as_posix()}": path for path in new.rglob("*") if path.is_file()
+        }
         check_free(root, files)
-        if (root / MODEL).is_dir():
+        if (root / MODEL_FOLDER).is_dir():
             outdated = set(own_model_files(root))
             shutil.copytree(
-                root / MODEL,
+                root / MODEL_FOLDER,
                 new,
                 symlinks=True,
                 ignore=lambda folder, names: [name for name in names if Path(folder, name) in outdated],
@@ -151,7 +153,7 @@ def replacing_model(root: Path) -> Iterator[Path]:
 def remove_model(root: Path) -> None:
     for path in own_model_files(root):
         path.unlink()
-    for folder, _, _ in os.walk(root / MODEL, topdown=False):
+    for folder, _, _ in os.walk(root / MODEL_FOLDER, topdown=False):
         with suppress(OSError):  # it is not empty
             Path(folder).rmdir()
 

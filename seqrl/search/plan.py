@@ -15,7 +15,7 @@ from seqrl.errors import InputError
 from seqrl.records import Example, Hypotheses, Sequences
 from seqrl.search.beams import Beams
 from seqrl.search.rules.base import Rule, ban
-from seqrl.search.rules.stand_ins import StandIns
+from seqrl.search.stand_ins import StandIns
 from seqrl.search.strategies.base import Greedy, Strategy
 
 

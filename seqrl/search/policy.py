@@ -12,7 +12,7 @@ from seqrl.core.teacher_forcing import score_tokens
 from seqrl.records import Hypotheses, Sequences, TokenScores
 from seqrl.search.loop import Loop
 from seqrl.search.plan import Plan
-from seqrl.search.restoring import restored
+from seqrl.search.stand_ins import restored
 
 Forcing = Callable[[Prefixes, Tensor | None], Callable[[Chunk], Tensor]]
 """As `Encoded.force`."""

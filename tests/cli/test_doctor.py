@@ -32,7 +32,7 @@ def test_a_fault_that_the_self_check_misses_is_found(seqrl, tiny_folder, monkeyp
 
 def test_a_search_that_takes_the_second_best_token_is_found(seqrl, tiny_folder, monkeypatch, capsys):
     second = lambda scores, count: tuple(part[..., 1:] for part in scores.topk(count + 1))  # noqa: E731
-    monkeypatch.setattr(import_module("seqrl.search.block_topk"), "_top", second)
+    monkeypatch.setattr(import_module("seqrl.search.strategies.base"), "_top", second)
     with pytest.raises(SystemExit, match="Please report"):
         seqrl(f"doctor --model {tiny_folder()} --data [val.en,val.de] --device cpu")
     assert "Greedy search  WRONG" in capsys.readouterr().out

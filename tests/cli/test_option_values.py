@@ -8,7 +8,7 @@ import pytest
 import yaml
 from jsonargparse import ActionYesNo
 
-from seqrl.cli.parsing import new_parser
+from seqrl.cli.main import new_parser
 from seqrl.data import Corpus, FileFormat
 from seqrl.data.readers.yaml_files import read_yaml
 from seqrl.errors import InputError

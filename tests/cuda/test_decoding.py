@@ -14,7 +14,7 @@ from seqrl.models.tuned.encoded import Tuned
 from seqrl.models.tuned.steppers import FixedStepper
 from seqrl.rewards import CrossEncoder, EmbeddingSimilarity
 from seqrl.search import SearchOptions, translate_nbest
-from seqrl.search.block_topk import draw
+from seqrl.search.strategies.base import draw
 from tests.models.test_llama import build
 from tests.models.walking import walk
 

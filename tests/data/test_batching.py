@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from seqrl.data.training.batching import Batching
+from seqrl.data.batching import Batching
 
 LENGTHS = np.random.default_rng(0).integers(1, 40, 300)
 

@@ -6,7 +6,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.plugins import MixedPrecision
 
 from seqrl.lightning import TranslatorModule
-from seqrl.lightning.callbacks.memory_forecast import expected_bytes
+from seqrl.lightning.callbacks.progress import expected_bytes
 from seqrl.models import LoRA
 from seqrl.objective import Objective
 

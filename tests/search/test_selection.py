@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 import torch
 
-from seqrl.search.block_topk import draw, top
+from seqrl.search.strategies.base import draw, top
 from seqrl.search.strategies.sampling import uniform
 from tests.scripted import fits
 

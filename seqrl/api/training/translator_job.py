@@ -18,7 +18,7 @@ from seqrl.api.training.job import Job
 from seqrl.api.training.location import check_not_inputs
 from seqrl.core.translator import Translator
 from seqrl.data.catalogues.opening import is_catalogue
-from seqrl.data.training.training_set import TrainingSet
+from seqrl.data.training_set import TrainingSet
 from seqrl.errors import InputError, require
 from seqrl.lightning import (
     DecodingCallback,
@@ -27,7 +27,7 @@ from seqrl.lightning import (
     TranslationData,
     TranslatorModule,
 )
-from seqrl.lightning.callbacks.memory_forecast import MemoryForecast
+from seqrl.lightning.callbacks.progress import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import DAMAGE, Evaluation

@@ -23,12 +23,11 @@ from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.lost_text import Lines, LostText
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import read_lines
-from seqrl.data.training.store import in_blocks
 from seqrl.errors import InputError, if_memory_runs_out, require
-from seqrl.records import Example
+from seqrl.records import Example, in_blocks
 from seqrl.reranking import mbr, rerank
 from seqrl.rewards import Reward
-from seqrl.rewards.lexical.terms import NO_TERMS, TermAccuracy
+from seqrl.rewards.lexical.matching import NO_TERMS, TermAccuracy
 from seqrl.rewards.neural.evaluator import UnreadByRewards
 from seqrl.search import Searcher, Translation, TwoPhase, translate_nbest
 from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines

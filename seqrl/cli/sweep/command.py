@@ -14,7 +14,7 @@ from seqrl.analysis.plots import plot_scores
 from seqrl.api.files import exit_on_signals
 from seqrl.api.training import defaults, rewriting
 from seqrl.cli.compare import show
-from seqrl.cli.parsing import new_parser
+from seqrl.cli.main import new_parser
 from seqrl.cli.sweep.plan import check_names, variants
 from seqrl.cli.sweep.runs import Launcher, Sweep
 from seqrl.errors import MissedRate, require

@@ -17,15 +17,13 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, TypeVar
 
-import yaml
-
 from seqrl.cli.main import MISSED_RATE_STATUS
 from seqrl.cli.sweep.plan import Variant, controls_beside, grouped
 from seqrl.errors import InputError, require
-from seqrl.runs.atomic import LOCK_FILE, write_text
+from seqrl.runs.atomic import LOCK_FILE, replacing, write_text
 from seqrl.runs.checkpoint import LAST_CHECKPOINT, PAUSED
 from seqrl.runs.migrate import NEW_DEFAULTS
-from seqrl.runs.results import CONFIG_FILE, RECORD_FILE, RunRecord, hash_files
+from seqrl.runs.results import RECORD_FILE, RunRecord, hash_files, read_config
 
 log = logging.getLogger(__name__)
 
@@ -169,9 +167,8 @@ class Sweep:
 
     def _copy(self, source: Path, target: Path) -> None:
         if (source / LAST_CHECKPOINT).exists():  # or checkpoints are off
-            partial = target.with_name(f".{target.name}.partial")
-            shutil.copytree(source, partial, dirs_exist_ok=True)
-            partial.rename(target)
+            with replacing(target) as new:
+                shutil.copytree(source, new)
 
     def _is_done(self, run: Run) -> bool:
         return self._state["status"].get(run.key) in DONE
@@ -192,7 +189,7 @@ class Sweep:
 
 def _filled(run: Path) -> list[str]:
     """The learning rate and how often to validate, which `fit` would fill in otherwise for a control."""
-    config = yaml.safe_load((run / CONFIG_FILE).read_bytes())
+    config = read_config(run)
     optimizer, interval = config["model"]["optimizer"], config["trainer"]["val_check_interval"]
     rate = optimizer.get("init_args", {}).get("lr") if isinstance(optimizer, dict) else None
     flags = [f"--model.optimizer.lr={rate}"] if rate else []

@@ -95,13 +95,13 @@ def _with_header(path: Path, head: Sequence[Line], format: FileFormat, required:
     wanted = {plain(format.column(role)) for role in (*required, "target")}
     rows = [Layout.of(*line, separator) for line in head for separator in _separators(path, line[1], format)]
     layout = max(rows, key=lambda row: len(wanted.intersection(row.names)))
-    found, above = wanted.intersection(layout.names), [line for n, line in head if n < layout.header_line]
+    named, above = wanted.intersection(layout.names), [line for n, line in head if n < layout.header_line]
     filled = [sum(map(bool, _cells(line, layout.separator))) for line in above]
     # One name alone may be a word of the corpus, if the rows above are as wide.
-    if format.is_numbered or not found or (len(found) == 1 and max(filled, default=0) >= len(layout.names) > 1):
+    if format.is_numbered or not named or (len(named) == 1 and max(filled, default=0) >= len(layout.names) > 1):
         return None
     for role in required:
-        require(plain(format.column(role)) in found, _no_column(path, layout.header_line, layout.names, format, role))
+        require(plain(format.column(role)) in named, _no_column(path, layout.header_line, layout.names, format, role))
     if any(filled):
         log.info("%s: the header is on line %d, and what is above it is not read.", path, layout.header_line)
     return layout

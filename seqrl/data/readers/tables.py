@@ -80,8 +80,8 @@ def to_example(fields: Fields, index: int, origin: str) -> Example:
         else:
             raise InputError(f"{origin}: more than one {name!r} column. Only 'target' may repeat.")
     if source is None:
-        found = [name for name, _ in fields]
-        raise InputError(f"{origin}: no 'source' field; found {found!r:.150}. Name it in columns.source.")
+        names = [name for name, _ in fields]
+        raise InputError(f"{origin}: no 'source' field; found {names!r:.150}. Name it in columns.source.")
     example = Example(source, references, extra, index, origin)
     for name, value in extra.items():
         if (role := plain(name)) in LABELS and value is not None and str(value).strip():

@@ -30,8 +30,7 @@ from seqrl.lightning.data.evaluator import PretrainingData
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import leave_signals_alone
-from seqrl.lightning.modules.classifier import ClassifierModule
-from seqrl.lightning.modules.evaluator import PretrainingModule, ScoringModule
+from seqrl.lightning.modules.evaluator import ClassifierModule, PretrainingModule, ScoringModule
 from seqrl.objective import Objective
 from seqrl.rewards import Classifier
 from seqrl.runs.atomic import remove, replacing, write_text

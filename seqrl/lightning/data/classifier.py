@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from seqrl.data import FileFormat
+from seqrl.data.batching import Batching
 from seqrl.data.labels import LABEL_ROLES, SPOILED, Labelled, labels_of, read_labelled, readable
 from seqrl.data.readers.file_format import Columns
 from seqrl.data.readers.unused_options import Use
-from seqrl.data.training.batching import Batching
 from seqrl.errors import require
 from seqrl.evaluator.classifier import SPOILING_KINDS, spoiled
 from seqrl.evaluator.corruptions import Corruptions
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
-from seqrl.lightning.modules.classifier import ClassifierModule
+from seqrl.lightning.modules.evaluator import ClassifierModule
 from seqrl.rewards.neural.evaluator import Unread
 
 log = logging.getLogger(__name__)

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from seqrl.data import Corpus, FileFormat, MLMCollator
+from seqrl.data.batching import Batching
 from seqrl.data.corpus import uses_of
 from seqrl.data.judgements import RANKING_ROLES, SCORE_ROLES, Judgement, read_rankings, read_scores
 from seqrl.data.readers.file_format import Columns
 from seqrl.data.readers.unused_options import Use
-from seqrl.data.training.batching import Batching
-from seqrl.data.training.training_set import first_origins
+from seqrl.data.training_set import first_origins
 from seqrl.errors import require
 from seqrl.evaluator.corruptions import TRAINING_KINDS, Corruptions
 from seqrl.evaluator.network import Head

@@ -15,8 +15,8 @@ from seqrl.data import Corpus, FileFormat, hold_out
 from seqrl.data.catalogues.opening import paths_of
 from seqrl.data.corpus import uses_of
 from seqrl.data.readers.unused_options import Use, warn_of_unused
-from seqrl.data.training.split import Mask, Numbers, Record, source_keys
-from seqrl.data.training.training_set import first_origins
+from seqrl.data.split import Mask, Numbers, Record, source_keys
+from seqrl.data.training_set import first_origins
 from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.runs.results import Overlap, describe_overlap

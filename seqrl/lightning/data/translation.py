@@ -11,18 +11,17 @@ from typing import Any, cast
 
 from seqrl.core.translator import Translator
 from seqrl.data import Corpus, FileFormat
+from seqrl.data.batching import Batching, draw
 from seqrl.data.lost_text import LostText
 from seqrl.data.readers.file_format import Columns
-from seqrl.data.training.batching import Batching, draw
-from seqrl.data.training.split import Mask, Numbers
-from seqrl.data.training.store import BLOCK, in_blocks
-from seqrl.data.training.training_set import TrainingSet
+from seqrl.data.split import Mask, Numbers
+from seqrl.data.training_set import TrainingSet
 from seqrl.data.translate_input import SEARCH_FIELDS
 from seqrl.errors import InputError, require
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.modules.translator import TranslatorModule
-from seqrl.records import Batch, Example, by_corpus
+from seqrl.records import BLOCK, Batch, Example, by_corpus, in_blocks
 from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.search import Searcher
 from seqrl.search.inference.sentences import sentences_of

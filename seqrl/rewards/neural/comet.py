@@ -12,11 +12,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, XLMRobertaTokenizer
 from transformers.utils import cached_file
 
-from seqrl.data.readers.archives import is_intact
 from seqrl.data.readers.yaml_files import read_yaml
 from seqrl.data.segments import EncoderInput, Segments
 from seqrl.errors import InputError, require
-from seqrl.hf.loading import load_config, loading, quietly
+from seqrl.hf.loading import is_intact, load_config, loading, quietly
 from seqrl.records import Example
 from seqrl.rewards.neural.embedding import Pooling, first_token, max_pool, mean_pool
 from seqrl.rewards.neural.evaluator import Dtype, Evaluator, FrozenModel

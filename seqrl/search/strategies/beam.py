@@ -7,8 +7,7 @@ from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.search.beams import Beams, Choice
-from seqrl.search.block_topk import top
-from seqrl.search.strategies.base import Strategy
+from seqrl.search.strategies.base import Strategy, top
 
 
 class Beam(Strategy):

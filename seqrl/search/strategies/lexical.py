@@ -12,9 +12,8 @@ from seqrl.core.vocabulary import Vocabulary
 from seqrl.data.terms import splits_a_word
 from seqrl.records import Example, Sequences
 from seqrl.search.beams import Beams, Choice
-from seqrl.search.block_topk import top
 from seqrl.search.rules.base import ban
-from seqrl.search.strategies.base import Strategy
+from seqrl.search.strategies.base import Strategy, top
 from seqrl.search.strategies.beam import Beam, best_candidates, best_children
 from seqrl.search.strategies.forms import Form, Reading, Tokens, writable_forms
 

@@ -14,9 +14,8 @@ from seqrl.errors import require
 from seqrl.nn.graphs import by_replay
 from seqrl.records import Example
 from seqrl.search.beams import Beams, Choice
-from seqrl.search.block_topk import draw, top
 from seqrl.search.rules.base import ban
-from seqrl.search.strategies.base import Strategy
+from seqrl.search.strategies.base import Strategy, draw, top
 
 # The constants of SplitMix64 (Steele, Lea and Flood 2014), as signed integers.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from seqrl.data.training.batching import Batching
+from seqrl.data.batching import Batching
 from seqrl.errors import InputError
 from seqrl.models import AutoTranslator, PerPair
 from seqrl.records import Example

@@ -9,9 +9,9 @@ import transformers as hf
 
 from seqrl.analysis.significance import compare, reward_measure
 from seqrl.data import Corpus, FileFormat
-from seqrl.data.readers.audio import load_audio
 from seqrl.errors import InputError
 from seqrl.models import Fusion
+from seqrl.models.codecs.speech import load_audio
 from seqrl.records import Example
 from seqrl.rewards import CER, WER
 from seqrl.search import SearchOptions, translate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqrl.data.training.split import Numbers
+from seqrl.data.split import Numbers
 
 
 def draw(size: int, start: int, count: int, *seed: int) -> Numbers:
@@ -78,8 +78,9 @@ class Batching:
         if self.max_tokens is None or self.lengths is None:
             starts = np.arange(0, len(order), most)
         else:
-            found = [0]
-            while found[-1] < len(order):
-                found.append(found[-1] + min(most, max(1, self.max_tokens // int(self.lengths[order[found[-1]]]))))
-            starts = np.array(found[:-1])
+            bounds = [0]
+            while bounds[-1] < len(order):
+                longest = int(self.lengths[order[bounds[-1]]])
+                bounds.append(bounds[-1] + min(most, max(1, self.max_tokens // longest)))
+            starts = np.array(bounds[:-1])
         return np.stack([starts, np.append(starts[1:], len(order))], axis=1)

@@ -1,28 +1,36 @@
 """A translator's training corpora, of any size: what is usable in them, and what is worth knowing before training."""
 
 import logging
+import pickle
+import tempfile
+import weakref
 from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any, overload
 from unicodedata import is_normalized, normalize
 
 import numpy as np
+import pyarrow
 from numpy.typing import NDArray
 
 from seqrl.core.translator import Translator
 from seqrl.data.lost_text import ADD_TOKENS, LostText
-from seqrl.data.training.split import Mask, Numbers, keys_to_hold_out, source_key
-from seqrl.data.training.store import Store, in_blocks
-from seqrl.errors import require
-from seqrl.records import Example
+from seqrl.data.split import Mask, Numbers, keys_to_hold_out, source_key
+from seqrl.errors import InputError, require
+from seqrl.nn.collector import without_collector
+from seqrl.records import BLOCK, Example, in_blocks
 
 log = logging.getLogger(__name__)
 
 # A corpus is checked, and tokenised for batches by token count, whole or else by a sample.
 LARGEST_WHOLE, SAMPLE_SIZE = 50_000, 5_000
 MOST_BYTES_PER_TOKEN = 100  # a text that would need more is too long, and is not tokenised
+TEXTS = ("source", "origin", "corpus", "source_prefix", "source_lang", "target_lang", "document", "audio_path")
+FIELDS = (*TEXTS, "references", "context", "extra")
+SCHEMA = pyarrow.schema([("fields", pyarrow.large_binary())])  # pickled; only this process can reach the file
 
 
 class TrainingSet(Sequence[Example]):
@@ -133,8 +141,8 @@ class TrainingSet(Sequence[Example]):
         repeats = np.ones(len(keys), dtype=bool)
         repeats[np.unique(keys, return_index=True)[1]] = False
         where = first_origins(self[np.flatnonzero(repeats)[:4]])
-        found = f", of which {repeats.sum():,} repeat an earlier one, and are kept: {where}" if where else "."
-        log.info("%s has %s usable examples%s", self.option, f"{len(self):,}", found)
+        ending = f", of which {repeats.sum():,} repeat an earlier one, and are kept: {where}" if where else "."
+        log.info("%s has %s usable examples%s", self.option, f"{len(self):,}", ending)
 
 
 class _Survey:
@@ -178,3 +186,32 @@ def first_origins(examples: Sequence[Example]) -> str:
 
 def _spaced(rows: Numbers) -> Numbers:
     return rows if len(rows) <= LARGEST_WHOLE else rows[:: len(rows) // SAMPLE_SIZE]
+
+
+class Store:
+    """An Arrow file in the temporary folder. It has no name there, so it is gone when the process ends in any way."""
+
+    def __init__(self, blocks: Iterable[Sequence[Example]]) -> None:
+        """Every block but the last has BLOCK examples."""
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        try:
+            # Reading makes millions of objects and no cycles, so searching for those is wasted.
+            with without_collector(), pyarrow.ipc.new_file(file, SCHEMA, options=options) as writer:
+                for block in blocks:
+                    rows = map(pickle.dumps, map(attrgetter(*FIELDS), block))
+                    writer.write(pyarrow.record_batch([list(rows)], SCHEMA))
+        except OSError as error:
+            folder = tempfile.gettempdir()
+            raise InputError(f"cannot keep the corpus in {folder}: {error}. Set TMPDIR to another folder") from error
+        # Reading blocks, and not mapping the file, keeps the process's resident memory flat.
+        self._reader = pyarrow.ipc.open_file(file, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
+
+    def take(self, rows: Sequence[int]) -> list[Example]:
+        """The examples at these places, which become their ids."""
+        packed: dict[int, bytes] = {}
+        for number, group in groupby(sorted(set(rows)), key=lambda row: row // BLOCK):
+            block = self._reader.get_batch(number).column(0)
+            packed |= {row: block[row % BLOCK].as_py() for row in group}
+        return [Example(**dict(zip(FIELDS, pickle.loads(packed[row]), strict=True)), id=row) for row in rows]

@@ -1,1 +1,0 @@
-"""A training corpus of any size, and its batches."""
