@@ -8,7 +8,7 @@ from seqrl.errors import require
 from seqrl.records import Example
 from seqrl.rewards import Reward
 from seqrl.rewards.composite import expected_utilities
-from seqrl.search.inference.translations import Translation, as_examples
+from seqrl.search.translations import Translation, as_examples
 
 __all__ = ["mbr", "rerank"]
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from seqrl.core.encoded import Context, Encoded
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Context, Encoded, Prefixes
 from seqrl.nn.internals import is_graph_retained
 from seqrl.records import Sequences, TokenScores
 

@@ -21,8 +21,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import BaseModelOutput
 
-from seqrl.core.encoded import Encoded, Step, Stepper, Tempered
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Encoded, Prefixes, Step, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
 from seqrl.hf.anatomy import output_layer

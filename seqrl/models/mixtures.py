@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
-from seqrl.core.encoded import Encoded, Step, Stepper
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Encoded, Prefixes, Step, Stepper
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require

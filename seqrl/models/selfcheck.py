@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from seqrl.core.encoded import Encoded
-from seqrl.core.prefix_tree import Prefixes
+from seqrl.core.encoded import Encoded, Prefixes
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError
 from seqrl.models.codecs.base import Codec

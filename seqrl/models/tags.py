@@ -16,8 +16,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
-from seqrl.core.encoded import Encoded, Step, Stepper, Tempered
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Encoded, Prefixes, Step, Stepper, Tempered
 from seqrl.core.teacher_forcing import score_tokens
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require

@@ -15,8 +15,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqrl.core.encoded import Encoded
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Encoded, Prefixes
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require
 from seqrl.hf.anatomy import decoder_table, output_layer
@@ -32,10 +31,10 @@ from seqrl.models.wrappers import Wrapper
 from seqrl.nn.linear import Linears
 from seqrl.records import Batch, Example, Hypotheses, Sequences, TokenScores
 from seqrl.search.finished import best_first, side_by_side
-from seqrl.search.inference.two_phase import Competing
 from seqrl.search.loop import Loop
 from seqrl.search.plan import Plan
 from seqrl.search.policy import Policy, WithPolicy, score_pass
+from seqrl.search.two_phase import Competing
 
 SECOND, WEIGHTS = "second", "two_pass.safetensors"  # in a saved folder: the plain model, and all other weights
 COLUMN = "draft"

@@ -1,14 +1,15 @@
 """What a model's settings ask of a runtime other than seqrl."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from seqrl.errors import InputError, require
 from seqrl.languages import closest
+from seqrl.protect.expression import Expression
 from seqrl.protect.putting_back import put_back
 from seqrl.protect.sentences import join, sentences_in, split
-from seqrl.protect.spans import WHOLE_MESSAGE, syntax_of
-from seqrl.protect.substituting import with_substitutions
+from seqrl.protect.spans import WHOLE_MESSAGE, substitute, syntax_of
 from seqrl.protect.taking_out import take_out
 
 _NEED_SEQRL = ("context", "wait_k", "tags", "prompt_glossary", "prompt_length")
@@ -64,3 +65,16 @@ def model_language(option: str, code: str | None, known: Sequence[str]) -> str:
         similar = [other for other in known if other.startswith((code or "en")[:2].lower())] or known
         raise InputError(f"{option} must be one of the model's languages, such as {similar[0]!r}, not {code!r}")
     return language
+
+
+def with_substitutions(source: str, text: str, substitutions: Iterable[Mapping[str, str | None]]) -> str:
+    """A source's translation, after those that a saved model lists under "substitutions" in its settings."""
+    for rule in substitutions:
+        if not rule.get("when") or _compiled(rule["when"]).matches(source):
+            text = substitute(text, _compiled(rule["find"]), rule["replace"] or "")
+    return text
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Expression:
+    return Expression(pattern, "a substitution of the model")

@@ -178,6 +178,14 @@ def kept_spans(
     return sorted(parsed, key=lambda span: span.start)
 
 
+def substitute(text: str, find: Expression, replace: str) -> str:
+    """A plain substitution, such as French spacing. It never touches a placeholder, a tag, an entity or an address."""
+    if not find.matches(text):
+        return text
+    spans = [(span.start, span.end) for span in kept_spans(text) if span.kind != SPACING]
+    return find.replaced(text, replace, spans)
+
+
 def tag_pairs(spans: Sequence[Span]) -> dict[Span, Span]:
     """Each closing tag by its opening one. Pairs never cross: a tag that would, or is never closed, is in none."""
     pairs: dict[Span, Span] = {}

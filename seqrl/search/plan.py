@@ -9,8 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from seqrl.core.encoded import Context, Encoded, Step, Stepper
-from seqrl.core.prefix_tree import Prefixes
+from seqrl.core.encoded import Context, Encoded, Prefixes, Step, Stepper
 from seqrl.errors import InputError
 from seqrl.records import Example, Hypotheses, Sequences
 from seqrl.search.beams import Beams

@@ -6,8 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from seqrl.core.encoded import Encoded
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Encoded, Prefixes
 from seqrl.core.teacher_forcing import score_tokens
 from seqrl.records import Hypotheses, Sequences, TokenScores
 from seqrl.search.loop import Loop

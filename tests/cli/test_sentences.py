@@ -11,8 +11,8 @@ from seqrl.cli.translating import translate_options
 from seqrl.models import AutoTranslator
 from seqrl.records import Example
 from seqrl.search import SearchOptions, Translation, translate, translate_nbest
-from seqrl.search.inference.sentences import Split
-from seqrl.search.inference.translations import joined
+from seqrl.search.sentences import Split
+from seqrl.search.translations import joined
 
 T5 = "--model google-t5/t5-small --target_lang de"
 GREETING, IN_GERMAN = "Hi. Can you help me? Thanks.", "Hallo. Können Sie mir helfen? Vielen Dank."

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from seqrl.core.prefix_tree import Prefixes
+from seqrl.core.encoded import Prefixes
 from seqrl.records import Sequences
 
 

@@ -7,7 +7,7 @@ from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import DoNotTranslate, Length, Pattern, Terms
 from seqrl.search import Searcher, SearchOptions, Translation, translate
-from seqrl.search.inference.sentences import Split
+from seqrl.search.sentences import Split
 from tests.requirements.table import TEXTS, Table
 
 

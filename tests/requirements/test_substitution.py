@@ -5,7 +5,7 @@ import pytest
 from seqrl.errors import InputError
 from seqrl.lightning import TranslatorModule
 from seqrl.objective import Objective
-from seqrl.protect.substituting import with_substitutions
+from seqrl.protect.deploying import with_substitutions
 from seqrl.records import Example
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import remembered

@@ -15,8 +15,8 @@ from seqrl.requirements.repair import Repair, line_credits, prepare_lines
 from seqrl.requirements.requirement import Requirement, Requirements
 from seqrl.rewards import Length
 from seqrl.search import Searcher, Translation
-from seqrl.search.inference.sentences import Split
-from seqrl.search.inference.translations import NBest
+from seqrl.search.sentences import Split
+from seqrl.search.translations import NBest
 
 log = logging.getLogger(__name__)
 

@@ -30,12 +30,12 @@ from seqrl.rewards import Reward
 from seqrl.rewards.lexical.matching import NO_TERMS, TermAccuracy
 from seqrl.rewards.neural.evaluator import UnreadByRewards
 from seqrl.search import Searcher, Translation, TwoPhase, translate_nbest
-from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
-from seqrl.search.inference.translations import NBest, joined
 from seqrl.search.rules.allowed import AllowedTokensFn
+from seqrl.search.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.strategies.base import Greedy
 from seqrl.search.strategies.beam import Beam
 from seqrl.search.strategies.forms import check_glossary, unwritable_forms
+from seqrl.search.translations import NBest, joined
 
 log = logging.getLogger(__name__)
 

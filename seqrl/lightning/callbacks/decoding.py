@@ -35,8 +35,8 @@ from seqrl.rewards.lexical.sacre import CorpusScore, looks_unsegmented
 from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.rewards.reward import Scorecard, warn_of_weights
 from seqrl.search import SearchOptions, translate
-from seqrl.search.inference.translations import Translation, independent_parts
 from seqrl.search.options import idle_options
+from seqrl.search.translations import Translation, independent_parts
 
 OWN_CORPUS = "DecodingCallback's corpus"
 BUILT_IN_METRICS = ("bleu", "chrf", "truncated")

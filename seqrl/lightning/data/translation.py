@@ -24,7 +24,7 @@ from seqrl.lightning.modules.translator import TranslatorModule
 from seqrl.records import BLOCK, Batch, Example, by_corpus, in_blocks
 from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.search import Searcher
-from seqrl.search.inference.sentences import sentences_of
+from seqrl.search.sentences import sentences_of
 
 log = logging.getLogger(__name__)
 

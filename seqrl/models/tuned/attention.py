@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from seqrl.core.prefix_tree import Prefixes
+from seqrl.core.encoded import Prefixes
 from seqrl.models.tuned.network import Attend, Stack
 from seqrl.models.tuned.workspace import Workspace
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from seqrl.core.encoded import Encoded, Stepper, Tempered
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Encoded, Prefixes, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.models.tuned.attention import Memory, Packing, bias_hiding, causal_attention, full_attention
 from seqrl.models.tuned.families import network_of

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqrl.core.encoded import Stepper, Tempered
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Prefixes, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
 from seqrl.models.tuned.attention import Packing

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from seqrl.core.prefix_tree import Prefixes
+from seqrl.core.encoded import Prefixes
 from seqrl.criteria import LeaveOneOut
 from seqrl.models import AutoTranslator, Ensemble, LoRA, PerPair
 from seqrl.models.tuned import encoded

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 import torch
 
-from seqrl.core.prefix_tree import Prefixes
+from seqrl.core.encoded import Prefixes
 from seqrl.errors import InputError
 from seqrl.records import Example, Sequences
 from seqrl.search import SearchOptions, translate

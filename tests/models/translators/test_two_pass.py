@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from seqrl.core.prefix_tree import Prefixes
+from seqrl.core.encoded import Prefixes
 from seqrl.criteria import LeaveOneOut, Risk
 from seqrl.errors import InputError
 from seqrl.models import Ensemble, TwoPass

@@ -6,21 +6,20 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from seqrl.core.encoded import Encoded, Step, Stepper
-from seqrl.core.prefix_tree import Chunk, Prefixes
+from seqrl.core.encoded import Chunk, Encoded, Prefixes, Step, Stepper
 from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.records import Batch, Example
-from seqrl.search.inference.translations import (
+from seqrl.search.policy import policy_of
+from seqrl.search.searcher import Searcher
+from seqrl.search.strategies.forms import check_constraints
+from seqrl.search.translations import (
     Translation,
     as_examples,
     batches_by_length,
     describe_outputs,
     translate_nbest,
 )
-from seqrl.search.policy import policy_of
-from seqrl.search.searcher import Searcher
-from seqrl.search.strategies.forms import check_constraints
 
 
 class TwoPhase:

@@ -15,9 +15,9 @@ from seqrl.errors import InputError, require
 from seqrl.nn.linear import fixed_weights
 from seqrl.protect.sentences import join
 from seqrl.records import Batch, Example, Hypotheses, Sequences
-from seqrl.search.inference.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.policy import Policy, policy_of
 from seqrl.search.searcher import Searcher
+from seqrl.search.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.stand_ins import has_gap, needs_alignment, restored
 from seqrl.search.strategies.forms import check_constraints
 from seqrl.search.strategies.sampling import stream_keys

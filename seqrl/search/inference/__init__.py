@@ -1,1 +1,0 @@
-"""From examples to translations, around the search loop."""
