@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from random import Random
 from unittest import mock
@@ -29,7 +30,7 @@ from seqrl.models import AutoTranslator
 from seqrl.objective import Objective
 from seqrl.records import Example
 from seqrl.reranking import rerank
-from seqrl.rewards import BLEU, SARI, ChrF, Classifier, Reward
+from seqrl.rewards import BLEU, SARI, ChrF, Classifier, Reward, Wording
 from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
 from seqrl.search import SearchOptions, translate, translate_nbest
 
@@ -40,10 +41,12 @@ LENGTH = {"max_len_a": 2.0, "max_len_b": 10}
 ALTERNATIVES = {
     "start": "Before the reward",
     "fine_tuning": "Fine-tuning",
-    "reranking": "Fine-tuning, reranked",
+    "reranking": "Reranking",
     "self_training": "Self-training",
 }
-CLASSIFIER = "--model.objective.rewards.init_args"
+SECOND_RATE = 0.3  # of the first phase's, as in `fit`
+PICKING_SHARE = 2 / 3  # of self-training's time
+CLASSIFIER, ABLATED_STEPS = "--model.objective.rewards.init_args", 60
 ABLATIONS = {
     "The defaults": [],
     "With pretraining": [f"{CLASSIFIER}.pretraining_steps=50", f"{CLASSIFIER}.fitting_steps=65"],
@@ -58,155 +61,155 @@ class Right(Classifier):
         return (super().compare(pairs) > 0.5).float()
 
 
-class Stages(Callback):
-    """Writes the CPU seconds of a run's stages. Each phase includes its validations."""
-
-    def on_train_start(self, trainer, module):
-        self.began, self.first_phase, self.rewarded_steps = time.process_time(), 0.0, 0
-
+class OnlyFirstPhase(Callback):
     def on_train_batch_end(self, trainer, module, outputs, *_):
-        if outputs["outcome"].rollout is None:
-            self.first_phase = time.process_time() - self.began
-        else:
-            self.rewarded_steps += 1
-
-    def on_train_end(self, trainer, module):
-        root = Path(trainer.default_root_dir)
-        evaluator = json.loads((root / "evaluator/evaluator.json").read_bytes())["seconds_and_cpu_seconds"][1]
-        rewards = time.process_time() - self.began - self.first_phase
-        times = {"evaluator": evaluator, "first_phase": self.first_phase, "rewards": rewards}
-        (root / "times.json").write_text(json.dumps(times | {"rewarded_steps": self.rewarded_steps}))
+        trainer.should_stop |= outputs["outcome"].rollout is not None
 
 
 @dataclass
-class Run:
-    """A job's recipe. The alternatives begin where the recipe's rewards do, and get the time that it has left."""
+class Job:
+    """Every row begins at the recipe's fine-tuned model, or at the untuned one if the job has no pairs."""
 
-    job: str
+    name: str
 
     def __post_init__(self):
-        self.config_file, self.root = CONFIGS / f"{self.job}.yaml", RUNS / self.job / str(SEED)
+        self.config_file, self.root = CONFIGS / f"{self.name}.yaml", RUNS / self.name
         self.config = yaml.safe_load(self.config_file.read_text("utf-8"))
+        self.has_pairs = "parallel" in self.config["data"]
 
     def examples(self, split: str) -> list[Example]:
         files = self.config["data"].get(split)
         return [] if files is None else read_corpus(*([files] if isinstance(files, str) else [files[0], files[1:]]))
 
-    def fit(self, root: Path, *flags: str) -> None:
-        if not (root / "times.json").exists():
+    def fit(self, root: Path, *flags: str) -> Path:
+        if not (root / "model").exists():
             fixed = [f"--config={self.config_file}", f"--seed_everything={SEED}", "--report=false"]
-            fixed += ["--trainer.callbacks+=rewriting.Stages", "--trainer.enable_progress_bar=false"]
-            seqrl(["fit", *fixed, f"--trainer.default_root_dir={root}", *flags])
+            seqrl(["fit", *fixed, "--trainer.enable_progress_bar=false", f"--trainer.default_root_dir={root}", *flags])
+        return root
+
+    def first_phase(self) -> Path:
+        return self.fit(self.root / "first-phase", "--trainer.callbacks+=rewriting.OnlyFirstPhase")
 
     def start(self) -> AutoTranslator:
-        """The recipe's model after its first phase, if it has one."""
-        self.fit(self.root / "fit")
-        if not (checkpoint := self.root / "fit/checkpoints/fine-tuned.ckpt").exists():
+        if not self.has_pairs:
             return AutoTranslator(**self.config["model"]["translator"])
-        translator, weights = AutoTranslator(str(self.root / "fit/model")), torch.load(checkpoint)["state_dict"]
+        translator = AutoTranslator(str(self.first_phase() / "model"))
+        weights = torch.load(self.first_phase() / "checkpoints/fine-tuned.ckpt", weights_only=True)["state_dict"]
         translator.load_state_dict({name.removeprefix("translator."): value for name, value in weights.items()})
         return translator
 
-    def seconds(self, *stages: str) -> float:
-        times = json.loads((self.root / "fit/times.json").read_bytes())
-        return sum(times[stage] for stage in stages)
+    def rate(self) -> float:
+        """The recipe's learning rate at its start."""
+        config = yaml.safe_load((self.first_phase() / "config.yaml").read_text()) if self.has_pairs else self.config
+        return float(config["model"]["optimizer"]["init_args"]["lr"])
 
-    def classifier(self) -> Classifier:
-        return Classifier(**self.config["model"]["objective"]["rewards"][0]["init_args"])
+    def rewarded(self, name: str, *flags: str) -> Path:
+        """The recipe's classifier and second phase."""
+        second_phase = []
+        if self.has_pairs:
+            second_phase += [f"--model.translator.name={self.model('start')}"]
+            second_phase += [f"--model.optimizer.lr={SECOND_RATE * self.rate():g}"]
+            second_phase += ["--model.objective.schedule.likelihood_steps=0"]
+        return self.fit(self.root / name, *second_phase, *flags)
+
+    def seed(self, seed: int) -> Path:
+        return self.rewarded(f"seed-{seed}", f"--seed_everything={seed}")
+
+    def ablated(self, change: str) -> Path:
+        name = change.lower().replace(" ", "-").replace("`", "")
+        if "garbled" not in change and not (self.root / name).exists():  # it is made anew if its settings differ
+            shutil.copytree(self.seed(SEED) / "evaluator", self.root / name / "evaluator")
+        with mock.patch.object(Corruptions, "draw", return_value=[]) if "garbled" in change else nullcontext():
+            steps = [f"--trainer.{option}={ABLATED_STEPS}" for option in ("max_steps", "val_check_interval")]
+            return self.rewarded(name, *steps, *ABLATIONS[change])
+
+    def seconds(self, uses_evaluator: bool) -> float:
+        """What an alternative may spend on training: the CPU time of the recipe's evaluator and rewarded steps."""
+        seconds = json.loads((self.seed(SEED) / "run.json").read_bytes())["cpu_seconds"]
+        if uses_evaluator and (record := self.seed(SEED) / "evaluator/evaluator.json").exists():
+            seconds -= json.loads(record.read_bytes())["seconds_and_cpu_seconds"][1]
+        return seconds
+
+    def evaluator(self) -> Classifier | Wording:
+        """The recipe's, as it is before the model has changed."""
+        arguments = self.config["model"]["objective"]["rewards"][0]["init_args"]
+        if "texts" in arguments:
+            wording = Wording(**arguments)
+            wording.remember(example.references[0] for example in self.examples("train"))
+            return wording
+        classifier = Classifier(**arguments)
+        classifier.load_fitted(str(self.seed(SEED) / "evaluator"))
+        return classifier
 
     def reward(self) -> Reward:
-        """The recipe's, with its classifier as it was first fitted."""
-        classifier, has_pairs = self.classifier(), "parallel" in self.config["data"]
-        classifier.load_fitted(str(self.root / "fit/evaluator"))
-        keep = BLEU(compare_with="source") if has_pairs else ChrF()
-        objective = Objective([classifier], keep=keep, keep_level=self.config["model"]["objective"].get("keep_level"))
+        objective = Objective([self.evaluator()], keep=BLEU(compare_with="source") if self.has_pairs else ChrF())
         objective.check(self.examples("train"), self.examples("parallel"))
         return objective.reward
 
     def train(self, translator: AutoTranslator, pairs: list[Example], seconds: float, rate: float) -> None:
         """Cross-entropy until the time is gone. It ends with the best weights on `val`, which may be the first."""
-        monitor = (
-            RightChrF(WordJudge(self.classifier())) if self.job == "yelp" else SARI() if self.job == "asset" else BLEU()
-        )
+        monitor = RightChrF(WordJudge(self.evaluator())) if self.has_pairs else ChrF()  # as in `fit`
         val, random, objective = self.examples("val"), Random(SEED), Objective(lambda_ratio=0)
         optimizer = torch.optim.AdamW(translator.parameters(), rate, weight_decay=0.01, fused=True)
-        best, began, waiting = (-1.0, {}), time.process_time(), []
+        best, spent, waiting = (-1.0, {}), 0.0, []
         for part in range(VALIDATIONS + 1):
-            while (share := (time.process_time() - began) / seconds) < part / VALIDATIONS:
-                waiting = waiting or random.sample(pairs, len(pairs))
+            while (share := spent / seconds) < part / VALIDATIONS:
+                began, waiting = time.process_time(), waiting or random.sample(pairs, len(pairs))
                 batch, waiting = waiting[:BATCH], waiting[BATCH:]
                 optimizer.param_groups[0]["lr"] = rate * min(share / 0.05, (1 - share) / 0.95)
                 objective.cross_entropy(translator.train(), translator.collate(batch)).mean.backward()
                 torch.nn.utils.clip_grad_norm_(translator.parameters(), 1.0)
                 optimizer.step()
                 optimizer.zero_grad()
+                spent += time.process_time() - began
             score = monitor.corpus_score(val, greedy(translator, val))
             print(f"{part} of {VALIDATIONS}: {monitor.name} {score:.4f}", flush=True)
             if score > best[0]:
                 best = score, {name: weight.clone() for name, weight in translator.state_dict().items()}
         translator.load_state_dict(best[1])
 
-    def rate(self) -> float:
-        return yaml.safe_load((self.root / "fit/config.yaml").read_text())["model"]["optimizer"]["init_args"]["lr"]
+    def self_train(self, translator: AutoTranslator) -> None:
+        """Picks the best of four outputs by the reward, and learns them. Of rewrites, only the better half count."""
+        reward, sources, picked = self.reward(), self.examples("train"), []
+        Random(SEED).shuffle(sources)
+        seconds, began = self.seconds(uses_evaluator=True), time.process_time()
+        while sources and time.process_time() - began < PICKING_SHARE * seconds:
+            batch, sources = sources[:32], sources[32:]
+            picked += zip(batch, best_of(4, translator, reward, batch), strict=True)
+        if self.has_pairs:  # for many sources, no output changes the label
+            gains = reward.totals([example for example, _ in picked], [[text] for _, text in picked])[:, 0]
+            picked = list(compress(picked, gains >= gains.median()))
+        lessons = [replace(example, references=[text]) for example, text in picked]
+        lessons += self.examples("parallel")[: len(picked) // 4]  # their share in the recipe's loss
+        print(f"Self-training on {len(picked)} outputs and {len(lessons) - len(picked)} pairs", flush=True)
+        rate = SECOND_RATE * self.rate() if self.has_pairs else self.rate()
+        self.train(translator, lessons, seconds - (time.process_time() - began), rate)
 
-    def model(self, row: str) -> AutoTranslator:
-        self.fit(self.root / "fit")
-        folder = self.root / {"labels": "fit/model", "reranking": "fine_tuning"}.get(row, row)
-        if not folder.exists():
+    def model(self, row: str) -> Path:
+        if not (folder := self.root / row).exists():
             translator = self.start()
             torch.manual_seed(SEED)
             if row == "self_training":
                 self.self_train(translator)
-            elif row != "start" and (pairs := self.examples("parallel")):
-                self.train(translator, pairs, self.seconds("evaluator", "rewards"), self.rate())
+            elif row == "fine_tuning" and self.has_pairs:
+                self.train(translator, self.examples("parallel"), self.seconds(uses_evaluator=False), self.rate())
             translator.save(folder)
-        return AutoTranslator(str(folder))
+        return folder
 
-    def self_train(self, translator: AutoTranslator) -> None:
-        """Half of the time picks the best of four outputs by the reward, and the other half learns them."""
-        reward, sources, picked = self.reward(), self.examples("train"), []
-        Random(SEED).shuffle(sources)
-        seconds, began = self.seconds("rewards") / 2, time.process_time()
-        while sources and time.process_time() - began < seconds:
-            batch, sources = sources[:32], sources[32:]
-            texts = best_of(4, translator, reward, batch)
-            picked += [replace(example, references=[text]) for example, text in zip(batch, texts, strict=True)]
-        pairs = self.examples("parallel")[: len(picked)]
-        print(f"Self-training on {len(picked)} outputs and {len(pairs)} pairs", flush=True)
-        self.train(translator, picked + pairs, 2 * seconds - (time.process_time() - began), 0.3 * self.rate())
+    def outputs(self, model: Path, split: str) -> list[str]:
+        name = model.parent.name if model.name == "model" else model.name
+        examples = scored(self.name, split)
+        return kept(self.root / f"{name}-{split}.json", lambda: greedy(AutoTranslator(str(model)), examples))
 
-    def outputs(self, row: str, split: str) -> list[str]:
+    def reranked(self, split: str) -> list[str]:
         def decoded() -> list[str]:
-            translator, examples = self.model(row), scored(self.job, split)
-            if row != "reranking":
-                return greedy(translator, examples)
-            if self.job == "multi30k":  # keep compares with the untuned model's outputs, and never with the answers
-                firsts = zip(examples, self.outputs("start", split), strict=True)
+            examples = scored(self.name, split)
+            if not self.has_pairs:  # keep compares with the untuned model's outputs, and never with the answers
+                firsts = zip(examples, self.outputs(self.model("start"), split), strict=True)
                 examples = [replace(example, references=[text]) for example, text in firsts]
-            return best_of(CANDIDATES, translator, self.reward(), examples)
+            return best_of(CANDIDATES, AutoTranslator(str(self.model("fine_tuning"))), self.reward(), examples)
 
-        return kept(self.root / f"{row}-{split}.json", decoded)
-
-    def again(self, seed: int, split: str, change: str = "The defaults") -> list[str]:
-        """The outputs after a new classifier and second phase from the same start, with at most one thing changed."""
-        if (seed, change) == (SEED, "The defaults"):
-            return self.outputs("labels", split)
-        root = self.root / f"{seed}-{change.lower().replace(' ', '-').replace('`', '')}"
-
-        def decoded() -> list[str]:
-            flags = [f"--seed_everything={seed}", *ABLATIONS[change]]
-            if self.examples("parallel"):
-                self.model("start")
-                flags += [f"--model.translator.name={self.root / 'start'}", f"--model.optimizer.lr={0.3 * self.rate()}"]
-                flags += ["--model.objective.schedule.likelihood_steps=0"]
-                flags += [f"--trainer.max_steps={self.seconds('rewarded_steps')}"]
-            if seed == SEED and "garbled" not in change:  # it is made anew if its settings differ
-                shutil.copytree(self.root / "fit/evaluator", root / "evaluator", dirs_exist_ok=True)
-            with mock.patch.object(Corruptions, "draw", return_value=[]) if "garbled" in change else nullcontext():
-                self.fit(root, *flags)
-            return greedy(AutoTranslator(str(root / "model")), scored(self.job, split))
-
-        return kept(root / f"{split}.json", decoded)
+        return kept(self.root / f"reranking-{split}.json", decoded)
 
 
 def kept(path: Path, make: Callable[[], list[str]]) -> list[str]:
@@ -258,19 +261,21 @@ def main() -> None:
     parser.add_argument("job", choices=["yelp", "asset", "multi30k"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="of the rewards")
     parser.add_argument("--rows", nargs="*", choices=list(ALTERNATIVES), default=list(ALTERNATIVES))
-    parser.add_argument("--ablate", nargs="+", choices=list(ABLATIONS)[1:], help="in place of the rows, on val")
+    parser.add_argument("--ablate", nargs="+", choices=list(ABLATIONS), help="in place of the rows, on val")
     parser.add_argument("--split", choices=["val", "test"], default="val", help="score test once, with a final recipe")
     options = parser.parse_args()
-    run, split = Run(options.job), options.split
+    job, split = Job(options.job), "val" if options.ablate else options.split
     if options.ablate:
-        systems = {name: [run.again(SEED, "val", name)] for name in ["The defaults", *options.ablate]}
+        systems = {change: [job.outputs(job.ablated(change) / "model", split)] for change in options.ablate}
     else:
-        systems = {"With labels": [run.again(seed, split) for seed in options.seeds]}
-        systems |= {ALTERNATIVES[row]: [run.outputs(row, split)] for row in options.rows}
-    records = results(options.job, "val" if options.ablate else split, systems)
+        systems = {"With rewards": [job.outputs(job.seed(seed) / "model", split) for seed in options.seeds]}
+        for row in options.rows:
+            outputs = job.reranked(split) if row == "reranking" else job.outputs(job.model(row), split)
+            systems[ALTERNATIVES[row]] = [outputs]
+    records = results(job.name, split, systems)
     print(*records, sep="\n")
     if options.ablate or split == "test":
-        write_results(f"{options.job}_{'ablation' if options.ablate else 'labels'}", records)
+        write_results(f"{job.name}_{'ablation' if options.ablate else 'rewriting'}", records)
 
 
 if __name__ == "__main__":

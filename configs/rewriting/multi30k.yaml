@@ -6,13 +6,12 @@ model:
   translator: { name: google-t5/t5-small, source_prefix: "translate English to German: " }
   objective:
     rewards:
-      - class_path: Classifier
-        init_args: { labels: data/multi30k/unpaired.de, encoder: sentence-transformers/all-MiniLM-L6-v2, fitting_steps: 80 }
+      - { class_path: Wording, init_args: { texts: data/multi30k/unpaired.de } }
     keep: { class_path: ChrF }
-    lambda_ratio: 0.7
-    schedule: { likelihood_steps: 0 } # the model's own translations teach it nothing
+    lambda_ratio: 1 # the model's own translations teach it nothing
+    schedule: { likelihood_steps: 0 }
   optimizer: { init_args: { lr: 3e-4 } }
 data:
   train: [data/multi30k/unpaired.en, data/multi30k/untuned.de]
   val: [data/multi30k/first-200.en, data/multi30k/first-200.de]
-trainer: { default_root_dir: runs/multi30k, max_steps: 100, val_check_interval: 50 }
+trainer: { default_root_dir: runs/multi30k }

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
-from seqrl.data.corpus import stream_corpus
 from seqrl.data.readers.file_format import FileFormat, plain
 from seqrl.data.readers.tables import is_table, read_roles, to_text
 from seqrl.data.segments import Segments
@@ -13,26 +12,24 @@ from seqrl.errors import require
 from seqrl.records import Example
 
 LABEL_ROLES = ("text", "label")
-ONLY_LABEL = "wanted"  # of all lines of plain text
 SPOILED = "spoiled"  # a further label, of texts that seqrl makes up
 MOST_LABELS = 100
+WITHOUT_LABELS = "For texts that are all as wanted, use the reward Wording"
 
 
 @dataclass
 class Labelled(Example):
     """Its `source` is the text."""
 
-    label: str = ONLY_LABEL
+    label: str = ""
 
 
 def read_labelled(path: str, format: FileFormat = FileFormat()) -> list[Labelled]:
-    """A table with `text` and `label`, or plain text. A row that lacks either is left out: nobody has labelled it yet.
+    """A table with `text` and `label`. A row that lacks either is left out: nobody has labelled it yet.
 
     Labels that differ only in case, a final period or the spaces around them are one label, with its first spelling.
     """
-    if not is_table(path):
-        lines = stream_corpus(path, [], format)
-        return [Labelled(line.source, origin=line.origin) for line in lines if line.source]
+    require(is_table(path), f"{path} is no table with the columns text and label. {WITHOUT_LABELS}")
     texts, spellings = [], dict[str, str]()
     for origin, cells in read_roles(path, format, LABEL_ROLES):
         text, label = to_text(cells["text"], format.column("text"), origin), label_in(cells["label"])
@@ -58,4 +55,6 @@ def label_in(cell: object) -> str:
 
 def labels_of(texts: Sequence[Labelled]) -> list[str]:
     """Those of a classifier that learns from the texts, in the order of its outputs."""
-    return [*sorted({text.label for text in texts}), SPOILED]
+    labels = sorted({text.label for text in texts})
+    require(len(labels) > 1, f"every text from {texts[0].origin} on has the label {labels[0]!r}. {WITHOUT_LABELS}")
+    return [*labels, SPOILED]

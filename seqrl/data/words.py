@@ -12,6 +12,7 @@ from seqrl.errors import require
 
 KANA_AND_HAN = r"\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
 _WORD = regex.compile(rf"[{KANA_AND_HAN}]|[^\W{KANA_AND_HAN}]+")  # `re` would split Hindi at every vowel sign
+_WORD_OR_MARK = regex.compile(rf"{_WORD.pattern}|\S")
 _PIECE = re.compile(rf"(?:[{KANA_AND_HAN}]|[^\s{KANA_AND_HAN}]+)\s*")
 _CHARACTER = re.compile(rf"[{KANA_AND_HAN}]")
 _MARKERS = ("##", "▁", "Ġ", "</w>")  # of WordPiece, SentencePiece, byte-level BPE and the original BPE
@@ -21,6 +22,11 @@ _FIRST_BYTES_OF_KANA_AND_HAN = "ãäåæçèé"  # as byte-level BPE spells them
 def bare_words(text: str) -> list[str]:
     """Words without case or punctuation, for comparing."""
     return _WORD.findall(unicodedata.normalize("NFC", text.casefold()))
+
+
+def words_and_marks(text: str) -> list[str]:
+    """Words as they are written, and each punctuation mark."""
+    return _WORD_OR_MARK.findall(unicodedata.normalize("NFC", text))
 
 
 def spaced_words(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,19 +22,9 @@ from seqrl.records import Loss
 from seqrl.rewards import Classifier
 
 SPOILING_KINDS = ("shuffled", "truncated", "repeated", "spliced", "replaced", "dropped")
-
-
-class Refitting(NamedTuple):
-    """What each step learns from, and how fast."""
-
-    labelled: int
-    spoiled: int
-    outputs: int
-    rate: float
-
-
-BESIDE_LABELS = Refitting(labelled=16, spoiled=4, outputs=3, rate=3e-5)
-FOR_ONE_LABEL = Refitting(labelled=16, spoiled=3, outputs=16, rate=1e-4)  # the outputs are all that it can contrast
+# What each step of refitting learns from: labelled texts, garbled versions of some, and the model's outputs.
+LABELLED, GARBLED, OUTPUTS = 16, 4, 3
+REFITTING_RATE = 3e-5
 
 
 class ClassifierNetwork(Encoder):
@@ -73,17 +63,16 @@ class Refitter:
     def __init__(self, reward: Classifier) -> None:
         self._reward, self._model = reward, reward.frozen.model.to(reward.frozen.device)
         self._weights = {name: weight for name, weight in self._model.named_parameters() if "embed" not in name}
-        self._plan = FOR_ONE_LABEL if reward.imitates else BESIDE_LABELS
-        self._optimizer = torch.optim.AdamW(self._weights.values(), self._plan.rate, fused=True)
+        self._optimizer = torch.optim.AdamW(self._weights.values(), REFITTING_RATE, fused=True)
         self._texts = readable(reward.texts, reward.frozen.segments)
         self._corruptions = Corruptions([text.source for text in self._texts], SPOILING_KINDS)
 
     def step(self, outputs: Sequence[str], seed: int) -> None:
         """Without dropout, so that every process makes the same step."""
         random, frozen = Random(seed), self._reward.frozen
-        texts = random.choices(self._texts, k=self._plan.labelled)
-        texts += spoiled(texts[: self._plan.spoiled], self._corruptions, random)
-        texts += [Labelled(output, label=SPOILED) for output in random.choices(outputs, k=self._plan.outputs)]
+        texts = random.choices(self._texts, k=LABELLED)
+        texts += spoiled(texts[:GARBLED], self._corruptions, random)
+        texts += [Labelled(output, label=SPOILED) for output in random.choices(outputs, k=OUTPUTS)]
         for weight in self._weights.values():
             weight.requires_grad_()
         with torch.enable_grad(), steady_attention():

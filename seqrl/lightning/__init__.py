@@ -4,7 +4,7 @@ from seqrl.lightning.callbacks.alarm import RewardAlarm
 from seqrl.lightning.callbacks.best_model import BestModel
 from seqrl.lightning.callbacks.decoding import DecodingCallback
 from seqrl.lightning.callbacks.last_checkpoint import LastCheckpoint
-from seqrl.lightning.callbacks.own_evaluator import OwnEvaluator
+from seqrl.lightning.callbacks.own_evaluator import OwnEvaluator, RecentOutputs
 from seqrl.lightning.callbacks.progress import ProgressBar
 from seqrl.lightning.callbacks.run_record import with_run_folder
 from seqrl.lightning.data.classifier import ClassifierData
@@ -26,6 +26,7 @@ __all__ = [
     "PretrainingData",
     "PretrainingModule",
     "ProgressBar",
+    "RecentOutputs",
     "RewardAlarm",
     "TranslationData",
     "TranslatorModule",

@@ -15,6 +15,7 @@ from seqrl.rewards.lexical.matching import CER, WER, ExactMatch, RougeL, TargetL
 from seqrl.rewards.lexical.overlap import BLEU, TER, ChrF, ChrFPlusPlus, CorpusBLEU
 from seqrl.rewards.lexical.rewriting import SARI
 from seqrl.rewards.lexical.sacre import CorpusScore, corpus_scores
+from seqrl.rewards.lexical.wording import Wording
 from seqrl.rewards.neural.classifier import Classifier
 from seqrl.rewards.neural.comet import COMET
 from seqrl.rewards.neural.cross_encoder import CrossEncoder
@@ -61,6 +62,7 @@ __all__ = [
     "TermAccuracy",
     "Terms",
     "WeightedSum",
+    "Wording",
     "WrongLanguage",
     "corpus_scores",
 ]

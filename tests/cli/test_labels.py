@@ -11,10 +11,10 @@ import torch
 import transformers as hf
 import yaml
 
-from seqrl.evaluator.classifier import BESIDE_LABELS, Refitter
+from seqrl.evaluator.classifier import Refitter
 from seqrl.lightning import ClassifierModule, PretrainingModule
 from seqrl.records import Example
-from seqrl.rewards import Classifier
+from seqrl.rewards import Classifier, Wording
 from tests.cli.runs import assert_same_run, checkpoint, logged, steps
 
 ENDS = ["sat on the mat", "ran home", "sat home", "ran on a mat", "sat on a mat", "ran on the mat"]
@@ -125,7 +125,7 @@ def test_a_classifier_is_fitted_alone_and_reports_its_accuracy(encoder, seqrl):
 
 
 def test_refitting_lowers_the_score_of_what_the_model_keeps_writing(encoder, monkeypatch):
-    monkeypatch.setattr("seqrl.evaluator.classifier.BESIDE_LABELS", BESIDE_LABELS._replace(rate=0.01))
+    monkeypatch.setattr("seqrl.evaluator.classifier.REFITTING_RATE", 0.01)
 
     def scores_after(output):
         torch.manual_seed(0)
@@ -145,3 +145,30 @@ def test_a_classifier_that_only_guesses_is_not_trained_on(job, refusal):
     Path("labels.tsv").write_text("text\tlabel\n" + "".join(rows))
     assert "right on only 50% of new texts" in refusal(job())
     assert not Path("run/evaluator").exists()
+
+
+def test_a_classifier_that_exists_is_judged_by_its_rewrites_too(job, save_encoder, seqrl):
+    model = save_encoder(hf.BertForSequenceClassification, id2label={0: "cat", 1: "dog"})
+    line = job(model=model, labels=None, encoder=None, fitting_steps=None)
+    assert "best by val/sari" in seqrl(f"{line} --model.objective.keep null --trainer.max_steps 2").out
+
+
+def test_wording_remembers_the_samples_across_a_stop(job, seqrl, monkeypatch):
+    Path("texts.txt").write_text("die katze sass\n" * 100)
+    rewards = json.dumps([{"class_path": "Wording", "init_args": {"texts": "texts.txt"}}], separators=",:")
+    line = f"{job()} --model.objective.rewards {rewards} --model.objective.schedule.likelihood_steps 1"
+    line += " --trainer.max_steps 4"
+    seqrl(f"{line} --trainer.default_root_dir unbroken")
+    real = Wording.remember
+
+    def stopping(self, outputs):
+        real(self, outputs)
+        if len(self.recent) == 16:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(Wording, "remember", stopping)
+    with pytest.raises(SystemExit, match="143"):
+        seqrl(line)
+    seqrl(f"{line} --ckpt_path auto")
+    assert len(checkpoint("last")["callbacks"]["RecentOutputs/wording"]["outputs"]) == 3 * 4 * 4
+    assert_same_run("run", "unbroken")

@@ -81,14 +81,11 @@ def test_a_rewrite_earns_only_what_it_gains_over_its_source():
     torch.testing.assert_close(rewards.parts["style"], torch.tensor([[0.4, 0.7, 0.1]]))
 
 
-def test_with_one_label_an_output_is_set_against_the_others_of_its_source(tmp_path, save_encoder, monkeypatch):
-    (path := tmp_path / "wanted.txt").write_text("the cat sat\n" * 10)
-    reward = Classifier(labels=str(path), encoder=save_encoder(hf.BertModel))
-    odds = {"poor": 1e-4, "poorer": 1e-4 / 9, "good": 9.0, "fair": 1.0}
-    monkeypatch.setattr(reward, "compare", lambda pairs: torch.tensor([odds[t] / (1 + odds[t]) for t, _ in pairs]))
-    rewards = reward([Example("a"), Example("b")], [["poor", "poorer"], ["good", "fair"]])
-    torch.testing.assert_close(rewards.total, torch.tensor([[0.75, 0.25]] * 2))
-    torch.testing.assert_close(rewards.parts["classifier"][1], torch.tensor([0.9, 0.5]))
+@pytest.mark.parametrize(("name", "content"), [("a.txt", "the cat\n" * 20), ("a.csv", "text,label\nthe cat,good\n")])
+def test_texts_with_one_label_are_sent_to_wording(tmp_path, save_encoder, name, content):
+    (path := tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=rf"{name}.*use the reward Wording"):
+        Classifier(labels=str(path), encoder=save_encoder(hf.BertModel))
 
 
 def test_with_keep_the_gradient_does_not_depend_on_the_rewards_scale(tiny, examples):

@@ -50,8 +50,8 @@ def fill_training(options: Namespace, left_out: Collection[str], translator: Tra
             options[WARM_UP] = "auto"
         if LAMBDA in left_out and not _has_pairs(translator, data):
             options[LAMBDA] = 1.0
-        elif LAMBDA in left_out and has_requirements:
-            options[LAMBDA] = LAMBDA_WITH_TARGETS
+        elif LAMBDA in left_out:
+            options[LAMBDA] = LAMBDA_WITH_TARGETS if has_requirements else rewriting.LAMBDA
     if rewrites:
         rewriting.fill_steps(options, translator, data)
 

@@ -1,4 +1,4 @@
-"""What `fit` fills in for a job with `keep` or with labels: its judges, and how long each phase takes."""
+"""What `fit` fills in for a job with `keep` or a `Classifier`: its judges, and how long each phase takes."""
 
 import logging
 import math
@@ -18,29 +18,27 @@ log = logging.getLogger(__name__)
 
 OBJECTIVE = "model.objective.init_args"
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 4, 40, 1000  # of cross-entropy on the pairs
-REWARDED_STEPS = 80  # twice as many gained little on Yelp
+REWARDED_STEPS, LAMBDA = 120, 0.8
 VALIDATIONS = 8
 SHOWN = 5  # outputs
 
 
 def is_rewriting(options: Namespace) -> bool:
     rewards = options.get(f"{OBJECTIVE}.rewards") or ()
-    has_labels = any(
-        reward.labels
-        if isinstance(reward, Classifier)
-        else isinstance(reward, Namespace) and reward.get("init_args.labels")
+    has_classifier = any(
+        reward.class_path.endswith(".Classifier") if isinstance(reward, Namespace) else isinstance(reward, Classifier)
         for reward in rewards
     )
-    return options.get(f"{OBJECTIVE}.keep") is not None or has_labels
+    return options.get(f"{OBJECTIVE}.keep") is not None or has_classifier
 
 
 def judges(objective: Objective, has_references: bool) -> list[Reward]:
     """Validation metrics that give no gradient, and do not prefer a copy of the source. The first picks the model."""
-    for classifier in objective.own_classifiers:
-        if len({text.label for text in classifier.texts}) > 1:
-            judge = WordJudge(classifier)
-            return [RightChrF(judge), judge]
-    return [SARI()] if has_references and objective.keeping and not objective.keeping.keep.needs_references else []
+    if classifiers := objective.own_classifiers:
+        judge = WordJudge(classifiers[0])
+        return [RightChrF(judge), judge]
+    keeps_references = objective.keeping is not None and objective.keeping.keep.needs_references
+    return [SARI()] if has_references and not keeps_references else []
 
 
 def fill_steps(options: Namespace, translator: Translator, data: TranslationData) -> None:

@@ -22,11 +22,11 @@ from seqrl.data.training_set import TrainingSet
 from seqrl.errors import InputError, require
 from seqrl.lightning import (
     DecodingCallback,
-    OwnEvaluator,
     RewardAlarm,
     TranslationData,
     TranslatorModule,
 )
+from seqrl.lightning.callbacks.own_evaluator import callbacks_for
 from seqrl.lightning.callbacks.progress import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts
 from seqrl.lightning.distributed import gather
@@ -135,7 +135,7 @@ class TranslatorJob(Job):
         return self.model.phases is not None
 
     def _task_callbacks(self) -> list[Callback]:
-        evaluators = map(OwnEvaluator, self.model.objective.own_classifiers)
+        evaluators = callbacks_for(self.model.objective.reward)
         return [self.decoding, *evaluators, MemoryForecast(), *([self.alarm] if self.writes_run else [])]
 
     def _keepers(self) -> list[Callback]:

@@ -1,4 +1,4 @@
-"""Makes the classifier of a reward that has `labels`, and fits it again while the translator trains."""
+"""Rewards that learn: making the classifier of one that has `labels`, and showing them what the translator writes."""
 
 import json
 import logging
@@ -31,8 +31,8 @@ from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import leave_signals_alone
 from seqrl.lightning.modules.evaluator import ClassifierModule, PretrainingModule, ScoringModule
-from seqrl.objective import Objective
-from seqrl.rewards import Classifier
+from seqrl.objective import Objective, Outcome
+from seqrl.rewards import Classifier, Reward, Wording
 from seqrl.runs.atomic import remove, replacing, write_text
 from seqrl.runs.checkpoint import LAST_CHECKPOINT
 
@@ -84,11 +84,9 @@ class OwnEvaluator(Callback):
         self._refitter = Refitter(reward) if reward.refit else None
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, place: int) -> None:
-        outcome = outputs["outcome"]
-        if self._refitter is not None and outcome.rewards is not None:  # which only new samples have
-            texts = chain.from_iterable(gather(trainer, list(chain(*outcome.rollout.texts))))
+        if self._refitter is not None and (texts := _new_samples(trainer, outputs["outcome"])):
             with module.objective.stopwatch.timing("refitting the evaluator"):
-                self._refitter.step(list(texts), hash((self._seed, trainer.global_step, place)))
+                self._refitter.step(texts, hash((self._seed, trainer.global_step, place)))
 
     def state_dict(self) -> dict[str, Any]:
         return {"fingerprint": self._fingerprint, **(self._refitter.state_dict() if self._refitter else {})}
@@ -139,6 +137,44 @@ class OwnEvaluator(Callback):
             module.save(new)
 
 
+class RecentOutputs(Callback):
+    """Shows a `Wording` the samples of every step, from all devices, and keeps its memory of them in checkpoints.
+
+    Args:
+        reward: A `Wording` from the module's objective.
+    """
+
+    def __init__(self, reward: Wording) -> None:
+        self._reward = reward
+
+    @property
+    def state_key(self) -> str:
+        return f"RecentOutputs/{self._reward.name}"
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, place: int) -> None:
+        self._reward.remember(_new_samples(trainer, outputs["outcome"]))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"outputs": self._reward.recent}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._reward.recent = state_dict["outputs"]
+
+
+def callbacks_for(reward: Reward) -> list[Callback]:
+    """Those that the reward's parts need to learn."""
+    parts = list(reward.parts())
+    classifiers = [OwnEvaluator(part) for part in parts if isinstance(part, Classifier) and part.labels is not None]
+    return [*classifiers, *(RecentOutputs(part) for part in parts if isinstance(part, Wording))]
+
+
+def _new_samples(trainer: Trainer, outcome: Outcome) -> list[str]:
+    """Those of all devices. A step on likelihood has none, and nor has one that learns from a rollout again."""
+    if outcome.rollout is None or outcome.rewards is None:
+        return []
+    return list(chain.from_iterable(gather(trainer, list(chain(*outcome.rollout.texts)))))
+
+
 class _StageCheckpoint(LastCheckpoint):
     def __init__(self, run: str) -> None:
         super().__init__(every_minutes=5)
@@ -181,13 +217,12 @@ def _fingerprint_in(folder: Path) -> str | None:
 
 def _examine(reward: Classifier, accuracy: float, held_out: Sequence[Labelled]) -> dict[str, Any]:
     """How often the classifier is right, and how often it likes a garbled text as much as the text itself."""
-    if (labels := len({text.label for text in reward.texts})) > 1:
-        require(
-            accuracy > 1 / labels + ABOVE_CHANCE or len(held_out) < FEWEST_HELD_OUT,
-            f"the classifier of {reward.labels} is right on only {accuracy:.0%} of new texts, which guessing is too. "
-            "Check the labels, or give it more texts, more fitting_steps or another encoder",
-        )
-        log.info("It is right on %.1f%% of %d texts that it has not seen.", 100 * accuracy, len(held_out))
+    require(
+        accuracy > 1 / len({text.label for text in reward.texts}) + ABOVE_CHANCE or len(held_out) < FEWEST_HELD_OUT,
+        f"the classifier of {reward.labels} is right on only {accuracy:.0%} of new texts, which guessing is too. "
+        "Check the labels, or give it more texts, more fitting_steps or another encoder",
+    )
+    log.info("It is right on %.1f%% of %d texts that it has not seen.", 100 * accuracy, len(held_out))
     wanted: Iterable[Labelled] = (
         text for text in held_out if reward.label is None or reward.label_for(text) == plain(text.label)
     )

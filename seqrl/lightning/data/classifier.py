@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class ClassifierData(Corpora[Labelled]):
-    """Each split is a table with the columns text and label, or plain text of which all is as wanted.
+    """Each split is a table with the columns text and label.
 
     Args:
         train: The training data.

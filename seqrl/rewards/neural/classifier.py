@@ -10,14 +10,13 @@ from seqrl.data.labels import SPOILED, Labelled, label_in, labels_of, read_label
 from seqrl.data.readers.file_format import FileFormat, plain
 from seqrl.errors import require
 from seqrl.hf.loading import load_config, load_model, load_tokenizer, model_folder
-from seqrl.records import Example, Rewards
+from seqrl.records import Example
 from seqrl.rewards.neural.evaluator import Dtype, Evaluator, FrozenModel, load_trained
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MOST_PIECES = 1.4  # for each word. The English encoder cuts the words of other languages into more.
 FEWEST_TEXTS = 10  # of a label that is rewarded
-LEAST_PROBABILITY = 1e-6
 
 
 class Classifier(Evaluator):
@@ -28,7 +27,7 @@ class Classifier(Evaluator):
 
     Args:
         model: Hub name or folder of any `AutoModelForSequenceClassification`, or the run that fitted a classifier.
-        labels: A table with the columns text and label, or plain text of which all is as wanted.
+        labels: A table with the columns text and label.
         label: The label to reward. By default each source has its own, in `column`.
         column: The corpus's column with the label that each output should have.
         format: How to read `labels`, as in {columns: {text: review, label: stars}}.
@@ -97,20 +96,6 @@ class Classifier(Evaluator):
         self.label = self._choices[0] if label is None and len(self._choices) == 1 else label
         if self.label is not None:
             self._known(self.label, f"label of the reward {self.name!r}")
-
-    @property
-    def imitates(self) -> bool:
-        """Whether all texts are as wanted, so that refitting teaches how the model's outputs differ from them."""
-        return self.refit and len({text.label for text in self.texts}) == 1
-
-    def __call__(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
-        rewards = super().__call__(examples, hypotheses)
-        if not self.imitates or rewards.total.size(1) == 1:
-            return rewards
-        # Such a classifier soon gives every output nearly 0, so each is set against the others of its source.
-        odds = rewards.parts[self.name].logit(LEAST_PROBABILITY)  # [B, K]
-        relative = (odds - odds.nanmean(1, keepdim=True)).sigmoid()
-        return Rewards(self.weight * relative, rewards.parts, rewards.notes)
 
     def label_for(self, example: Example) -> str:
         """The label that an output should have, in lower case."""
