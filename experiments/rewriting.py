@@ -148,7 +148,8 @@ class Job:
 
     def train(self, translator: AutoTranslator, pairs: list[Example], seconds: float, rate: float) -> None:
         """Cross-entropy until the time is gone. It ends with the best weights on `val`, which may be the first."""
-        monitor = RightChrF(WordJudge(self.evaluator())) if self.has_pairs else ChrF()  # as in `fit`
+        own_measure = {"asset": SARI(), "multi30k": BLEU()}.get(self.name)
+        monitor = own_measure or RightChrF(WordJudge(self.evaluator()))
         val, random, objective = self.examples("val"), Random(SEED), Objective(lambda_ratio=0)
         optimizer = torch.optim.AdamW(translator.parameters(), rate, weight_decay=0.01, fused=True)
         best, spent, waiting = (-1.0, {}), 0.0, []
