@@ -54,9 +54,9 @@ def searcher_for(
         if option not in ("temperature", "eos_factor"):  # which the loss applies too
             warnings.warn(f"search.{option} has no effect, because {reason}", stacklevel=1)
     searcher = search.build(with_greedy=criterion.needs_greedy)
-    found = searcher.strategy.groups * searcher.strategy.width - criterion.needs_greedy
+    count = searcher.strategy.groups * searcher.strategy.width - criterion.needs_greedy
     least = criterion.min_samples - keep_reference
-    require(found >= least, f"rl_k must be at least {least} for {name}, not {found}")
+    require(count >= least, f"rl_k must be at least {least} for {name}, not {count}")
     return searcher
 
 

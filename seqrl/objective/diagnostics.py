@@ -14,6 +14,7 @@ from seqrl.records import Rewards, Rollout
 
 log = logging.getLogger(__name__)
 
+FEWEST_STEPS, WINDOW = 3, 10  # over which a share is averaged
 # A metric, the share above which it is worrying, and what to do about it.
 WARNINGS = {
     "truncated": (
@@ -30,11 +31,10 @@ WARNINGS = {
 
 
 def rollout_metrics(
-    rollout: Rollout, advantages: Tensor, rewards: Rewards, sampled: bool, has_reference: bool
+    rollout: Rollout, advantages: Tensor, rewards: Rewards, is_own: Tensor, sampled: bool
 ) -> dict[str, Tensor]:
-    """Means over the model's own outputs. A reward's is over those that it has scored, and 0 without any."""
-    samples, own, advantages = rollout.samples, rollout.valid, advantages.nan_to_num()
-    own[:, 0] &= not has_reference
+    """Means over the model's own outputs, `is_own` [B, K]. A reward's is over those that it has scored, or 0."""
+    samples, advantages = rollout.samples, advantages.nan_to_num()
     by_output = {
         "sample_reward": rewards.total,
         "advantage": advantages,
@@ -42,10 +42,10 @@ def rollout_metrics(
         "length": samples.lengths,
         "truncated": ~samples.finished,
         "no_advantage": advantages == 0,
-    } | {f"reward/{name}": part.to(own.device) for name, part in rewards.parts.items()}
-    metrics = {name: values[own].float().nanmean().nan_to_num() for name, values in by_output.items()}
+    } | {f"reward/{name}": part.to(is_own.device) for name, part in rewards.parts.items()}
+    metrics = {name: values[is_own].float().nanmean().nan_to_num() for name, values in by_output.items()}
     if sampled:  # a drawn token's surprise is an unbiased estimate of its distribution's entropy, and costs nothing
-        metrics["entropy"] = -samples.log_probs.sum() / samples.lengths[own].sum()
+        metrics["entropy"] = -samples.log_probs.sum() / samples.lengths[is_own].sum()
     if rollout.greedy_rewards is not None:
         metrics["greedy_reward"] = rollout.greedy_rewards.nanmean().nan_to_num()
     return metrics | {name: torch.tensor(float(note)) for name, note in rewards.notes.items()}
@@ -54,15 +54,14 @@ def rollout_metrics(
 class Watchdog:
     """Warns, once for each cause, when the last few steps' samples carry little signal."""
 
-    def __init__(self, min_steps: int = 3, window: int = 10) -> None:
-        self._min_steps = min_steps
-        self._recent: dict[str, deque[float]] = {name: deque(maxlen=window) for name in WARNINGS}
+    def __init__(self) -> None:
+        self._recent: dict[str, deque[float]] = {name: deque(maxlen=WINDOW) for name in WARNINGS}
 
     def observe(self, metrics: Mapping[str, Tensor]) -> None:
         for name, shares in list(self._recent.items()):
             shares.append(float(metrics[name]))
             limit, advice = WARNINGS[name]
-            if len(shares) >= self._min_steps and fmean(shares) > limit:
+            if len(shares) >= FEWEST_STEPS and fmean(shares) > limit:
                 log.warning("%.0f%% of the last %d steps' samples %s.", 100 * fmean(shares), len(shares), advice)
                 del self._recent[name]
 

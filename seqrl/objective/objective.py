@@ -1,6 +1,8 @@
-"""(1 − λ) · label-smoothed cross-entropy + λ · a sequence-level loss."""
+"""The loss: (1 − λ) · label-smoothed cross-entropy + λ · a sequence-level loss.
 
-import logging
+`Objective.__call__` mixes the two halves, which follow it. All that depends on the kind of job is decided in `job.py`.
+"""
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +15,10 @@ from seqrl.core.encoded import Encoded
 from seqrl.core.translator import Translator
 from seqrl.criteria import Criterion, LeaveOneOut, label_smoothed_cross_entropy
 from seqrl.errors import InputError, require
-from seqrl.objective.anchor import Anchor, AnchorOptions
+from seqrl.objective.anchor import AnchorOptions
 from seqrl.objective.candidates import Control, SamplingOptions, after_reference, controlled, searcher_for
 from seqrl.objective.diagnostics import Stopwatch, Watchdog, rollout_metrics
+from seqrl.objective.job import Job
 from seqrl.objective.precision import RolloutDtype, RolloutPrecision
 from seqrl.objective.prices import PriceOptions, Prices
 from seqrl.objective.schedule import Schedule
@@ -23,16 +26,14 @@ from seqrl.objective.teacher import Target, Teacher, TeacherOptions
 from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Sequences, TokenScores
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
-from seqrl.rewards import BLEU, Classifier, CopiedSource, Guarded, Reward, WeightedSum
+from seqrl.rewards import BLEU, Classifier, Reward, WeightedSum
 from seqrl.rewards.composite import add_scores
-from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.rewards.keeping import Keeping
 from seqrl.search import Searcher
 from seqrl.search.policy import Policy, policy_of
 
-log = logging.getLogger(__name__)
-
 NO_LIKELIHOOD = ". Give references or data.parallel, or set lambda_ratio to 1, with no schedule or likelihood control"
+NO_PLAN = "likelihood_steps auto needs TranslatorModule. In your own loop, give a number"
 
 
 @dataclass
@@ -129,130 +130,57 @@ class Objective:
         self._precision = RolloutPrecision(rollout_dtype, importance_cap, criterion)
         self.kl_weight, self.entropy_weight = kl_weight, entropy_weight
         self.label_smoothing, self.sentence_avg = label_smoothing, sentence_avg
-        self.requirements, self.kl_model = given(requirements), kl_model
+        self.requirements = given(requirements)
+        self.teaches = bool(self.requirements) and self.lambda_ratio > 0 and control is None  # in cross-entropy
         self.teacher = Teacher(self.requirements, self.searcher, teacher)
         self.prices = Prices(self.requirements, prices)
-        self.anchor: Anchor | None = None  # once `start_from` has been given the model, if a term needs one
         self._anchoring = anchor
-        self._planned: Schedule | None = None  # an automatic schedule, with its steps as far as they are known
-        self.has_own_rewards = rewards is not None
-        self._has_references: bool | None = None  # whether the training examples do, once they have been seen
-        self._has_parallel = self.rewrites = False
+        self.job = Job(
+            self.reward,
+            self.requirements,
+            schedule,
+            kl_model,
+            has_own_rewards=rewards is not None,
+            draws_samples=self.lambda_ratio > 0,
+            compares_samples=bool(kl_weight or criterion.needs_starting_model),
+        )
         self._watchdog, self.stopwatch = Watchdog(), Stopwatch()
         self._calls = self._rollouts = 0
-
-    @property
-    def rewards_in_use(self) -> list[Reward]:
-        """BLEU is no default for requirements on sources alone."""
-        return [self.reward] if self.has_own_rewards or self._has_references or not self.requirements else []
 
     @property
     def own_classifiers(self) -> list[Classifier]:
         """The rewards whose classifier training has to make."""
         return [part for part in self.reward.parts() if isinstance(part, Classifier) and part.labels is not None]
 
-    @property
-    def stays_close(self) -> bool:
-        """Whether samples are also rewarded for closeness to the starting model.
-
-        With references that is left out unless the model is named or has seen them, or it would undo what they teach.
-        """
-        is_fit = not self._has_references or self.kl_model is not None or self._starts_after_warm_up
-        return bool(self.requirements) and is_fit
-
-    @property
-    def _starts_after_warm_up(self) -> bool:
-        has_warm_up = self.schedule.is_auto or bool(self.requirements and self.schedule.likelihood_steps)
-        return has_warm_up and self.kl_model is None
-
-    @property
-    def start_moves(self) -> bool:
-        """Whether the model to stay close to becomes the fine-tuned one."""
-        return self._starts_after_warm_up and self.learns_references
-
-    @property
-    def learns_references(self) -> bool:
-        """Whether cross-entropy has any, as far as the examples so far show."""
-        return bool(self._has_references or self._has_parallel)
-
-    @property
-    def has_lessons(self) -> bool:
-        """Whether cross-entropy has much to teach: references, or what a search finds with a guard's advice."""
-        is_open = self._has_references is None  # without `check`, until the first batch
-        return is_open or self.learns_references or any(rule.advises for rule in self.requirements)
-
-    def plan_likelihood_steps(self, steps: int) -> None:
-        """With an automatic schedule, the loop says before each step how many it expects, or has made."""
-        self._planned = replace(self.schedule, likelihood_steps=steps, likelihood_share=None, lr_ratio=None)
-
-    @property
-    def _now(self) -> Schedule:
-        return self._planned or self.schedule
-
-    @property
-    def teaches(self) -> bool:
-        """Whether the requirements have a say in cross-entropy."""
-        return bool(self.requirements) and self.lambda_ratio > 0 and self.control is None
-
     def check(self, examples: Sequence[Example], parallel: Sequence[Example] = ()) -> None:
         """Refuse, before training starts, examples that a term cannot use. Cross-entropy takes `parallel`, if any."""
-        has_likelihood = self.schedule.lambda_ratio(0, self.lambda_ratio) < 1
+        job, has_likelihood = self.job, self.schedule.lambda_ratio(0, self.lambda_ratio) < 1
         require(
-            not parallel or self.control == "likelihood" or (self.lambda_ratio > 0 and has_likelihood),
+            not parallel or self.control == "likelihood" or (job.draws_samples and has_likelihood),
             f"a parallel corpus beside the training corpus needs both losses, but lambda_ratio is {self.lambda_ratio}",
         )
-        self._has_references, self._has_parallel = any(example.references for example in examples), bool(parallel)
-        self._find_job([*examples, *parallel])
+        job.learn_from(examples, [*examples, *parallel])
+        job.has_parallel = bool(parallel)
         self.requirements.check(examples, "the training corpus")
-        require(
-            self.kl_model is None or self._needs_anchor,
-            "kl_model needs kl_weight, the criterion Preference, or requirements",
-        )
-        if self.lambda_ratio > 0:
-            for reward in self.rewards_in_use:
+        is_used = job.kl_model is None or job.compares_samples or job.stays_close
+        require(is_used, "kl_model needs kl_weight, the criterion Preference, or requirements")
+        if job.draws_samples:
+            for reward in job.rewards_in_use:
                 reward.check(examples)
             if self.keeping is not None:
                 self.keeping.find_level(parallel or examples)
             if self.seq_keep_reference:
                 _require_references(examples, "seq_keep_reference", advice="")
-        if has_likelihood and (parallel or self._has_references or not self.teaches):
+        if has_likelihood and (job.learns_references or not self.teaches):
             _require_references(parallel or examples)
-
-    def _find_job(self, examples: Sequence[Example]) -> None:
-        """Whether it is to rewrite. Guards are told, since they see neither the parallel corpus nor `keep`."""
-        rewrites = is_rewriting(examples)
-        if rewrites is None and self.keeping is not None and not self.keeping.keep.needs_references:
-            rewrites = True
-        self.rewrites = bool(rewrites)
-        if self.keeping is not None:
-            self.keeping.rewrites = self.rewrites
-        guards = [guard for part in self.reward.parts() if isinstance(part, Guarded) for guard in part.guards]
-        for guard in (*guards, *(requirement.guard for requirement in self.requirements)):
-            if isinstance(guard, CopiedSource) and guard.rewriting is None:
-                guard.rewriting = rewrites
 
     def start_from(self, translator: Translator) -> None:
         """Keep a frozen copy of the starting model, if a term needs one. By default it is the first call's model."""
-        if self.anchor is not None or self.lambda_ratio == 0 or not self._needs_anchor:
-            return
-        self.anchor = Anchor(translator, self.kl_model, can_move=self._starts_after_warm_up)
-        if self.schedule.likelihood_steps and self.kl_model is None and not self._starts_after_warm_up:
-            log.warning(
-                "kl_weight and Preference pull towards the model from before schedule.likelihood_steps. "
-                "To keep what those steps teach, make them a run of their own, and start from its model."
-            )
-
-    def place_anchor(self, translator: Translator, step: int) -> None:
-        """Before a step. Once references have been learned, the model to stay close to is the fine-tuned one."""
-        self.start_from(translator)
-        if self.anchor is not None:
-            self.anchor.beside(translator)
-            if self.learns_references and step == self._now.first_steps:
-                self.anchor.move_to(translator)
+        self.job.start_from(translator)
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps for requirements. It is the same on every device."""
-        start = {} if self.anchor is None else self.anchor.state_dict()
+        start = {} if self.job.anchor is None else self.job.anchor.state_dict()
         targets = {key: tuple(target) for key, target in self.teacher.targets.items()}
         return self.prices.state_dict() | {"start": start, "targets": targets}
 
@@ -260,17 +188,8 @@ class Objective:
         """Call `start_from` first."""
         self.prices.load_state_dict(state)
         self.teacher.targets = {key: Target(*fields) for key, fields in state.get("targets", {}).items()}
-        if self.anchor is not None:
-            self.anchor.load_state_dict(state.get("start", {}))
-
-    @property
-    def _needs_anchor(self) -> bool:
-        return bool(self.kl_weight or self.criterion.needs_starting_model or self.stays_close)
-
-    def closeness(self, translator: Translator, examples: Sequence[Example], texts: Sequence[str]) -> float:
-        """The texts' mean log-probability under the starting model."""
-        self.anchor = self.anchor or Anchor(translator, self.kl_model)
-        return self.anchor.mean_log_likelihood(translator, examples, texts)
+        if self.job.anchor is not None:
+            self.job.anchor.load_state_dict(state.get("start", {}))
 
     def __call__(
         self,
@@ -290,23 +209,25 @@ class Objective:
             rollout: An earlier outcome's for this batch, to learn from again.
         """
         step, self._calls = self._calls if step is None else step, self._calls + 1
-        if self._has_references is None:  # a plain loop need not call `check`
-            self._has_references = any(example.references for example in batch.examples)
-            self._find_job((batch.parallel or batch).examples)
-        self._has_parallel |= batch.parallel is not None
+        job, pairs = self.job, batch.parallel or batch
+        if job.has_references is None:  # a plain loop need not call `check`
+            job.learn_from(batch.examples, pairs.examples)
+        job.has_parallel |= batch.parallel is not None
         if self.keeping is not None:
-            self.keeping.find_level((batch.parallel or batch).examples)
-        require(not self._now.is_auto, "likelihood_steps auto needs TranslatorModule. In your own loop, give a number")
-        self.place_anchor(translator, step)
-        ratio = self._now.lambda_ratio(step, self.lambda_ratio)
-        outcome = self._sequence_outcome(translator, batch, seed, step, rollout) if ratio > 0 else Outcome({}, {})
-        outcome.terms = {name: (ratio * weight, loss) for name, (weight, loss) in outcome.terms.items()}
+            self.keeping.find_level(pairs.examples)
+        require(not job.planned.is_auto, NO_PLAN)
+        job.place_anchor(translator, step)
+
+        ratio, outcome = job.planned.lambda_ratio(step, self.lambda_ratio), Outcome({}, {})
+        if ratio > 0:
+            outcome = self._sequence_outcome(translator, batch, seed, step, rollout)
+            outcome.terms = {name: (ratio * weight, loss) for name, (weight, loss) in outcome.terms.items()}
         if ratio < 1:
-            losses = self._likelihood_losses(translator, batch.parallel or batch)
-            outcome.terms |= {name: (1 - ratio, loss) for name, loss in losses.items()}
+            outcome.terms |= {name: (1 - ratio, loss) for name, loss in self._token_losses(translator, pairs).items()}
+
         metrics = outcome.metrics | {name: loss.mean for name, (_, loss) in outcome.terms.items()}
         if self.schedule != Schedule():
-            temperature = self._now.temperature(step, self.searcher.temperature)
+            temperature = job.planned.temperature(step, self.searcher.temperature)
             metrics |= {"lambda_ratio": torch.tensor(ratio), "temperature": torch.tensor(temperature)}
         metrics["loss"] = outcome.loss
         return replace(outcome, metrics={name: value.detach() for name, value in metrics.items()})
@@ -317,6 +238,29 @@ class Objective:
         by_token = term in ("ce_loss", "anchor_loss") and not self.sentence_avg
         return int(target.lengths.sum()) if by_token and target is not None else len(batch)
 
+    # The half that λ weighs: samples are drawn, rewarded, and scored again with a gradient.
+
+    def _sequence_outcome(
+        self, translator: Translator, batch: Batch, seed: int | None, step: int, rollout: Rollout | None
+    ) -> Outcome:
+        encoded, metrics, rewards = _encode(translator, batch).encoded, {}, None
+        if rollout is None:
+            earned, rewards = self.roll_out(translator, encoded, seed, step)
+            rollout = controlled(earned, self.control)
+            is_own = earned.valid  # [B, K]. A reference among the candidates says nothing of the model.
+            is_own[:, 0] &= not self.seq_keep_reference
+            advantages = self.criterion.advantages(rollout)
+            metrics = rollout_metrics(earned, advantages, rewards, is_own, self.searcher.strategy.is_random)
+            self._watchdog.observe(metrics)
+            metrics |= self.prices.update(batch.examples, rewards.parts, is_own) if self.requirements else {}
+        losses = self.sequence_losses(encoded, rollout)
+        rollout.updates += 1
+        if rollout.updates == self.criterion.updates_per_rollout:  # until then its advantages must not move
+            self.criterion.observe(rollout)
+        weights = {"rl_loss": 1.0, "kl": self.kl_weight, "sequence_entropy": -self.entropy_weight}
+        terms = {name: (weights[name], loss) for name, loss in losses.items()}
+        return Outcome(terms, metrics | self._precision.metrics, rollout, rewards)
+
     def roll_out(
         self, translator: Translator, encoded: Encoded, seed: int | None = None, step: int = 0
     ) -> tuple[Rollout, Rewards]:
@@ -324,121 +268,89 @@ class Objective:
         self._rollouts += 1
         if seed is None and self.searcher.seed is not None:
             seed = hash((self.searcher.seed, self._rollouts))  # or every epoch would repeat the same draws
-        policy, batch, searcher = policy_of(encoded), encoded.batch, self._searcher_at(step)
+        policy, batch = policy_of(encoded), encoded.batch
+        searcher = replace(self.searcher, temperature=self.job.planned.temperature(step, self.searcher.temperature))
         with self.stopwatch.timing("sampling"), self._precision.sampling(batch.prompt.device):
             outputs = searcher(encoded, seed)
         if self.seq_keep_reference:
             _require_references(batch.examples, "seq_keep_reference", advice="")
-            assert batch.target is not None
-            outputs = after_reference(batch.target, outputs, policy.vocabulary.pad)
+            outputs = after_reference(cast(Sequences, batch.target), outputs, policy.vocabulary.pad)
         with self.stopwatch.timing("rewards"):
             texts = policy.texts(outputs, searcher)
-            rewards = self._quality(policy, outputs, texts, searcher)
-            left = quality = rewards.total.to(outputs.tokens.device)
+            rewards = self._rewards(policy, outputs, texts, searcher)
+            earned = quality = rewards.total.to(outputs.tokens.device)  # [B, K]
             if self.keeping is not None and (highest := rewards.total.nan_to_num().max()) > 0:
-                left = quality / highest  # so that λ and the prices mean the same for rewards of any scale
+                earned = quality / highest  # so that λ and the prices mean the same for rewards of any scale
             if self.requirements:
-                credits = self.prices.credits(batch.examples, outputs, texts)
-                left = add_scores([left, -self.prices.penalty(credits)])
-                names = (f"requirement/{name}" for name in self.requirements.by_name)
-                rewards.parts |= dict(zip(names, credits.unbind(-1), strict=True))
-        samples, greedy_rewards = (slice(-1), left[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
+                penalty, credits = self.prices.charge(batch.examples, outputs, texts)
+                earned, rewards.parts = add_scores([earned, -penalty]), rewards.parts | credits
+        samples, greedy_rewards = (slice(-1), earned[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
         texts = [row[samples] for row in texts]
-        rollout = Rollout(outputs.columns(samples), left[:, samples], greedy_rewards, texts, searcher.temperature)
+        rollout = Rollout(outputs.columns(samples), earned[:, samples], greedy_rewards, texts, searcher.temperature)
         parts = {name: part[:, samples] for name, part in rewards.parts.items()}
         return rollout, Rewards(quality[:, samples], parts, rewards.notes)
 
+    def _rewards(self, policy: Policy, outputs: Hypotheses, texts: list[list[str]], searcher: Searcher) -> Rewards:
+        """With closeness to the anchor, if the job asks for that."""
+        if self.job.anchor is None or not self.job.stays_close:
+            return self.reward(policy.batch.examples, texts)
+        sampler = searcher if self.criterion.needs_sampling else None
+        close = self._anchoring.closeness * self.job.anchor.log_ratio(policy, outputs, sampler).cpu()
+        earned = self.reward(policy.batch.examples, texts) if self.job.rewards_in_use else Rewards(0 * close, {})
+        return Rewards(add_scores([earned.total.cpu(), close]), earned.parts | {"closeness": close}, earned.notes)
+
     def sequence_losses(self, encoded: Encoded, rollout: Rollout) -> dict[str, Loss]:
         """The criterion's `rl_loss` and, if they have a weight, each sample's `kl` and `sequence_entropy`."""
-        used = rollout.valid
+        used, anchor = rollout.valid, self.job.anchor
         if not (self.kl_weight or self.entropy_weight):
             used &= self.criterion.uses(rollout)
             used[0, 0] |= ~used.any()  # with nothing to learn, the loss still needs a graph for `backward`
         outputs = Sequences(rollout.samples.tokens, rollout.samples.lengths * used)
-        scores = self._precision.corrected(self._score(policy_of(encoded), rollout, outputs), rollout)
+        searcher = replace(self.searcher, temperature=rollout.temperature or self.searcher.temperature)
+        sampler = searcher if self.criterion.needs_sampling else None
+        start = _encode(anchor.model, encoded.batch) if anchor is not None and self.job.compares_samples else None
+        scores = policy_of(encoded).score(outputs, sampler, self.entropy_weight > 0, start if self.kl_weight else None)
+        if start is not None and self.criterion.needs_starting_model:
+            scores.starting_log_probs = start.score(outputs, sampler).log_probs
+        scores = self._precision.corrected(scores, rollout)
         losses = {"rl_loss": self.criterion(scores, rollout)}
         for name, by_token in (("kl", scores.kl), ("sequence_entropy", scores.entropy)):
             if by_token is not None:
                 losses[name] = Loss(by_token.sum(), used.sum())
         return losses
 
-    def cross_entropy(self, translator: Translator, batch: Batch) -> Loss:
-        """The loss on each example's first reference, with dropout if the translator is in training mode."""
-        _require_references(batch.examples)
-        return self._smoothed(_score_targets(translator.encode(batch, dropout=translator.training)), 1.0)
+    # The half that 1 − λ weighs: the likelihood of references or, with requirements, of the teacher's targets.
 
-    def _likelihood_losses(self, translator: Translator, batch: Batch) -> dict[str, Loss]:
-        """With requirements, on the teacher's targets. Where those are the anchor's outputs, on its distribution."""
+    def _token_losses(self, translator: Translator, batch: Batch) -> dict[str, Loss]:
+        """Where a target is the anchor's own output, the loss is the divergence from its whole distribution."""
         if not self.teaches:
             return {"ce_loss": self.cross_entropy(translator, batch)}
-        if self.anchor is None or self._has_references or batch.target is not None:
+        anchor = self.job.anchor
+        if anchor is None or self.job.has_references or batch.target is not None:
             _require_references(batch.examples)
-        writer = translator if self.anchor is None or batch.target is not None else self.anchor.model
+        writer = translator if anchor is None or batch.target is not None else anchor.model
         with self.stopwatch.timing("the teacher"):
-            lesson = self.teacher.lesson(writer, batch)
-        weights, untuned = lesson.weights[:, None], lesson.is_untuned[:, None, None]  # [B, 1, T] and [B, 1, 1]
-        if self.anchor is None or not untuned.any():
-            encoded = translator.encode(lesson.batch, dropout=translator.training)
-            loss = self._smoothed(_score_targets(encoded), weights)
+            targets, weights, is_untuned = self.teacher.lesson(writer, batch)
+        if anchor is None or not is_untuned.any():
+            scores = _score_targets(translator.encode(targets, dropout=translator.training))
+            loss = self._weighted(scores, weights, self.label_smoothing)
             # Devices add up their terms, so each must have all of them.
             return {"ce_loss": loss, "anchor_loss": Loss(weights.new_zeros(()), loss.count)}
         # Dropout and label smoothing would move the model where it is meant to stay.
-        scores = _score_targets(translator.encode(lesson.batch), _encode(self.anchor.model, lesson.batch))
-        changed = self._smoothed(scores, weights * ~untuned, is_smoothed=False)
-        drift = (weights * untuned * cast(Tensor, scores.kl)).sum()
+        scores = _score_targets(translator.encode(targets), _encode(anchor.model, targets))
+        changed = self._weighted(scores, weights * ~is_untuned, smoothing=0.0)
+        drift = (weights * is_untuned * cast(Tensor, scores.kl)).sum()
         return {"ce_loss": changed, "anchor_loss": Loss(self._anchoring.weight * drift, changed.count)}
 
-    def _smoothed(self, scores: TokenScores, weights: Tensor | float, is_smoothed: bool = True) -> Loss:
+    def cross_entropy(self, translator: Translator, batch: Batch) -> Loss:
+        """The loss on each example's first reference, with dropout if the translator is in training mode."""
+        _require_references(batch.examples)
+        scores = _score_targets(translator.encode(batch, dropout=translator.training))
+        return self._weighted(scores, 1.0, self.label_smoothing)
+
+    def _weighted(self, scores: TokenScores, weights: Tensor | float, smoothing: float) -> Loss:
         targets, means = weights * scores.log_probs, weights * cast(Tensor, scores.mean_log_probs)
-        smoothing = self.label_smoothing * is_smoothed
         return label_smoothed_cross_entropy(targets, means, scores.mask, smoothing, self.sentence_avg)
-
-    def _sequence_outcome(
-        self, translator: Translator, batch: Batch, seed: int | None, step: int, rollout: Rollout | None
-    ) -> Outcome:
-        policy = _encode(translator, batch)
-        outcome = Outcome({}, {}, rollout) if rollout else self._new_rollout(translator, policy, seed, step)
-        rollout = cast(Rollout, outcome.rollout)
-        losses = self.sequence_losses(policy.encoded, rollout)
-        rollout.updates += 1
-        if rollout.updates == self.criterion.updates_per_rollout:  # until then its advantages must not move
-            self.criterion.observe(rollout)
-        weights = {"kl": self.kl_weight, "sequence_entropy": -self.entropy_weight}
-        terms = {name: (weights.get(name, 1.0), loss) for name, loss in losses.items()}
-        return replace(outcome, terms=terms, metrics=outcome.metrics | self._precision.metrics)
-
-    def _new_rollout(self, translator: Translator, policy: Policy, seed: int | None, step: int) -> Outcome:
-        earned, rewards = self.roll_out(translator, policy.encoded, seed, step)
-        rollout = controlled(earned, self.control)
-        advantages, sampled = self.criterion.advantages(rollout), self.searcher.strategy.is_random
-        metrics = rollout_metrics(earned, advantages, rewards, sampled, self.seq_keep_reference)
-        self._watchdog.observe(metrics)
-        if self.requirements:
-            credits = torch.stack([rewards.parts[f"requirement/{name}"] for name in self.requirements.by_name], dim=-1)
-            own = slice(self.seq_keep_reference, None)  # a reference among the candidates says nothing of the rates
-            metrics |= self.prices.update(policy.batch.examples, credits[:, own], earned.valid[:, own])
-        return Outcome({}, metrics, rollout, rewards)
-
-    def _quality(self, policy: Policy, outputs: Hypotheses, texts: list[list[str]], searcher: Searcher) -> Rewards:
-        if self.anchor is None or not self.stays_close:
-            return self.reward(policy.batch.examples, texts)
-        sampler = searcher if self.criterion.needs_sampling else None
-        close = self._anchoring.closeness * self.anchor.log_ratio(policy, outputs, sampler).cpu()
-        earned = self.reward(policy.batch.examples, texts) if self.rewards_in_use else Rewards(0 * close, {})
-        return Rewards(add_scores([earned.total.cpu(), close]), earned.parts | {"closeness": close}, earned.notes)
-
-    def _searcher_at(self, step: int) -> Searcher:
-        return replace(self.searcher, temperature=self._now.temperature(step, self.searcher.temperature))
-
-    def _score(self, policy: Policy, rollout: Rollout, outputs: Sequences) -> TokenScores:
-        searcher = replace(self.searcher, temperature=rollout.temperature or self.searcher.temperature)
-        sampler = searcher if self.criterion.needs_sampling else None
-        is_compared = self.kl_weight or self.criterion.needs_starting_model
-        start = _encode(self.anchor.model, policy.batch) if self.anchor is not None and is_compared else None
-        scores = policy.score(outputs, sampler, self.entropy_weight > 0, start if self.kl_weight else None)
-        if start is not None and self.criterion.needs_starting_model:
-            scores.starting_log_probs = start.score(outputs, sampler).log_probs
-        return scores
 
 
 def _encode(translator: Translator, batch: Batch) -> Policy:

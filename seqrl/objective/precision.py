@@ -51,8 +51,7 @@ class RolloutPrecision:
         if self._cap is None:
             return scores
         if rollout.weights is None:
-            own = scores.log_probs.detach()
-            gaps = (own - rollout.samples.log_probs) * scores.mask  # [B, K, T]
+            gaps = (scores.log_probs.detach() - rollout.samples.log_probs) * scores.mask  # [B, K, T]
             rollout.weights = gaps.sum(-1).exp().clamp(max=self._cap)
             rollout.samples = replace(rollout.samples, log_probs=rollout.samples.log_probs + gaps)
             is_capped = gaps.sum(-1)[scores.mask.any(-1)] > math.log(self._cap)

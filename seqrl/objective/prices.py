@@ -49,34 +49,34 @@ class Prices:
         self._requirements, self._options = requirements, options
         self.load_state_dict({})
 
-    def credits(self, examples: Sequence[Example], outputs: Hypotheses, texts: Sequence[Sequence[str]]) -> Tensor:
-        """[B, K, R]"""
+    def charge(
+        self, examples: Sequence[Example], outputs: Hypotheses, texts: Sequence[Sequence[str]]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """What the outputs pay [B, K], and their credits [B, K] by each requirement's name in the logs."""
         self._requirements.prepare(zip(examples, texts, strict=True))
         rows = zip(examples, texts, outputs.finished.tolist(), strict=True)
-        return outputs.log_probs.new_tensor([self._requirements.credits(*row) for row in rows])
+        credits = outputs.log_probs.new_tensor([self._requirements.credits(*row) for row in rows])  # [B, K, R]
+        penalty = ((1 - credits) * credits.new_tensor(list(self.by_name.values()))).sum(-1)
+        return penalty, {f"requirement/{name}": credits[..., place] for place, name in enumerate(self.by_name)}
 
-    def penalty(self, credits: Tensor) -> Tensor:
-        """[B, K] from credits [B, K, R]."""
-        return ((1 - credits) * credits.new_tensor(list(self.by_name.values()))).sum(-1)
-
-    def update(self, examples: Sequence[Example], credits: Tensor, sampled: Tensor) -> dict[str, Tensor]:
+    def update(self, examples: Sequence[Example], credits: Mapping[str, Tensor], sampled: Tensor) -> dict[str, Tensor]:
         """Moves the prices by the rates of the outputs `sampled` [B, K] on all devices, and gives both for the logs."""
         applying = sampled.new_tensor([self._requirements.applying(example) for example in examples])  # [B, R]
-        counted = (applying[:, None] & sampled[..., None]).flatten(0, 1)  # [N, R]
-        passed = counted & (credits == 1).flatten(0, 1)
+        counted = applying[:, None] & sampled[..., None]  # [B, K, R]
+        passed = counted & torch.stack([credits[f"requirement/{name}"] == 1 for name in self.by_name], dim=-1)
         # [R, R, 3] for (a, b): how often a applied, passed while b applied, and passed with b.
         pairs = ((counted, counted), (passed, counted), (passed, passed))
-        counts = torch.stack([(left[:, :, None] & right[:, None]).sum(0) for left, right in pairs], dim=-1)
+        counts = torch.stack([(left[..., None] & right[:, :, None]).sum((0, 1)) for left, right in pairs], dim=-1)
         if distributed.is_available() and distributed.is_initialized():
             distributed.all_reduce(counts)
         metrics = {}
-        for place, (name, requirement) in enumerate(self._requirements.by_name.items()):
+        for place, name in enumerate(self.by_name):
             cases, passes, _ = counts[place, place].tolist()
             if cases:
                 for other, (_, beside, together) in zip(self.by_name, counts[place].tolist(), strict=True):
                     earlier = self._passes.get((name, other), [0, 0])
                     self._passes[name, other] = [earlier[0] + beside, earlier[1] + together]
-                self._move(name, requirement.rate - passes / cases)
+                self._move(name, passes / cases)
                 metrics[f"requirement/{name}"] = torch.tensor(passes / cases)
             metrics[f"multiplier/{name}"] = torch.tensor(self.by_name[name])
         return metrics
@@ -113,8 +113,9 @@ class Prices:
         # For the names (a, b): the outputs so far that passed a while b applied too, and those that passed both.
         self._passes: dict[tuple[str, str], list[int]] = dict(state.get("seen", {}))
 
-    def _move(self, name: str, shortfall: float) -> None:
-        is_threshold = isinstance(self._requirements.by_name[name].guard, AtLeast)
+    def _move(self, name: str, rate: float) -> None:
+        requirement = self._requirements.by_name[name]
+        shortfall, is_threshold = requirement.rate - rate, isinstance(requirement.guard, AtLeast)
         step, gain = (THRESHOLD_STEP, THRESHOLD_GAIN) if is_threshold else (self._options.step, 0.0)
         self._levels[name] = min(max(self._levels[name] + step * shortfall, 0.0), self._options.limit)
         self.by_name[name] = min(max(self._levels[name] + gain * shortfall, 0.0), self._options.limit)

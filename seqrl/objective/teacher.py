@@ -51,13 +51,6 @@ class TeacherOptions:
         require(0 <= self.failing_weight <= 1, f"teacher.failing_weight must be from 0 to 1, not {self.failing_weight}")
 
 
-@dataclass
-class Lesson:
-    batch: Batch  # with the targets as its references
-    weights: Tensor  # [B, T] how much each token counts
-    is_untuned: Tensor  # [B] whether a target is the starting model's own output
-
-
 class Teacher:
     """Works once for each example. `searcher` draws the samples, and its rules hold in the teacher's searches too."""
 
@@ -68,8 +61,11 @@ class Teacher:
         self.targets: dict[str, Target] = {}  # those that have cost a search
         self.latest: dict[str, Target] = {}  # those of the last lesson among them, which other devices lack
 
-    def lesson(self, model: Translator, batch: Batch) -> Lesson:
-        """`model` writes the targets that are not known yet."""
+    def lesson(self, model: Translator, batch: Batch) -> tuple[Batch, Tensor, Tensor]:
+        """`model` writes the targets that are not known yet.
+
+        Gives the batch with them as references, each token's weight [B, 1, T], and which are untuned outputs [B, 1, 1].
+        """
         self._find_targets(model, batch.examples)
         targets = [self.targets.get(_key(example)) or self._unchanged(example) for example in batch.examples]
         examples = [replace(e, references=[target.text]) for e, target in zip(batch.examples, targets, strict=True)]
@@ -82,7 +78,7 @@ class Teacher:
                 weights[row] = self._options.failing_weight * bool(example.references)
             wanted = [] if is_untuned[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
             weights[row, wanted] *= 1 + self._options.emphasis
-        return Lesson(taught, weights, tokens.new_tensor(is_untuned, dtype=torch.bool))
+        return taught, weights[:, None], tokens.new_tensor(is_untuned, dtype=torch.bool)[:, None, None]
 
     def table(self, translator: Translator, examples: Iterable[Example]) -> Iterator[dict[str, Any]]:
         """A corpus to read, correct and train on. A source for which no target was found has an empty one."""

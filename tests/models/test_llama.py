@@ -174,7 +174,7 @@ def test_adapters_train_in_fp32_on_a_base_in_bf16_that_the_starting_model_shares
     assert all(buffer.dtype == torch.float32 for key, buffer in translator.named_buffers() if "freq" in key)
     objective = Objective([Arbitrary()], max_decoding_len=4, kl_weight=0.1)
     objective(translator, translator.collate(examples), seed=0).loss.backward()
-    for own, copied in zip(translator.parameters(), objective.anchor.model.parameters(), strict=True):
+    for own, copied in zip(translator.parameters(), objective.job.anchor.model.parameters(), strict=True):
         assert own.dtype == copied.dtype
         assert own is copied or own.requires_grad
 

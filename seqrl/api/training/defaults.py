@@ -65,7 +65,7 @@ def fill_for_objective(
     relative_rate = RELATIVE_RATE if _has_pairs(translator, data) else RELATIVE_RATE_ON_SOURCES
     has_advice = objective.teaches and any(requirement.advises for requirement in objective.requirements)
     if has_advice and relative_rate == RELATIVE_RATE_ON_SOURCES:
-        relative_rate = relative_rate if objective.has_own_rewards else RELATIVE_RATE_ON_TARGETS
+        relative_rate = relative_rate if objective.job.has_own_rewards else RELATIVE_RATE_ON_TARGETS
         if LAMBDA in left_out and translator.vocabulary.only_text:
             options[LAMBDA] = objective.lambda_ratio = LAMBDA_WITH_TARGETS
     if RATE in left_out and options[OPTIMIZER].class_path == ADAMW:

@@ -149,7 +149,7 @@ class TranslatorJob(Job):
         super()._check_inputs()
         objective = self.model.objective
         require(
-            not (self.best.monitor == "val/closeness" and objective.start_moves and "val" in self.scored),
+            not (self.best.monitor == "val/closeness" and objective.job.anchor_moves and "val" in self.scored),
             "val/closeness cannot choose among models that learn from references. Give a data.val with references",
         )
         for split in ("val", "test"):
@@ -157,7 +157,7 @@ class TranslatorJob(Job):
                 self.decoding.check(examples)
                 objective.requirements.check_input(examples)
                 require(
-                    bool(self.decoding.metrics or objective.stays_close) or any(e.references for e in examples),
+                    bool(self.decoding.metrics or objective.job.stays_close) or any(e.references for e in examples),
                     f"data.{split} has no references: give some, or a reward in decoding.metrics that needs none",
                 )
 
@@ -184,7 +184,7 @@ class TranslatorJob(Job):
         if scored := dict.fromkeys(e.corpus for e in examples if e.references):
             each = [f"{name}/{corpus}" for name in ("bleu", "chrf") for corpus in scored if corpus]
             return [*self.decoding.metric_names, *each, *lag, *rates, "ce_loss"]
-        closeness = ["closeness"] * objective.stays_close
+        closeness = ["closeness"] * objective.job.stays_close
         return [*(metric.name for metric in self.decoding.metrics), "truncated", *lag, *rates, *closeness]
 
     def _latest(self, split: str) -> Evaluation:
@@ -196,7 +196,7 @@ class TranslatorJob(Job):
 
     def _announce(self) -> None:
         objective = self.model.objective
-        is_plain = objective.learns_references and not objective.requirements
+        is_plain = objective.job.learns_references and not objective.requirements
         if is_plain and defaults.has_no_plan(self.options, self.request.left_out):
             log.info("Fine-tuning first often does better: add --model.objective.schedule.likelihood_steps auto.")
         if requirements := objective.requirements:

@@ -231,7 +231,7 @@ def _may_cheat_unseen(module: LightningModule) -> bool:
 
 
 def _rewrites(module: LightningModule) -> bool:
-    return isinstance(objective := getattr(module, "objective", None), Objective) and objective.rewrites
+    return isinstance(objective := getattr(module, "objective", None), Objective) and objective.job.rewrites
 
 
 def _symptoms(outputs: Any, batch: Batch, rewrites: bool) -> Symptoms | None:

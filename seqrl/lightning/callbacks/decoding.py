@@ -242,8 +242,8 @@ class DecodingCallback(Callback):
             if finding["applicable"]:
                 metrics[f"requirement/{finding['name']}"] = finding["rate"]
         metrics[SHORTFALL] = sum(max(0.0, finding["required"] - finding["rate"]) for finding in evaluation.findings)
-        if self._objective.stays_close and not any(example.references for example in examples):
-            metrics["closeness"] = self._objective.closeness(self._translator, examples, texts)
+        if self._objective.job.stays_close and not any(example.references for example in examples):
+            metrics["closeness"] = self._objective.job.closeness(self._translator, examples, texts)
         if (damage := self._damages.get(evaluation.split)) is not None:
             metrics[DAMAGE] = damage(texts)
             evaluation.max_damage = damage.default_bound if self._max_damage is None else self._max_damage

@@ -176,7 +176,7 @@ def _rewarded(objective: Objective) -> Iterable[str]:
     if objective.control is None:
         guards = [requirement.guard for requirement in objective.requirements]
         required = [guard.reward for guard in guards if isinstance(guard, AtLeast)]
-        rewards = [*objective.rewards_in_use, *required]
+        rewards = [*objective.job.rewards_in_use, *required]
         yield from (part.measures for reward in rewards for part in reward.parts() if part.weight)
         yield from (f"the requirement {name}" for name in objective.requirements.by_name)
 

@@ -117,7 +117,7 @@ class TranslationData(Corpora[Example]):
         objective, sample = self._module.objective, self._train.sample()
         objective.check(sample, self._parallel.sample() if self._parallel else ())
         name = "data.train" if len(sample) == len(self._train) else f"A sample of {len(sample):,} lines of data.train"
-        warn_of_unread(objective.rewards_in_use, name, sample)
+        warn_of_unread(objective.job.rewards_in_use, name, sample)
         return self._train
 
     def _hold_out(self) -> Sequence[Example]:

@@ -46,7 +46,7 @@ class Phases(Callback):
 
     @property
     def has_two(self) -> bool:
-        return self._objective.lambda_ratio > 0 and self._objective.has_lessons
+        return self._objective.lambda_ratio > 0 and self._objective.job.has_lessons
 
     @property
     def is_between(self) -> bool:
@@ -60,9 +60,9 @@ class Phases(Callback):
         if (share := self._objective.schedule.likelihood_share) is not None:
             return share
         most = 1 - 1 / max(2, self.steps)  # the rewards get at least one step
-        if not (self._objective.rewards_in_use or self._objective.learns_references):
+        if not (self._objective.job.rewards_in_use or self._objective.job.learns_references):
             return min(SHARE_OF_TEACHER, most)
-        if self._objective.has_own_rewards or self._objective.requirements:
+        if self._objective.job.has_own_rewards or self._objective.requirements:
             return SHARE_WITH_OWN_GOALS
         if self.steps == math.inf:
             return SHARE_OF_TIME
@@ -73,10 +73,10 @@ class Phases(Callback):
         """A requirement moves a model far, and so does a reward that `keep` holds in check. Others only refine it."""
         objective = self._objective
         after_lessons = 0.5 if objective.requirements else 0.3 if objective.keeping else 0.1
-        return objective.schedule.lr_ratio or (after_lessons if objective.has_lessons else 1.0)
+        return objective.schedule.lr_ratio or (after_lessons if objective.job.has_lessons else 1.0)
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if not self._objective.has_lessons and self.switched_at is None:
+        if not self._objective.job.has_lessons and self.switched_at is None:
             self.switched_at = 0
         callbacks = callbacks_of(trainer)
         timers = [callback for callback in callbacks if isinstance(callback, Timer)]
@@ -105,10 +105,10 @@ class Phases(Callback):
         pace = progress / step if step and progress else 1 / min(self.steps, 100)  # of one step
         if self.switched_at is None:
             expected = round(self._share / pace)
-            self._objective.plan_likelihood_steps(max(step + 1, expected))
+            self._objective.job.plan_likelihood_steps(max(step + 1, expected))
             factor = rise_and_fall(progress, pace, self._share, self._warmup * self._share)
         else:
-            self._objective.plan_likelihood_steps(self.switched_at)
+            self._objective.job.plan_likelihood_steps(self.switched_at)
             start = self._progress(self.switched_at, self._switch_seconds)  # a resumed run may have a new budget
             span = 1 - start
             factor = self._second_lr_ratio * rise_and_fall(progress - start, pace, span, self._warmup * span)

@@ -90,10 +90,10 @@ class TranslatorModule(TrainingModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if stage == "fit" or (stage != "predict" and self.objective.stays_close):
+        if stage == "fit" or (stage != "predict" and self.objective.job.stays_close):
             self.objective.start_from(self.translator)  # before a checkpoint replaces the weights
         if stage == "fit":
-            if self.objective.rewrites:  # which a guard has learned from the corpus since
+            if self.objective.job.rewrites:  # which a guard has learned from the corpus since
                 self.requirement_files = as_files(self.objective.requirements)
             seed = self.objective.searcher.seed
             self._seed = torch.initial_seed() if seed is None else seed
@@ -103,7 +103,7 @@ class TranslatorModule(TrainingModule):
 
     def frozen_models(self) -> list[Translator]:
         """Those that are no submodules, so that no checkpoint holds them."""
-        return [] if self.objective.anchor is None else [self.objective.anchor.model]
+        return [] if self.objective.job.anchor is None else [self.objective.job.anchor.model]
 
     def configure_callbacks(self) -> list[Callback]:
         return [*super().configure_callbacks(), *([self.phases] if self.phases else [])]
@@ -127,7 +127,7 @@ class TranslatorModule(TrainingModule):
         if batch_idx == 0:  # what the last epoch left over
             self._rollouts.clear()
         if isinstance(self.trainer.strategy, Sharding):  # inside the step, it would only change the gathered weights
-            self.objective.place_anchor(self.translator, self.global_step)
+            self.objective.job.place_anchor(self.translator, self.global_step)
 
     def training_step(self, batch: Batch) -> dict[str, Any]:
         objective, step = self.objective, self.global_step
@@ -154,21 +154,21 @@ class TranslatorModule(TrainingModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         rollouts = {key: asdict(move_data_to_device(rollout, "cpu")) for key, rollout in self._rollouts.items()}
-        own = {"criterion": move_data_to_device(self.objective.criterion.state_dict(), "cpu"), "rollouts": rollouts}
-        checkpoint["ranks"] = gather(self.trainer, own)
+        of_rank = {"criterion": move_data_to_device(self.objective.criterion.state_dict(), "cpu"), "rollouts": rollouts}
+        checkpoint["ranks"] = gather(self.trainer, of_rank)
         if "optimizer_states" in checkpoint:  # or it cannot be resumed
             checkpoint["objective"] = self.objective.state_dict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        own = checkpoint["ranks"][self.global_rank % len(checkpoint["ranks"])]
+        of_rank = checkpoint["ranks"][self.global_rank % len(checkpoint["ranks"])]
         if self._command in (None, "fit"):
             self.objective.load_state_dict(checkpoint.get("objective", {}))
-        if own["criterion"]:
-            self.objective.criterion.load_state_dict(own["criterion"])
+        if of_rank["criterion"]:
+            self.objective.criterion.load_state_dict(of_rank["criterion"])
         self._rollouts = {
             key: Rollout(**fields | {"samples": Hypotheses(**fields["samples"])})
-            for key, fields in own["rollouts"].items()
+            for key, fields in of_rank["rollouts"].items()
             if not fields.pop("places", None)  # release 0.2 could sample a part of a batch, which is now drawn again
             and fields["updates"] < self.objective.criterion.updates_per_rollout
         }
