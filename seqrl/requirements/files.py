@@ -47,33 +47,30 @@ def given(requirements: list[Requirement] | str | None) -> Requirements:
 
 def as_files(requirements: Requirements) -> dict[str, bytes]:
     """What a model's folder needs to remember them, by name. It may be published, so it gets no more than that."""
-    entries, files = [], {}
-    for name, requirement in requirements.by_name.items():
-        guard, arguments = requirement.guard, _arguments(requirement.guard, is_published=True)
-        for option, path in guard.paths().items():
-            if isinstance(guard, Terms) and option == "glossary":
-                arguments = {key: value for key, value in arguments.items() if key not in HOW_TO_READ}
-                ending, content = SAVED_TERMS, guard._terms_only()
-            else:  # a list of terms, or a file that a user's guard has asked to keep
-                ending, content = f".{option}{path.suffix}", path.read_bytes()
-            arguments[option] = f"requirement-{name}{ending}"
-            files[arguments[option]] = content
-        entries.append(_entry(requirement, arguments))
-    if entries and not (text := _dumped(entries)):
+    if not (files := _files(requirements, is_published=True)) and requirements:
         log.warning("The model cannot remember its requirements, because a guard's argument is no plain value.")
-    return files | {REMEMBERED: text} if entries and text else {}
+    return files
 
 
 def fingerprint(requirements: Requirements) -> list[tuple[str, bytes]]:
     """All that they were made from. Checkpoints hold a hash of it, so its form must stay."""
+    return sorted(_files(requirements, is_published=False).items())
+
+
+def _files(requirements: Requirements, is_published: bool) -> dict[str, bytes]:
     entries, files = [], {}
     for name, requirement in requirements.by_name.items():
-        arguments = _arguments(requirement.guard)
-        for option, path in requirement.guard.paths().items():
-            arguments[option] = f"requirement-{name}-{path.name}"
-            files[arguments[option]] = path.read_bytes()
-        entries.append(_entry(requirement, arguments))
-    return sorted((files | {REMEMBERED: text}).items()) if entries and (text := _dumped(entries)) else []
+        guard, arguments = requirement.guard, _arguments(requirement.guard, is_published)
+        for option, path in guard.paths().items():
+            if is_published and isinstance(guard, Terms) and option == "glossary":
+                arguments = {key: value for key, value in arguments.items() if key not in HOW_TO_READ}
+                ending, content = SAVED_TERMS, guard.terms_only()
+            else:  # also a list of terms, or a file that a user's guard has asked to keep
+                ending, content = f".{option}{path.suffix}" if is_published else f"-{path.name}", path.read_bytes()
+            arguments[option] = f"requirement-{name}{ending}"
+            files[arguments[option]] = content
+        entries.append({"rate": requirement.rate, "guard": {"class_path": _class_path(guard), "init_args": arguments}})
+    return files | {REMEMBERED: text} if entries and (text := _dumped(entries)) else {}
 
 
 def remembered(model: str, trust_code: bool) -> Requirements:
@@ -115,7 +112,7 @@ def strip_glossaries(folder: Path) -> None:
             [requirement] = _build([entry], path, is_trusted=False)
             (folder / arguments["glossary"]).unlink()
             arguments["glossary"] = f"requirement-{number}{SAVED_TERMS}"
-            (folder / arguments["glossary"]).write_bytes(cast(Terms, requirement.guard)._terms_only())
+            (folder / arguments["glossary"]).write_bytes(cast(Terms, requirement.guard).terms_only())
             path.write_bytes(_dumped(entries) or b"")
 
 
@@ -135,13 +132,12 @@ def _build(entries: list[dict[str, Any]], path: Path, is_trusted: bool = True) -
     requirements = []
     for number, entry in enumerate(entries, start=1):
         try:
-            for option in _left_out(entry):
-                raise InputError(f"{option} was left out as private. Give your own file of requirements")
+            if hidden := re.search(rf"(\w+)': '{LEFT_OUT}'", repr(entry)):  # at any depth
+                raise InputError(f"{hidden[1]} was left out as private. Give your own file of requirements")
             options = parser.parse_object(deepcopy(entry))
             arguments = options.guard.get("init_args")
-            for option, written in (
-                entry["guard"].get("init_args", {}) if isinstance(entry["guard"], dict) else {}
-            ).items():
+            as_written = entry["guard"].get("init_args", {}) if isinstance(entry["guard"], dict) else {}
+            for option, written in as_written.items():
                 if written in ("null", "~") and arguments[option] is None:  # the parser does so even between quotes
                     arguments[option] = written
             for option in resolve_name(options.guard.class_path).files:
@@ -156,15 +152,7 @@ def _build(entries: list[dict[str, Any]], path: Path, is_trusted: bool = True) -
     return requirements
 
 
-def _left_out(value: Any, option: str = "") -> list[str]:
-    if isinstance(value, dict):
-        return [name for key, part in value.items() for name in _left_out(part, key)]
-    if isinstance(value, list):
-        return [name for part in value for name in _left_out(part, option)]
-    return [option] * (value == LEFT_OUT)
-
-
-def _arguments(guard: Named, is_published: bool = False) -> dict[str, Any]:
+def _arguments(guard: Named, is_published: bool) -> dict[str, Any]:
     unset: list[tuple[str, Any]] = [*HOW_TO_READ.items()] * isinstance(guard, Terms)
     unset += [("rewriting", None)] * isinstance(guard, CopiedSource)  # older checkpoints know nothing of these
     arguments = dict(pair for pair in guard.given_arguments().items() if pair not in unset)
@@ -200,10 +188,6 @@ def _is_path(value: object, folder: Path) -> bool:
 
 def _is_private(name: str, value: object) -> bool:
     return bool(value) and bool(_PRIVATE.search(repr({name: value})))
-
-
-def _entry(requirement: Requirement, arguments: dict[str, Any]) -> dict[str, Any]:
-    return {"rate": requirement.rate, "guard": {"class_path": _class_path(requirement.guard), "init_args": arguments}}
 
 
 def _dumped(entries: list[dict[str, Any]]) -> bytes | None:

@@ -1,13 +1,15 @@
 """What outputs show about each requirement, as plain data and in words, for the terminal, JSON and the report."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import Any
 
 from tabulate import tabulate
 
 from seqrl.records import Example
-from seqrl.requirements.requirement import Requirements, Tally
+from seqrl.requirements.requirement import Requirements
 
 Finding = dict[str, Any]
 MOST_DIGITS = 8  # of a percentage, after the point
@@ -19,75 +21,77 @@ def findings(
     texts: Sequence[str],
     finished: Sequence[bool] | None = None,
 ) -> list[Finding]:
-    def finding(tally: Tally) -> Finding:
+    """For one output of each example, as it stands. A requirement that applies to none has the rate 1."""
+    rows = list(zip(examples, texts, finished or [True] * len(texts), strict=True))
+    requirements.prepare((example, [text]) for example, text, _ in rows)
+    results = []
+    for name, rule in requirements.by_name.items():
+        judged = {line: row for line, row in enumerate(rows, start=1) if rule.applies(row[0])}
         failing = [
-            {
-                "line": place + 1,
-                "origin": examples[place].origin,
-                "source": examples[place].source,
-                "output": texts[place],
-                "why": requirements.by_name[tally.name].guard.why(examples[place], texts[place]),
-            }
-            for place in tally.failing
+            {"line": line, "origin": e.origin, "source": e.source, "output": text, "why": rule.guard.why(e, text)}
+            for line, (e, text, is_finished) in judged.items()
+            if rule.credit(e, text, is_finished) < 1
         ]
-        counts = {"applicable": tally.applicable, "passed": tally.passed, "rate": tally.rate}
-        verdict = {"interval": list(tally.interval), "met": not tally.shortfall, "failing": failing}
-        return {"name": tally.name, "required": tally.target, **counts, **verdict}
+        passed = len(judged) - len(failing)
+        rate = passed / len(judged) if judged else 1.0
+        counts = {"applicable": len(judged), "passed": passed, "rate": rate}
+        verdict = {"interval": _interval(rate, len(judged)), "met": rate >= rule.rate, "failing": failing}
+        results.append({"name": name, "required": rule.rate, **counts, **verdict})
+    return results
 
-    return [finding(tally) for tally in requirements.tally(examples, texts, finished)]
+
+def _interval(rate: float, count: int) -> list[float]:
+    """Wilson's 95% interval for the rate on other sentences of the same kind."""
+    if not count:
+        return [0.0, 1.0]
+    weight = NormalDist().inv_cdf(0.975) ** 2 / count
+    centre = (rate + weight / 2) / (1 + weight)
+    reach = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
+    return [max(0.0, centre - reach), min(1.0, centre + reach)]
 
 
-def verdict_table(found: Sequence[Finding], corpus: str = "") -> str:
+def verdict_table(results: Sequence[Finding], corpus: str = "") -> str:
     """It has a column for the rate before training, if the findings do."""
-    earlier = ["before"] if "before" in found[0] else []
+    earlier = ["before"] if "before" in results[0] else []
     rows = []
-    for one in found:
-        cells = [percent(one[key], one["required"]) for key in [*earlier, "rate"]]
-        cells += [" to ".join(map(percent, one["interval"])), f"{one['passed']} of {one['applicable']}"]
-        verdict = ("met" if one["met"] else "MISSED") if one["applicable"] else "not applicable"
-        shown = [cell if one["applicable"] else "" for cell in cells]
-        rows.append([one["name"], verdict, exact_percent(one["required"]), *shown])
+    for finding in results:
+        cells = [percent(finding[key], finding["required"]) for key in [*earlier, "rate"]]
+        cells += [" to ".join(map(percent, finding["interval"])), f"{finding['passed']} of {finding['applicable']}"]
+        verdict = ("met" if finding["met"] else "MISSED") if finding["applicable"] else "not applicable"
+        shown = [cell if finding["applicable"] else "" for cell in cells]
+        rows.append([finding["name"], verdict, exact_percent(finding["required"]), *shown])
     first = f"{corpus} requirement".strip()
     return _table(rows, [first, "verdict", "required", *earlier, "rate", "95% interval", "passed"], left=2)
 
 
-def misses(found: Sequence[Finding]) -> list[str]:
+def misses(results: Sequence[Finding]) -> list[str]:
     """Each missed rate in a few words, for a command's last line."""
-    return [
-        f"{one['name']} at {percent(one['rate'], one['required'])}, below {exact_percent(one['required'])}"
-        for one in found
-        if not one["met"]
-    ]
+    missed = [(finding["name"], finding["rate"], finding["required"]) for finding in results if not finding["met"]]
+    return [f"{name} at {percent(rate, wanted)}, below {exact_percent(wanted)}" for name, rate, wanted in missed]
 
 
-def failing_lines(found: Sequence[Finding], most: int) -> str:
-    parts = []
-    for one in filter(lambda one: one["failing"] and most, found):
-        more = one["applicable"] - one["passed"] - most
-        lines = [
-            f"  {f['origin'] or f['line']}: {f['source']!r:.200}\n    {f['output']!r:.200}"
-            + (f" ({f['why']})" if f.get("why") else "")
-            for f in one["failing"][:most]
-        ]
-        parts.append("\n".join([f"{one['name']} fails on:", *lines, *[f"  and {more} more"] * (more > 0)]))
-    return "\n".join(parts)
+def failing_lines(results: Sequence[Finding], most: int) -> str:
+    lines = []
+    for finding in (finding for finding in results if finding["failing"] and most):
+        lines.append(f"{finding['name']} fails on:")
+        for failure in finding["failing"][:most]:
+            lines.append(f"  {failure['origin'] or failure['line']}: {failure['source']!r:.200}")
+            lines.append(f"    {failure['output']!r:.200}" + (f" ({failure['why']})" if failure.get("why") else ""))
+        if (more := finding["applicable"] - finding["passed"] - most) > 0:
+            lines.append(f"  and {more} more")
+    return "\n".join(lines)
 
 
 def outlook(requirements: Requirements, train: Sequence[Example], today: Mapping[str, Finding]) -> str:
     """Before training: how often each applies to `train` and passes in its references, and how it does `today`."""
     paired = [example for example in train if example.references]
-    in_references = requirements.tally(paired, [example.references[0] for example in paired])
-    applying = [requirements.applying(example) for example in train]
+    in_references = findings(requirements, paired, [example.references[0] for example in paired])
     rows, remarks = [], []
-    for place, (tally, requirement) in enumerate(zip(in_references, requirements, strict=True)):
-        now, share = today.get(tally.name, {}), sum(row[place] for row in applying) / len(train)
-        rates = [
-            percent(share) if share else "not applicable",
-            percent(now["rate"], tally.target) if now.get("applicable") else "",
-            percent(tally.rate, tally.target) if tally.applicable else "",
-        ]
-        rows.append([tally.name, exact_percent(tally.target), *rates])
-        remarks += [f"{tally.name}: {remark}" for remark in requirement.guard.remarks(train)]
+    for (name, rule), in_pairs in zip(requirements.by_name.items(), in_references, strict=True):
+        share, stages = sum(map(rule.applies, train)) / len(train), (today.get(name, {}), in_pairs)
+        rates = [percent(finding["rate"], rule.rate) if finding.get("applicable") else "" for finding in stages]
+        rows.append([name, exact_percent(rule.rate), percent(share) if share else "not applicable", *rates])
+        remarks += [f"{name}: {remark}" for remark in rule.guard.remarks(train)]
     headers = ["requirement", "required", "applies to", "passes today", "passes in the references"]
     return "\n".join([_table(rows, headers, left=1), *remarks])
 

@@ -1,11 +1,9 @@
 """A requirement, and how outputs fare against several."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from statistics import NormalDist
 
 from seqrl.errors import InputError, require
 from seqrl.records import Example
@@ -14,7 +12,6 @@ from seqrl.rewards.guards.terms import share_names
 from seqrl.rewards.reward import describe_output
 
 PARTIAL = 0.5  # the most credit of an output that fails, so that passing is always worth a step more
-_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -55,39 +52,6 @@ class Requirement:
         return PARTIAL * float(credit)
 
 
-@dataclass(frozen=True)
-class Tally:
-    """One requirement on one corpus."""
-
-    name: str
-    target: float
-    applicable: int
-    failing: list[int]  # places in the corpus
-
-    @property
-    def passed(self) -> int:
-        return self.applicable - len(self.failing)
-
-    @property
-    def rate(self) -> float:
-        """1 if it applies to no sentence."""
-        return self.passed / self.applicable if self.applicable else 1.0
-
-    @property
-    def shortfall(self) -> float:
-        return max(0.0, self.target - self.rate)
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for the rate on other sentences of the same kind."""
-        if not self.applicable:
-            return 0.0, 1.0
-        weight = _Z**2 / self.applicable
-        centre = (self.rate + weight / 2) / (1 + weight)
-        reach = math.sqrt(weight * self.rate * (1 - self.rate) + weight**2 / 4) / (1 + weight)
-        return max(0.0, centre - reach), min(1.0, centre + reach)
-
-
 class Requirements:
     """Requirements by name. Guards that share one are numbered, as in pattern and pattern_2."""
 
@@ -95,12 +59,11 @@ class Requirements:
         self.by_name: dict[str, Requirement] = {}
         for requirement in requirements:
             require(isinstance(requirement, Requirement), "requirements is a list of {rate, guard}")
-            own = name = requirement.guard.name
-            require(
-                bool(re.fullmatch(r"[\w.-]+", own)), f"a guard's name takes letters, digits, . _ and -, not {own!r}"
-            )
+            name = stem = requirement.guard.name
+            is_plain = bool(re.fullmatch(r"[\w.-]+", stem))
+            require(is_plain, f"a guard's name takes letters, digits, . _ and -, not {stem!r}")
             for number in range(2, len(self.by_name) + 2):
-                name = f"{own}_{number}" if name in self.by_name else name
+                name = f"{stem}_{number}" if name in self.by_name else name
             self.by_name[name] = requirement
         share_names([requirement.guard for requirement in self])
 
@@ -150,7 +113,7 @@ class Requirements:
 
     def prepare(self, rows: Iterable[tuple[Example, Iterable[str]]]) -> None:
         """Before many outputs are judged, so that a guard can score them in one batch. A row is one example's."""
-        if batching := [one for one in self if type(one.guard).prepare is not Guard.prepare]:
+        if batching := [rule for rule in self if type(rule.guard).prepare is not Guard.prepare]:
             outputs = [(example, text) for example, texts in rows for text in texts if text.strip()]
             for requirement in batching:
                 requirement.guard.prepare([output for output in outputs if requirement.applies(output[0])])
@@ -161,23 +124,8 @@ class Requirements:
         self.prepare([(example, texts)])
         judges = list(zip(self, self.applying(example), strict=True))
         outputs = list(zip(texts, finished, strict=True))
-        found = {
-            out: [one.credit(example, *out) if applies else 1.0 for one, applies in judges] for out in set(outputs)
-        }
-        return [found[output] for output in outputs]
+        judged = {out: [rule.credit(example, *out) if does else 1.0 for rule, does in judges] for out in set(outputs)}
+        return [judged[output] for output in outputs]
 
     def passes(self, example: Example, text: str, finished: bool = True) -> bool:
         return min(self.credits(example, [text], [finished])[0], default=1) == 1
-
-    def tally(
-        self, examples: Sequence[Example], texts: Sequence[str], finished: Sequence[bool] | None = None
-    ) -> list[Tally]:
-        """For one output of each example, as it stands."""
-        rows = list(zip(examples, texts, finished or [True] * len(texts), strict=True))
-        self.prepare((example, [text]) for example, text, _ in rows)
-        tallies = []
-        for name, requirement in self.by_name.items():
-            places = [place for place, example in enumerate(examples) if requirement.applies(example)]
-            failing = [place for place in places if requirement.credit(*rows[place]) < 1]
-            tallies.append(Tally(name, requirement.rate, len(places), failing))
-        return tallies

@@ -14,6 +14,7 @@ from seqrl.errors import InputError
 from seqrl.records import Example
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import REMEMBERED, read_requirements, remembered
+from seqrl.requirements.findings import findings
 from seqrl.rewards import Guard, Terms
 from tests.cli.test_requirements import rule, write
 from tests.requirements.test_requirements import store
@@ -88,7 +89,7 @@ def test_an_export_of_release_0_2_loses_its_copy_of_the_glossary(seqrl):
     out = seqrl("export run/checkpoints/best.ckpt --output exported").out
     assert not list(Path("exported").glob("*.tsv"))
     assert "a whole copy" not in out
-    old, new = (remembered(name, False).tally([Example("dog")] * 2, ["hund", "z"]) for name in ("run", "exported"))
+    old, new = (findings(remembered(name, False), [Example("dog")] * 2, ["hund", "z"]) for name in ("run", "exported"))
     assert old == new
 
 

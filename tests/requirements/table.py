@@ -8,9 +8,16 @@ from torch import nn
 
 from seqrl.core.translator import Translator
 from seqrl.records import Sequences
+from seqrl.requirements.findings import findings
 from tests.scripted import EOS, PAD, A, Scripted
 
 TEXTS = ["".join(letters) for length in (1, 2) for letters in product("abc", repeat=length)]
+
+
+def tallies(requirements, examples, texts, finished=None):
+    """Each requirement's name, how many lines it applies to, and the places of those that fail."""
+    results = findings(requirements, examples, texts, finished)
+    return [(one["name"], one["applicable"], [line["line"] - 1 for line in one["failing"]]) for one in results]
 
 
 class Table(Translator):

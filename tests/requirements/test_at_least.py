@@ -24,7 +24,7 @@ from seqrl.rewards import (
     TRLFunction,
     WeightedSum,
 )
-from tests.requirements.table import TEXTS, Table
+from tests.requirements.table import TEXTS, Table, tallies
 
 
 def number(example, text):
@@ -45,8 +45,7 @@ def test_a_reward_that_needs_references_applies_where_there_are_some():
     rules = Requirements([Requirement(1, AtLeast(ChrF(), 0.5))])
     examples = [Example("x", ["ein hund"]), Example("x", ["die katze"]), Example("x")]
     rules.check(examples, "the corpus")
-    [tally] = rules.tally(examples, ["ein hund"] * 3)
-    assert (tally.name, tally.applicable, tally.failing) == ("chrf", 2, [1])
+    assert tallies(rules, examples, ["ein hund"] * 3) == [("chrf", 2, [1])]
     with pytest.raises(InputError, match="needs references"):
         rules.check(examples[2:], "the corpus")
 
@@ -64,9 +63,9 @@ def test_a_model_remembers_rewards_inside_rewards(tmp_path):
 
     (tmp_path / REMEMBERED).write_bytes(as_files(rules(0.4))[REMEMBERED])
     examples, texts = [Example("a b c d", ["a b c"])] * 3, ["a b c", "a b c c d", "x"]
-    tallies = remembered(str(tmp_path), trust_code=False).tally(examples, texts)
-    assert tallies == rules(0.4).tally(examples, texts)
-    assert tallies[0].failing == [1, 2]
+    for requirements in (remembered(str(tmp_path), trust_code=False), rules(0.4)):
+        assert tallies(requirements, examples, texts) == [("alike", 3, [1, 2])]
+        assert requirements.by_name["alike"].rate == 0.9
     assert fingerprint(rules(0.4)) != fingerprint(rules(0.5))
 
 

@@ -10,10 +10,11 @@ from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example
 from seqrl.requirements import LengthBudget, Requirement
 from seqrl.requirements.files import REMEMBERED, as_files, read_requirements, remembered
-from seqrl.requirements.requirement import Requirements, Tally
+from seqrl.requirements.findings import findings
+from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import ForbiddenTerms, Guard, Length, Pattern, Terms
 from seqrl.search import SearchOptions, translate_nbest
-from tests.requirements.table import TEXTS, Table
+from tests.requirements.table import TEXTS, Table, tallies
 from tests.scripted import fits
 
 RULE = "- rate: 0.9\n  guard: {class_path: Pattern, init_args: {forbid: a}}\n"
@@ -38,15 +39,18 @@ def store(requirements, folder):
 def test_the_rate_is_over_the_sentences_to_which_the_guard_applies():
     rules = Requirements([Requirement(0.5, Pattern(when="x", forbid="a")), Requirement(0.8, Pattern(forbid="a"))])
     examples = [Example(source) for source in ("x", "x", "x", "y", " ")]
-    first, second = rules.tally(examples, ["b", "a", "b", "b", "a"], [True, True, False, True, True])
-    assert (first.name, first.applicable, first.failing) == ("pattern", 3, [1, 2])
-    assert (second.name, second.rate, second.shortfall) == ("pattern_2", 0.5, pytest.approx(0.3))
+    outputs = ["b", "a", "b", "b", "a"], [True, True, False, True, True]
+    assert tallies(rules, examples, *outputs)[0] == ("pattern", 3, [1, 2])
+    second = findings(rules, examples, *outputs)[1]
+    assert (second["name"], second["rate"], second["met"]) == ("pattern_2", 0.5, False)
 
 
 @pytest.mark.parametrize(("passed", "count", "published"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])
 def test_the_interval_is_wilson_s(passed, count, published):
     """The figures are from Newcombe 1998."""
-    assert Tally("x", 1, count, [0] * (count - passed)).interval == pytest.approx(published, abs=5e-5)
+    rules = Requirements([Requirement(1, Pattern(require="a"))])
+    [finding] = findings(rules, [Example("x")] * count, ["a"] * passed + ["b"] * (count - passed))
+    assert finding["interval"] == pytest.approx(published, abs=5e-5)
 
 
 def test_a_failing_output_never_gets_the_credit_of_a_passing_one():
@@ -80,11 +84,9 @@ def test_a_folder_remembers_requirements_with_their_files(tmp_path):
     ]
     store(rules, tmp_path / "model")
     Path(tmp_path, "terms.tsv").unlink()
-    tallies = remembered(str(tmp_path), trust_code=False).tally([Example("file")] * 2, ["Dateiname", "no"])
-    assert [(one.name, one.target, one.failing) for one in tallies] == [
-        ("terms", 0.9, [1]),
-        ("forbidden_terms", 1, [1]),
-    ]
+    kept = remembered(str(tmp_path), trust_code=False)
+    assert tallies(kept, [Example("file")] * 2, ["Dateiname", "no"]) == [("terms", 2, [1]), ("forbidden_terms", 2, [1])]
+    assert [rule.rate for rule in kept] == [0.9, 1]
 
 
 def test_a_model_s_folder_runs_no_other_code_unasked(tmp_path):
@@ -168,6 +170,6 @@ def test_the_starting_model_is_as_close_to_itself_as_can_be(tiny, tiny_folder, e
     translator, rules = tiny("marian"), [Requirement(1, Length(max_length=3))]
     objective = Objective(requirements=rules, kl_model=tiny_folder("marian"), max_decoding_len=6, **options)
     assert objective(translator, translator.collate(examples)).rewards.parts["closeness"].abs().max() < 1e-5
-    assert objective.closeness(translator, examples[:1], ["a " * 200]) < objective.closeness(
+    assert objective.job.closeness(translator, examples[:1], ["a " * 200]) < objective.job.closeness(
         translator, examples[:1], [""]
     )

@@ -11,6 +11,7 @@ from seqrl.requirements import Requirement
 from seqrl.requirements.files import remembered
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import Pattern, Substitution
+from tests.requirements.table import tallies
 
 SPACING = Substitution(r"(?<=[^\s?!:;]) ?([?!:;])(?=\s|$)", r"\u00a0\1", name="spacing")
 
@@ -32,7 +33,7 @@ def test_it_changes_the_prose_alone(text, wanted):
 def test_it_runs_before_the_guards_on_a_model_s_outputs_and_not_on_given_ones():
     rules = Requirements([Requirement(1, Pattern(require="\u00a0[?]")), Requirement(1, SPACING)])
     assert rules.passes(Example("x"), "Quoi?")
-    assert [tally.failing for tally in rules.tally([Example("x")], ["Quoi?"])] == [[0], [0]]
+    assert [failing for *_, failing in tallies(rules, [Example("x")], ["Quoi?"])] == [[0], [0]]
 
 
 def test_one_that_matches_its_own_result_fails_and_says_why():

@@ -9,6 +9,7 @@ from seqrl.data import terms as module
 from seqrl.records import Example
 from seqrl.requirements.requirement import Requirement, Requirements
 from seqrl.rewards import DoNotTranslate, ForbiddenTerms, TermAccuracy, Terms
+from tests.requirements.table import tallies
 
 TERMS = {"erstellen": "erstell", "Datei": "Date", "Ordner": "Ordn", "Rad": "Rad", "Straße": "Straß"}  # with their stems
 PIECES = [*TERMS, "erstellt", "Date", "name", "en", "Strasse", "x"]
@@ -104,6 +105,6 @@ def test_no_term_is_asked_for_inside_a_name_that_must_stay(glossary):
     terms = Terms(glossary)
     rules = Requirements([Requirement(1, terms), Requirement(1, DoNotTranslate(["Google Drive"]))])
     examples = [Example("Connect Google Drive"), Example("Copy the drive to Google Drive")]
-    tally, _ = rules.tally(examples, ["Connecter Google Drive", "Copier le lecteur sur Google Drive"])
-    assert (tally.applicable, tally.failing) == (1, [1])
+    tally, _ = tallies(rules, examples, ["Connecter Google Drive", "Copier le lecteur sur Google Drive"])
+    assert tally == ("terms", 1, [1])
     assert terms.glossary.terms == Glossary(glossary).terms

@@ -43,14 +43,14 @@ class Pattern(Guard):
         return sum(met) / len(met)
 
     def advise(self, example: Example, hypothesis: str) -> Advice:
-        found = self._forbid.matches(hypothesis) if self._forbid else []
-        ending = found.pop() if found and self._is_final_mark(found, hypothesis) else ""
+        forbidden = self._forbid.matches(hypothesis) if self._forbid else []
+        ending = forbidden.pop() if forbidden and self._is_final_mark(forbidden, hypothesis) else ""
         return Advice(
-            avoid=found,
+            avoid=forbidden,
             avoid_ending=ending.strip(),
             include_word=self._is_wanted if self._require else None,
             avoid_word=self._fails_anywhere if self._forbid else None,
-            spare_words=self._forms_for(hypothesis, found),
+            spare_words=self._forms_for(hypothesis, forbidden),
         )
 
     def _forms_for(self, hypothesis: str, forbidden: list[str]) -> list[str]:
@@ -67,10 +67,10 @@ class Pattern(Guard):
         is_stem = self._forbid.matches(f"{forbidden[0]}x") == forbidden[:1]  # or the match may hold an ending
         return [form for form in forms if len(form) == shortest or not is_stem] or forms
 
-    def _is_final_mark(self, found: list[str], hypothesis: str) -> bool:
+    def _is_final_mark(self, forbidden: list[str], hypothesis: str) -> bool:
         """Whether the last match is punctuation that more text would make right."""
-        is_anchored = self._forbid is not None and self._forbid.matches(f"{hypothesis} a") == found[:-1]
-        return is_anchored and not any(map(str.isalnum, found[-1]))
+        is_anchored = self._forbid is not None and self._forbid.matches(f"{hypothesis} a") == forbidden[:-1]
+        return is_anchored and not any(map(str.isalnum, forbidden[-1]))
 
     def _fails_anywhere(self, word: str) -> bool:
         """Not only at an output's start or end."""

@@ -101,7 +101,7 @@ class Terms(_KeepsTerms):
         used = {term for text in example.references if terms for term in self._in_outputs.terms_in(text)}
         return [term for term in terms if term in used]
 
-    def _terms_only(self) -> bytes:
+    def terms_only(self) -> bytes:
         """What a model's folder keeps of the glossary."""
         rows = (json.dumps(astuple(term), ensure_ascii=False) for term in self.glossary.terms)
         return "".join(f"{row}\n" for row in rows).encode()
