@@ -2,7 +2,7 @@
 
 python experiments/download_data.py bcontrast cocoa isometric multi30k ntrex wmt25-terms
 python experiments/download_catalogues.py --language fr
-python experiments/requirement_evidence.py table      # results/JOB.csv for each job
+python experiments/requirement_evidence.py table      # results/requirements_JOB.csv for each job
 python experiments/requirement_evidence.py ablation   # results/ablation.csv
 
 Every run has one thread. Fine-tuning gets as much CPU time as the recipe's run of the same seed. The table is of test
@@ -208,6 +208,8 @@ def in_parallel(work: Callable[[Run], None], runs: list[Run], processes: int) ->
 
 
 def table(jobs: list[str], seeds: range, processes: int) -> None:
+    if "informal" in jobs:
+        has_made_up_verb("weißst")  # a missing spell checker must not show only after hours of training
     prepare_data(set(jobs))
     for job in jobs:
         has_references = job not in ("velo", "informal")
@@ -220,7 +222,7 @@ def table(jobs: list[str], seeds: range, processes: int) -> None:
             for row in runs
             for searched in (False, True)
         ]
-        write_results(job, records)
+        write_results(f"requirements_{job}", records)
 
 
 def ablation(seeds: range, processes: int) -> None:
