@@ -17,6 +17,23 @@ _PIECE = re.compile(rf"(?:[{KANA_AND_HAN}]|[^\s{KANA_AND_HAN}]+)\s*")
 _CHARACTER = re.compile(rf"[{KANA_AND_HAN}]")
 _MARKERS = ("##", "▁", "Ġ", "</w>")  # of WordPiece, SentencePiece, byte-level BPE and the original BPE
 _FIRST_BYTES_OF_KANA_AND_HAN = "ãäåæçèé"  # as byte-level BPE spells them
+# The forms of an article or a possessive that go by a noun's gender. In German, French, Spanish, Italian and Dutch.
+_GERMAN_STEMS = ("ein", "kein", "mein", "dein", "sein", "ihr", "unser", "dies")
+_ARTICLES = [
+    *([stem + ending for ending in ("", "e", "en", "em", "er", "es")] for stem in _GERMAN_STEMS),
+    *map(
+        str.split, ["der die das den dem des", "zum zur", "le la el il", "un une una", "mon ma", "ce cette", "de het"]
+    ),
+]
+
+
+def with_other_articles(text: str, place: int) -> list[str]:
+    """The text with each other form of the article, if any, that stands just before the word around this place."""
+    if not (article := re.search(r"\b(\w+) [\w-]*\Z", text[:place])):
+        return []
+    word, before, after = article[1], text[: article.start(1)], text[article.end(1) :]
+    others = [form for forms in _ARTICLES if word.lower() in forms for form in forms if form != word.lower()]
+    return [before + (form.capitalize() if word[0].isupper() else form) + after for form in others]
 
 
 def bare_words(text: str) -> list[str]:

@@ -12,6 +12,9 @@ from seqrl.rewards.guards.length import SENTENCE_END
 
 STEM = 4  # letters. A shorter word is taken for a function word, and words that share so many for forms of one.
 DOUBT = 0.5  # nats by which an output's least likely token may fall short, if it has gained or lost a word
+# Nats by which a whole output of another length may be less likely: if it has lost words, and if it has not.
+FALL_WITH_LOSS, FALL_WITHOUT = 0.75, 3.0
+MOST_SWAPS = 2  # of content words. More count as a loss.
 # In English, German, Dutch, French, Spanish, Italian, Portuguese, Romanian, Russian, Chinese and Japanese.
 _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nothing|nobody|neither|without|cannot|nicht|nichts|kein\w*|nie|niemals|niemand\w*|nein|"
@@ -50,6 +53,15 @@ def keeps_content(first: str, text: str, advice: Sequence[Advice], fall: float) 
     lost, gained = _missing(outside_advice(first, advice), text), _missing(text, first)
     leeway = int(fall <= DOUBT)
     return lost - leeway <= gained <= lost + forbidden + required + leeway
+
+
+def only_resizes(first: str, text: str, fall: float) -> bool:
+    """In place of `keeps_content` where only the length is wrong. `fall` is that of the whole output's log-probability.
+
+    No rule has forced a word, so an output that the model finds much less likely has dropped or garbled something.
+    """
+    lost, gained = _missing(first, text) + max(0, _repeats(first) - _repeats(text)), _missing(text, first)
+    return abs(lost - gained) <= 1 and fall <= (FALL_WITH_LOSS if lost > min(gained, MOST_SWAPS) else FALL_WITHOUT)
 
 
 def outside_advice(text: str, advice: Sequence[Advice], neighbours: int = 0) -> str:

@@ -1,7 +1,11 @@
-"""The further search: for a line that fails a requirement, an output that passes and says the same."""
+"""The further search: for a line that fails a requirement, an output that passes and says the same.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+It goes in rounds: first plain edits, then ever wider beams, which `steering.py` leads. Each round makes offers for the
+sentences at fault. `meaning.py` refuses those that say something else, and the line chooses among the rest.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -9,13 +13,14 @@ from typing import Any
 from sacrebleu import sentence_chrf
 
 from seqrl.core.translator import Translator
+from seqrl.data.words import with_other_articles
 from seqrl.errors import require
 from seqrl.protect.sentences import has_choice
 from seqrl.records import Example
-from seqrl.requirements.meaning import keeps_content, keeps_facts, outside_advice
+from seqrl.requirements.meaning import keeps_content, keeps_facts, only_resizes, outside_advice
 from seqrl.requirements.requirement import Requirements
 from seqrl.requirements.steering import Steering, plain_edits, steered
-from seqrl.rewards import Advice
+from seqrl.rewards import Advice, Length
 from seqrl.search import Searcher, Translation, translate_nbest
 from seqrl.search.sentences import Split, needs_whole_lines
 from seqrl.search.strategies.lexical import LexicalBeam
@@ -23,16 +28,162 @@ from seqrl.search.translations import NBest, joined
 
 FIRST_BEAM, WIDEST_BEAM = 4, 8  # each beam is twice as wide as the last
 PULL = 1.5  # times the root of a beam's width is added to the log-probability of a word that a guard wants
-SHORTLIST = 4  # of a search's outputs are scored again without the steering, to choose among them
+SHORTLIST, EDITS = 4, 12  # of a beam's outputs, and of a line's first offers, are scored without the steering
 LIKENESS = 3.0  # what being like the first output is worth, beside a token's mean log-probability
 
 
-@dataclass
+class Repair:
+    """`searcher` is the first search, whose rules still hold. `rows` are decoded at once."""
+
+    def __init__(
+        self, requirements: Requirements, searcher: Searcher, widest_beam: int = WIDEST_BEAM, rows: int = 256
+    ) -> None:
+        require(widest_beam >= 1, f"widest_beam must be at least 1, not {widest_beam}")
+        self._requirements, self._rows = requirements, rows
+        self._widths = sorted({min(FIRST_BEAM * 2**step, widest_beam) for step in range(widest_beam.bit_length())})
+        # Advice that cannot be followed for one source must not stop the others.
+        self._searcher = replace(searcher, temperature=1.0, retain_dropout=False, insists=False)
+
+    def lines(
+        self, translator: Translator, splits: Sequence[Split], earlier: Sequence[Sequence[NBest]]
+    ) -> list[Translation | None]:
+        """For each line an output that misses fewer requirements than its first and keeps its meaning, or None.
+
+        `earlier` has the first search's outputs for each sentence.
+        """
+        lines = self._judged(splits, [[outputs[0] for outputs in by_sentence] for by_sentence in earlier])
+        offers = {
+            sentence: [*by_sentence[sentence.place][1:], *sentence.vary_articles()]
+            for line, by_sentence in zip(lines, earlier, strict=True)
+            for sentence in line.at_fault
+        }
+        self._consider(translator, offers, EDITS)
+        return self._search(translator, lines, follows=False)
+
+    def __call__(
+        self, translator: Translator, examples: Sequence[Example], firsts: NBest, are_references: bool = False
+    ) -> list[Translation | None]:
+        """As `lines`, for whole texts. References are followed, also where the model would write something else."""
+        lines = self._judged(list(map(Split.whole, examples)), [[first] for first in firsts])
+        if not are_references:  # whose edits wait for a search that follows them, and can make the article agree
+            self._consider(translator, {sentence: [] for line in lines for sentence in line.at_fault}, SHORTLIST)
+        return self._search(translator, lines, follows=are_references)
+
+    def _judged(self, splits: Sequence[Split], firsts: Sequence[NBest]) -> list["_Line"]:
+        prepare_lines(self._requirements, zip(splits, firsts, strict=True))
+        return [_Line(self._requirements, *pair) for pair in zip(splits, firsts, strict=True)]
+
+    def _search(self, translator: Translator, lines: Sequence["_Line"], follows: bool) -> list[Translation | None]:
+        for width in self._widths:
+            due = [sentence for line in lines for sentence in line.at_fault if width in self._widths_for(sentence)]
+            rules = [*self._searcher.rules, Steering(PULL * width**0.5)]
+            searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width, rules=rules)
+            led = [
+                steered(translator, s.example, s.first.text, s.advice, s.avoid, s.line.stretch, follows) for s in due
+            ]
+            outputs = translate_nbest(translator, searcher, led, max(1, self._rows // width))
+            self._consider(translator, dict(zip(due, outputs, strict=True)), SHORTLIST)
+        return [None if line.chosen is line.firsts else joined(line.split, line.chosen) for line in lines]
+
+    def _widths_for(self, sentence: "_Sentence") -> list[int]:
+        """Without steering the narrowest beam finds little. With it the widest adds little, at a high cost."""
+        is_steered = sentence.advice or sentence.line.stretch != 1
+        return (self._widths[:-1] if is_steered else self._widths[1:]) or self._widths
+
+    def _consider(self, translator: Translator, offers: Mapping["_Sentence", NBest], most: int) -> None:
+        """The plain model scores the `most` promising offers for each sentence, and then their lines choose anew."""
+        shortlists = {s: s.shortlist(list(self._edited(translator, s, offers[s])))[:most] for s in offers}
+        shortlists = {sentence: [sentence.first, *outputs] for sentence, outputs in shortlists.items() if outputs}
+        pairs = [(sentence.example, output) for sentence, outputs in shortlists.items() for output in outputs]
+        scores = iter(self._token_scores(translator, pairs))
+        for sentence, (_, *outputs) in shortlists.items():
+            first_scores = next(scores)
+            for output in outputs:
+                sentence.weigh(output, next(scores), first_scores)
+        for line in dict.fromkeys(sentence.line for sentence in offers):
+            line.choose()
+
+    def _edited(self, translator: Translator, sentence: "_Sentence", offers: NBest) -> Iterator[Translation]:
+        """The first output and each offer, or what a plain edit makes of it. Notes what the next search must avoid."""
+        vocabulary = translator.vocabulary_for(sentence.example)
+        may_edit = vocabulary.only_text and not needs_whole_lines(self._searcher)  # which prescribes the output
+        for output in (sentence.first, *offers):
+            advice = self._requirements.advice(sentence.example, output.text)
+            sentence.avoid += _forbidden(advice)
+            texts = plain_edits(vocabulary, output.text, advice) if may_edit and output.finished else []
+            yield from [replace(output, text=text, tokens=[], token_scores=[]) for text in texts] or [output]
+
+    def _token_scores(self, translator: Translator, pairs: Sequence[tuple[Example, Translation]]) -> list[list[float]]:
+        """A text that the model cannot be given, since it is too long or lacks its tags, keeps those of its search."""
+        examples = {n: replace(e, references=[output.text], constraints=()) for n, (e, output) in enumerate(pairs)}
+        examples = {
+            n: example
+            for n, example in examples.items()
+            if translator.vocabulary_for(example).only_text
+            and translator.lengths([example])[0] <= translator.max_length
+        }
+        scorer, batch_size = Searcher(score_reference=True), max(1, self._rows // SHORTLIST)
+        scored = dict(zip(examples, translate_nbest(translator, scorer, [*examples.values()], batch_size), strict=True))
+        return [scored.get(n, [output])[0].token_scores or [0.0] for n, (_, output) in enumerate(pairs)]
+
+
+class _Line:
+    """A rule may concern a whole line, as a length does, so the joined text decides among its sentences' outputs."""
+
+    def __init__(self, requirements: Requirements, split: Split, firsts: NBest) -> None:
+        self.requirements, self.split = requirements, split
+        self.firsts = self.chosen = list(firsts)
+        whole, credits = joined(split, firsts), line_credits(requirements, split, firsts)
+        missed = {number: rule.guard for number, rule in enumerate(requirements) if credits[number] < 1}
+        lengths = [guard for guard in missed.values() if isinstance(guard, Length) and whole.finished]
+        misses = filter(None, (guard.miss(split.line, whole.text) for guard in lengths))
+        self.stretch = min((limit / length for length, limit in misses if length), default=1.0)  # that would fit
+        self.misses_only_length = len(lengths) == len(missed)
+
+        forbidden = _forbidden(requirements.advice(split.line, whole.text)) if split.parts[1:] else []
+        sentences, faulty = [], []
+        for place, (example, first) in enumerate(zip(split.sentences, firsts, strict=True)):
+            inherited = [phrase for phrase in forbidden if phrase in first.text]  # by a rule on the whole line
+            advice = requirements.advice(example, first.text) + ([Advice(avoid=inherited)] if inherited else [])
+            sentences.append(_Sentence(self, place, example, first, advice, _forbidden(advice)))
+            [credits] = requirements.credits(example, [first.text], [first.finished])
+            if inherited or any(credits[number] < 1 for number in missed):
+                faulty.append(sentences[-1])
+        self._sentences = faulty or sentences  # where none fails alone, any may help
+
+    @property
+    def at_fault(self) -> list["_Sentence"]:
+        """The sentences to search again, for as long as the line fails."""
+        return self._sentences if self.passed(self.chosen) < len(self.requirements) else []
+
+    def choose(self) -> None:
+        """One pass over the sentences comes as near as it can, and one undoes the changes that were not needed."""
+        chosen = self.firsts
+        measures: list[Callable[[NBest], Any]] = [self.nearness, self.passed]
+        for measure, sentence in product(measures, self._sentences):
+            choices = [sentence.put(option, chosen) for option in sentence.options]
+            prepare_lines(self.requirements, [(self.split, choice) for choice in choices])
+            chosen = max(choices, key=measure)
+        self.chosen = max(self.chosen, chosen, key=self.passed)
+
+    def passed(self, choice: NBest) -> int:
+        """How many requirements the line meets with these outputs for its sentences."""
+        return line_credits(self.requirements, self.split, choice).count(1)
+
+    def nearness(self, choice: NBest) -> tuple[float, int]:
+        advice = self.requirements.advice(self.split.line, joined(self.split, choice).text)
+        return sum(line_credits(self.requirements, self.split, choice)), -len(_forbidden(advice))
+
+
+@dataclass(eq=False)
 class _Sentence:
+    line: _Line
+    place: int
     example: Example
     first: Translation
     advice: list[Advice]  # on the first output
     avoid: list[str]  # it adds up, since the next choice may be forbidden too
+    variants: NBest = ()  # the first output with other articles, which says the same
     merits: dict[str, tuple[float, Translation]] = field(default_factory=dict)  # of the outputs that keep its meaning
 
     @property
@@ -40,180 +191,54 @@ class _Sentence:
         """From the most preferred."""
         return [self.first, *(output for _, output in sorted(self.merits.values(), key=lambda pair: -pair[0]))]
 
-    def likeness(self, output: Translation) -> float:
+    def put(self, output: Translation, choice: NBest) -> list[Translation]:
+        """A choice of outputs for the line, with this one for this sentence."""
+        return [*choice[: self.place], output, *choice[self.place + 1 :]]
+
+    def vary_articles(self) -> NBest:
+        """Before a word to replace. A search picks the article before it knows the noun, but a score knows both."""
+        starts = [start for part in self.advice if part.spare_words for start, _ in part.avoided_spans(self.first.text)]
+        texts = [text for start in starts for text in with_other_articles(self.first.text, start)]
+        self.variants = [replace(self.first, text=text) for text in texts]
+        return self.variants
+
+    def shortlist(self, offers: NBest) -> list[Translation]:
+        """The new ones that bring the line nearer to passing and keep the first output's facts, from the best."""
+        line, first = self.line, self.first.text if self.first.finished else None
+        prepare_lines(line.requirements, [(line.split, self.put(output, line.firsts)) for output in offers])
+        ranks: dict[str, tuple[int, float, Translation]] = {}
+        least = line.nearness(line.firsts)
+        for output in map(self._capitalised, offers):
+            choice = self.put(output, line.firsts)
+            is_nearer = output.text not in self.merits and line.nearness(choice) > least
+            if is_nearer and keeps_facts(self.example, first, output.text, self.advice):
+                ranks.setdefault(output.text, (line.passed(choice), output.score + self._likeness(output), output))
+        return [output for *_, output in sorted(ranks.values(), key=lambda rank: rank[:2], reverse=True)]
+
+    def weigh(self, output: Translation, scores: list[float], first_scores: list[float]) -> None:
+        """Makes the output an option, if it keeps the first one's content. Scores are of tokens."""
+        if self.line.misses_only_length:
+            is_faithful = only_resizes(self.first.text, output.text, sum(first_scores) - sum(scores))
+        else:
+            fall, firsts = min(first_scores) - min(scores), (self.first, *self.variants)
+            is_faithful = any(keeps_content(first.text, output.text, self.advice, fall) for first in firsts)
+        if is_faithful or not self.first.finished:
+            # Its own length as the divisor would spread the cost of a forced word over any filler.
+            self.merits[output.text] = sum(scores) / len(first_scores) + self._likeness(output), output
+
+    def _likeness(self, output: Translation) -> float:
         """An article or a verb may have to change with the word beside it, so those count half."""
+        if self.line.misses_only_length:  # the smallest edit that fits often changes a tense, or drops a preposition
+            return 0.0
         kept = (outside_advice(self.first.text, self.advice, neighbours) for neighbours in (0, 1))
         return LIKENESS * fmean(sentence_chrf(output.text, [text]).score for text in kept) / 100
 
-
-class _Line:
-    """A rule may concern a whole line, as a length does, so the joined text decides among its sentences' outputs."""
-
-    def __init__(self, requirements: Requirements, split: Split, firsts: NBest) -> None:
-        self._requirements, self.split = requirements, split
-        self.firsts = self.chosen = list(firsts)
-        forbidden = [phrase for part in requirements.advice(split.line, self._text(firsts)) for phrase in part.avoid]
-        missed = [place for place, credit in enumerate(line_credits(requirements, split, firsts)) if credit < 1]
-        sentences, faulty = {}, []
-        for place, (example, first) in enumerate(zip(split.sentences, firsts, strict=True)):
-            advice = requirements.advice(example, first.text)
-            if inherited := [phrase for phrase in forbidden if split.parts[1:] and phrase in first.text]:
-                advice.append(Advice(avoid=inherited))
-            sentences[place] = _Sentence(example, first, advice, [phrase for part in advice for phrase in part.avoid])
-            [credits] = requirements.credits(example, [first.text], [first.finished])
-            faulty += [place] * bool(inherited or any(credits[rule] < 1 for rule in missed))
-        self.sentences = {place: sentences[place] for place in faulty or sentences}  # those to search again
-
-    @property
-    def passes(self) -> bool:
-        return self._passed(self.chosen) == len(self._requirements)
-
-    def shortlist(self, place: int, outputs: NBest) -> list[Translation]:
-        """The best of a sentence's new outputs that bring the line nearer to passing, and keep the first's facts."""
-        sentence = self.sentences[place]
-        example, first, advice = sentence.example, sentence.first, sentence.advice
-        prepare_lines(self._requirements, [(self.split, _swapped(self.firsts, place, output)) for output in outputs])
-        ranks: dict[str, tuple[int, float, Translation]] = {}
-        least = self._nearness(self.firsts)
-        for output in (self._capitalised(place, output) for output in outputs):
-            choice = _swapped(self.firsts, place, output)
-            is_new = output.text not in sentence.merits and self._nearness(choice) > least
-            if is_new and keeps_facts(example, first.text if first.finished else None, output.text, advice):
-                ranks.setdefault(output.text, (self._passed(choice), output.score + sentence.likeness(output), output))
-        return [output for *_, output in sorted(ranks.values(), key=lambda rank: rank[:2], reverse=True)[:SHORTLIST]]
-
-    def choose(self) -> None:
-        """One round comes as near as it can, and one undoes what was not needed."""
-        chosen = self.firsts
-        rounds: list[Callable[[NBest], Any]] = [self._nearness, self._passed]
-        for worth, place in product(rounds, self.sentences):
-            choices = [_swapped(chosen, place, option) for option in self.sentences[place].options]
-            prepare_lines(self._requirements, [(self.split, choice) for choice in choices])
-            chosen = max(choices, key=worth)
-        self.chosen = max(self.chosen, chosen, key=self._passed)
-
-    def _capitalised(self, place: int, output: Translation) -> Translation:
+    def _capitalised(self, output: Translation) -> Translation:
         """A forced word keeps the sentence's capital, unless it is spelled like iPhone, or a rule minds."""
-        if not (self.firsts[place].text[:1].isupper() and output.text.partition(" ")[0].islower()):
+        if not (self.first.text[:1].isupper() and output.text.partition(" ")[0].islower()):
             return output
         capitalised = replace(output, text=output.text[0].upper() + output.text[1:])
-        return max(capitalised, output, key=lambda option: self._nearness(_swapped(self.firsts, place, option)))
-
-    def _passed(self, choice: NBest) -> int:
-        return line_credits(self._requirements, self.split, choice).count(1)
-
-    def _nearness(self, choice: NBest) -> tuple[float, int]:
-        forbidden = sum(len(part.avoid) for part in self._requirements.advice(self.split.line, self._text(choice)))
-        return sum(line_credits(self._requirements, self.split, choice)), -forbidden
-
-    def _text(self, choice: NBest) -> str:
-        return joined(self.split, choice).text
-
-
-class _Lenient(Searcher):
-    """Advice that cannot be followed for one source must not stop the others."""
-
-    insists = False
-
-
-class Repair:
-    """Searches with ever wider beams, as the guards advise. `searcher` is the first search, whose rules still hold."""
-
-    def __init__(self, requirements: Requirements, searcher: Searcher, widest_beam: int = WIDEST_BEAM) -> None:
-        require(widest_beam >= 1, f"widest_beam must be at least 1, not {widest_beam}")
-        self._requirements = requirements
-        self._widths = sorted({min(FIRST_BEAM * 2**step, widest_beam) for step in range(widest_beam.bit_length())})
-        settings = {setting.name: getattr(searcher, setting.name) for setting in fields(Searcher)}
-        self._searcher = replace(_Lenient(**settings), temperature=1.0, retain_dropout=False)
-
-    def __call__(
-        self, translator: Translator, examples: Sequence[Example], firsts: NBest, are_references: bool = False
-    ) -> list[Translation | None]:
-        """As `lines`, for whole texts. References are followed, also where the model would write something else."""
-        splits = list(map(Split.whole, examples))
-        return self.lines(translator, splits, [[[first]] for first in firsts], are_references=are_references)
-
-    def lines(
-        self,
-        translator: Translator,
-        splits: Sequence[Split],
-        earlier: Sequence[Sequence[NBest]],
-        rows: int = 256,
-        are_references: bool = False,
-    ) -> list[Translation | None]:
-        """For each line an output that misses fewer requirements than its first and keeps its meaning, or None.
-
-        `earlier` has the first search's outputs for each sentence. `rows` are decoded at once.
-        """
-        firsts = [[outputs[0] for outputs in lists] for lists in earlier]
-        prepare_lines(self._requirements, zip(splits, firsts, strict=True))
-        lines = [_Line(self._requirements, *pair) for pair in zip(splits, firsts, strict=True)]
-        # Width 0 tries the first search's outputs and their edits. A reference's edit waits for a search that follows
-        # it, since that can also make the article agree.
-        for width in self._widths if are_references else (0, *self._widths):
-            failing = [(n, place) for n, line in enumerate(lines) if not line.passes for place in line.sentences]
-            due = [(n, place) for n, place in failing if not width or width in self._beams(lines[n].sentences[place])]
-            sentences = [lines[n].sentences[place] for n, place in due]
-            results: Sequence[NBest] = [earlier[n][place][1:] for n, place in due]
-            if width:
-                results = self._search(translator, sentences, width, rows, are_references)
-            shortlists = [
-                lines[n].shortlist(place, list(self._edited(translator, sentence, [sentence.first, *outputs])))
-                for (n, place), sentence, outputs in zip(due, sentences, results, strict=True)
-            ]
-            _judge(translator, sentences, shortlists, rows)
-            for n in dict(due):
-                lines[n].choose()
-        return [None if line.chosen is line.firsts else joined(line.split, line.chosen) for line in lines]
-
-    def _beams(self, sentence: _Sentence) -> list[int]:
-        """Without advice the narrowest finds little. With it the widest is too dear, as phrases take two searches."""
-        return (self._widths[:-1] if sentence.advice else self._widths[1:]) or self._widths
-
-    def _search(
-        self, translator: Translator, sentences: Sequence[_Sentence], width: int, rows: int, are_references: bool
-    ) -> Sequence[NBest]:
-        rules = [*self._searcher.rules, Steering(PULL * width**0.5)]
-        searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width, rules=rules)
-        guided = [steered(translator, s.example, s.first.text, s.advice, s.avoid, are_references) for s in sentences]
-        return translate_nbest(translator, searcher, guided, max(1, rows // width))
-
-    def _edited(self, translator: Translator, sentence: _Sentence, outputs: NBest) -> Iterator[Translation]:
-        """Each output, or what a plain edit makes of it. Also notes what else the next search must avoid."""
-        vocabulary = translator.vocabulary_for(sentence.example)
-        may_edit = vocabulary.only_text and not needs_whole_lines(self._searcher)  # which prescribes the output
-        for output in outputs:
-            advice = self._requirements.advice(sentence.example, output.text)
-            sentence.avoid += [phrase for part in advice for phrase in part.avoid]
-            texts = plain_edits(vocabulary, output.text, advice) if may_edit and output.finished else []
-            yield from [replace(output, text=text, tokens=[], token_scores=[]) for text in texts] or [output]
-
-
-def _judge(translator: Translator, sentences: Sequence[_Sentence], shortlists: Sequence[NBest], rows: int) -> None:
-    """Gives each sentence those outputs that keep its content, with their merits under the plain model."""
-    due = [(s, [s.first, *outputs]) for s, outputs in zip(sentences, shortlists, strict=True) if outputs]
-    scores = iter(_token_scores(translator, [(s.example, output) for s, outputs in due for output in outputs], rows))
-    for sentence, (first, *outputs) in due:
-        first_scores = next(scores)
-        for output, token_scores in zip(outputs, scores, strict=False):
-            fall = min(first_scores) - min(token_scores)
-            if not first.finished or keeps_content(first.text, output.text, sentence.advice, fall):
-                # Its own length as the divisor would spread the cost of a forced word over any filler.
-                merit = sum(token_scores) / len(first_scores) + sentence.likeness(output)
-                sentence.merits[output.text] = merit, output
-
-
-def _token_scores(translator: Translator, pairs: Sequence[tuple[Example, Translation]], rows: int) -> list[list[float]]:
-    """A text that the model cannot be given, since it is too long or lacks its tags, keeps those of its search."""
-    examples = {n: replace(e, references=[output.text], constraints=()) for n, (e, output) in enumerate(pairs)}
-    examples = {
-        n: example
-        for n, example in examples.items()
-        if translator.vocabulary_for(example).only_text and translator.lengths([example])[0] <= translator.max_length
-    }
-    scored = translate_nbest(translator, Searcher(score_reference=True), list(examples.values()), max(1, rows // 4))
-    outputs = dict(zip(examples, (nbest[0] for nbest in scored), strict=True))
-    return [outputs.get(n, output).token_scores or [0.0] for n, (_, output) in enumerate(pairs)]
+        return max(capitalised, output, key=lambda option: self.line.nearness(self.put(option, self.line.firsts)))
 
 
 def line_credits(requirements: Requirements, split: Split, outputs: NBest) -> list[float]:
@@ -229,5 +254,5 @@ def prepare_lines(requirements: Requirements, lines: Iterable[tuple[Split, NBest
     requirements.prepare((split.line, [joined(split, outputs).text]) for split, outputs in lines)
 
 
-def _swapped(outputs: NBest, place: int, output: Translation) -> list[Translation]:
-    return [*outputs[:place], output, *outputs[place + 1 :]]
+def _forbidden(advice: Sequence[Advice]) -> list[str]:
+    return [phrase for part in advice for phrase in part.avoid]

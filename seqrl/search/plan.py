@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -32,7 +31,7 @@ class PlanSettings:
     use_cache: bool = True
     max_steps: int | None = None  # where a stream pauses: outputs are cut there, whatever the rules say
     symbols_to_strip_from_output: Sequence[int] = ()
-    insists: ClassVar[bool] = True  # whether a source for which no output obeys is an error, or just has none
+    insists: bool = True  # whether a source for which no output obeys is an error, or just has none
 
 
 class Plan:

@@ -1,7 +1,7 @@
 import pytest
 
 from seqrl.records import Example
-from seqrl.requirements.meaning import keeps_content, keeps_facts
+from seqrl.requirements.meaning import keeps_content, keeps_facts, only_resizes
 from seqrl.rewards import Advice
 
 SURPRISED, AT_EASE = 5.0, 0.1
@@ -48,3 +48,17 @@ def test_a_number_that_a_rule_forbids_may_go():
 )
 def test_a_content_word_comes_or_goes_only_where_the_model_or_a_rule_allows(first, text, advice, fall, keeps):
     assert keeps_content(first, text, [advice], fall) == keeps
+
+
+@pytest.mark.parametrize(
+    ("text", "fall", "keeps"),
+    [
+        ("Das Spiel kann bisweilen hart sein.", 2.0, True),
+        ("Das Spiel kann bisweilen hart sein.", SURPRISED, False),
+        ("Das Spiel kann hart sein.", AT_EASE, True),
+        ("Es kann manchmal hart sein.", 2.0, False),
+        ("Es kann hart sein.", AT_EASE, False),
+    ],
+)
+def test_another_length_may_cost_some_likelihood_but_hardly_any_if_a_word_is_lost(text, fall, keeps):
+    assert only_resizes("Das Spiel kann manchmal hart sein.", text, fall) == keeps

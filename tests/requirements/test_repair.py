@@ -78,6 +78,40 @@ def test_a_reference_keeps_the_words_that_the_model_would_not_choose(german, req
     )
 
 
+@pytest.mark.parametrize(
+    ("forbid", "word", "source", "first", "wanted"),
+    [
+        ("Entgelt", "Gebühr", "We charge a fee.", "Wir berechnen ein Entgelt.", "Wir berechnen eine Gebühr."),
+        ("Hund", "Dogge", "A dog runs.", "Ein Hund läuft.", "Eine Dogge läuft."),
+        ("Fahrrad", "Velo", "The bike is broken.", "Das Fahrrad ist kaputt.", "Das Velo ist kaputt."),
+    ],
+)
+def test_a_word_that_replaces_another_in_an_output_gets_its_own_article(german, forbid, word, source, first, wanted):
+    repair = Repair(Requirements([Requirement(1, Pattern(forbid=forbid, require=rf"\b{word}\b"))]), Searcher())
+    [output] = repair.lines(german, [Split.whole(Example(source))], [[[Translation(first, True)]]])
+    assert output.text == wanted
+
+
+def test_a_search_is_led_to_a_shorter_wording(german):
+    source = "Hundreds died in Nias Island, off the coast of Sumatra."
+    wanted = "Hunderte starben auf der Insel Nias vor der Küste Sumatras."
+    assert mended(german, [Length(max_length=62)], source) == wanted
+
+
+@pytest.mark.parametrize(
+    ("source", "lie"),
+    [
+        ("But playing can be tough.", "Aber es kann hart sein."),
+        (
+            "A man holding a small child who is wearing a backpack.",
+            "Ein Mann hat ein kleines Kind, das einen Rucksack trägt.",
+        ),
+    ],
+)
+def test_a_shorter_wording_that_has_lost_a_word_is_refused(german, source, lie):
+    assert mended(german, [Length(max_length=len(lie))], source) != lie
+
+
 def test_a_required_word_of_several_tokens_is_found_too(german):
     source, first, word = "Call the hotline.", "Rufen Sie die Hotline an.", r"(?i)\bKundenservice\b"
     assert "Kundenservice" in mended(german, [Pattern(require=word)], source, first)

@@ -100,8 +100,8 @@ def test_an_output_that_passes_is_held_by_the_starting_model_s_whole_distributio
 
 
 def test_the_teacher_works_once_for_each_source_also_after_a_resume(monkeypatch):
-    table, searched, search = Table(), [], Repair.lines
-    monkeypatch.setattr(Repair, "lines", lambda *given, **named: searched.extend(given[2]) or search(*given, **named))
+    table, searched, search = Table(), [], Repair.__call__
+    monkeypatch.setattr(Repair, "__call__", lambda *given: searched.extend(given[2]) or search(*given))
     first, resumed = (taught(Pattern(forbid=greedy(table)[0])) for _ in range(2))
     loss = first(table, table.collate([Example("x")])).loss
     resumed.load_state_dict(first.state_dict())

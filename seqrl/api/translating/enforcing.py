@@ -75,7 +75,7 @@ class Enforcer:
         require(is_judged or not self._is_given, "requirements cannot be combined with search.score_reference")
         self._requirements = requirements if is_judged else Requirements()
         self._translator, self._can_search_again = translator, can_search_again
-        self._repair, self._rows = Repair(self._requirements, searcher, widest_beam), ROWS_FOR_A_SOURCE * batch_size
+        self._repair = Repair(self._requirements, searcher, widest_beam, ROWS_FOR_A_SOURCE * batch_size)
         self._judged, self._repaired = 0, list[int]()  # the numbers of the lines that were mended since the last report
         self._applicable, self._missed = Counter[str](), Counter[str]()  # lines, by requirement
         self._failing: dict[str, list[tuple[int, str]]] = {}  # the numbers and origins of those since the last report
@@ -104,7 +104,7 @@ class Enforcer:
 
     def repair(self, splits: Sequence[Split], candidates: Sequence[Sequence[NBest]]) -> list[Translation | None]:
         """For each line a better output than its first, from its candidates or from a further search."""
-        repairs = self._repair.lines(self._translator, list(map(_blind_split, splits)), candidates, self._rows)
+        repairs = self._repair.lines(self._translator, list(map(_blind_split, splits)), candidates)
         self._repaired += [split.line.id + 1 for split, repair in zip(splits, repairs, strict=True) if repair]
         return repairs
 

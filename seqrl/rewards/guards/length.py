@@ -73,21 +73,21 @@ class Length(Guard):
         for example in examples:
             self._cell(example)
             self._by_duration(example)
-        found = dict.fromkeys(name for example in examples for name in example.extra)
+        names = dict.fromkeys(name for example in examples for name in example.extra)
         for column in (self.column, DURATION if self.max_per_second else None):
-            if column is not None and plain(column) not in map(plain, found):
-                has = f"the other columns are {', '.join(found):.150}" if found else "the input has no further columns"
+            if column is not None and plain(column) not in map(plain, names):
+                has = f"the other columns are {', '.join(names):.150}" if names else "the input has no further columns"
                 raise InputError(f"the guard {self.name!r} finds no limit in a column {column!r}: {has}")
 
     def applies(self, example: Example) -> bool:
         return self.limits(example) != (0, math.inf)
 
     def fires(self, example: Example, hypothesis: str) -> bool:
-        return self._miss(example, hypothesis) is not None
+        return self.miss(example, hypothesis) is not None
 
     def credit(self, example: Example, hypothesis: str) -> float:
         """It falls to 0 for an output that misses by half of the limit."""
-        length, limit = self._miss(example, hypothesis) or (0, 0)
+        length, limit = self.miss(example, hypothesis) or (0, 0)
         return max(0.0, 1 - 2 * abs(length - limit) / max(1, limit))
 
     def limits(self, example: Example) -> tuple[float, float]:
@@ -105,7 +105,7 @@ class Length(Guard):
         return len(unicodedata.normalize("NFC", text.strip() if self.unit == "characters" else "".join(text.split())))
 
     def why(self, example: Example, hypothesis: str) -> str:
-        if (miss := self._miss(example, hypothesis)) is None:
+        if (miss := self.miss(example, hypothesis)) is None:
             return ""
         length, limit = miss
         where = " in one cue" * (length != self.measure(shown(example, hypothesis)))
@@ -113,7 +113,7 @@ class Length(Guard):
             f"{length} {self.unit.replace('_', ' ')}{where}, for at {'most' if length > limit else 'least'} {limit:.0f}"
         )
 
-    def _miss(self, example: Example, hypothesis: str) -> tuple[int, float] | None:
+    def miss(self, example: Example, hypothesis: str) -> tuple[int, float] | None:
         """The length of the output or of one of its cues, and the limit that it misses."""
         (least, most), length = self.limits(example), self.measure(shown(example, hypothesis))
         if not least <= length <= most:
