@@ -14,7 +14,7 @@ from seqrl.data.labels import read_labelled
 from seqrl.lightning import BestModel, DecodingCallback, RewardAlarm
 from seqrl.objective import Objective, Outcome
 from seqrl.records import Example, Rewards, Rollout
-from seqrl.rewards import corpus_scores
+from seqrl.rewards import Wording, corpus_scores
 from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
 
 CORPUS = Path(seqrl.__file__).parent / "data/sample/polite"
@@ -69,9 +69,10 @@ def judge():
 def play(tmp_path, monkeypatch):
     """40 steps on unpaired sources, in which `late` takes over from `early` after the 15th. Gives the alarm."""
 
-    def run(early, late, rise=0.0, refits=True, has_pairs=True, judges=True, resume_at=None):
-        monkeypatch.setattr("seqrl.lightning.callbacks.alarm._may_cheat_unseen", lambda _: refits)
-        alarm, objective, noise = RewardAlarm(), Objective(), Random(0)
+    def run(early, late, rise=0.0, refits=True, has_pairs=True, judges=True, resume_at=None, rewards=None):
+        if refits:
+            monkeypatch.setattr("seqrl.lightning.callbacks.alarm._may_cheat_unseen", lambda _: True)
+        alarm, objective, noise = RewardAlarm(), Objective(rewards), Random(0)
         objective.check(PAIRS)
         module = SimpleNamespace(log=lambda *_, **__: None, objective=objective)
         decoding = DecodingCallback(metrics=[judge()] * judges)
@@ -144,6 +145,11 @@ def test_a_judge_that_falls_lets_less_copying_stop_the_run(play, judges, signal)
     alarm = play(perfect, mix(0.4, copy, perfect), judges=judges, resume_at=18)
     assert list(by_signal(alarm)) == [signal, "copying"]
     assert alarm.alarms[0]["sample"] == alarm.alarms[0]["source"]
+
+
+def test_a_reward_that_only_ranks_outputs_cannot_rise_and_need_not(play):
+    wording = Wording(str(CORPUS / "unpaired.txt"))
+    assert "repetition" in by_signal(play(perfect, loop, refits=False, rewards=[wording]))
 
 
 def test_a_frozen_reward_must_have_risen(play):

@@ -20,7 +20,7 @@ from seqrl.lightning.distributed import gather
 from seqrl.lightning.internals import callbacks_of
 from seqrl.objective import Objective, Outcome
 from seqrl.records import Batch, Example
-from seqrl.rewards import SARI, AtLeast, ChrF, Reward
+from seqrl.rewards import SARI, AtLeast, ChrF, Reward, Wording
 from seqrl.rewards.guards.cheating import CopiedSource, Repetition
 from seqrl.rewards.lexical.rewriting import RightChrF
 from seqrl.rewards.lexical.sacre import TITLES
@@ -56,7 +56,7 @@ class Symptoms:
 class RewardAlarm(Callback):
     """Warns when the training reward has risen since the first steps while another signal has fallen or drifted.
 
-    A reward that is fitted again during training need not have risen.
+    A reward that adapts to the model during training need not have risen.
 
     Args:
         enabled: Whether to watch.
@@ -223,11 +223,12 @@ class RewardAlarm(Callback):
 
 
 def _may_cheat_unseen(module: LightningModule) -> bool:
-    """Whether a model can cheat while its reward stays level: a refitted one falls, and a price is no reward."""
+    """Whether a model can cheat while its reward stays level: some adapt to it, and a price is no reward."""
     if not isinstance(objective := getattr(module, "objective", None), Objective):
         return False
     has_threshold = any(isinstance(requirement.guard, AtLeast) for requirement in objective.requirements)
-    return has_threshold or any(classifier.refit for classifier in objective.own_classifiers)
+    has_wording = any(isinstance(part, Wording) for part in objective.reward.parts())  # its mean is always near 0.5
+    return has_threshold or has_wording or any(classifier.refit for classifier in objective.own_classifiers)
 
 
 def _rewrites(module: LightningModule) -> bool:
