@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from seqrl.errors import require
 from seqrl.records import Example
-from seqrl.rewards import Reward
+from seqrl.rewards import Reward, Wording
 from seqrl.rewards.composite import expected_utilities
 from seqrl.search.translations import Translation, as_examples
 
@@ -18,6 +18,12 @@ def rerank(
 ) -> list[list[Translation]]:
     """Each example's candidates, the highest reward first. Ties keep the search's order."""
     corpus = _corpus(examples, candidates)
+    for part in reward.parts():  # with the candidates alone to go by, the oddest of them would win
+        require(
+            not isinstance(part, Wording) or bool(part.recent),
+            f"the reward {part.name!r} has to know what the model usually writes. So it reranks only in Python, "
+            "after remember() has been given some thousands of the model's outputs",
+        )
     utilities = {place: [0.0] * len(row) for place, row in enumerate(candidates)}
     if places := [place for place, example in enumerate(corpus) if example.source.strip()]:
         width = max(map(len, candidates))

@@ -126,6 +126,8 @@ class Objective:
         self.searcher = searcher_for(criterion, search, rl_k, max_decoding_len, seq_keep_reference)
         candidates = self.searcher.strategy.groups * self.searcher.strategy.width + seq_keep_reference
         require(control != "shuffled" or candidates > 1, "control shuffled needs an rl_k of at least 2")
+        if self.lambda_ratio > 0:
+            self.reward.check_outputs(candidates, "Raise rl_k")
         self.seq_keep_reference = seq_keep_reference
         self._precision = RolloutPrecision(rollout_dtype, importance_cap, criterion)
         self.kl_weight, self.entropy_weight = kl_weight, entropy_weight

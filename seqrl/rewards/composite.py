@@ -7,12 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from seqrl.errors import InputError, require
+from seqrl.errors import require
 from seqrl.records import Example, Rewards
 from seqrl.rewards.lexical.overlap import ChrF
 from seqrl.rewards.reward import Reward, Scorecard, Tally
-
-FEWEST_OUTPUTS = 3  # two would get the same score from a symmetric utility
 
 
 class WeightedSum(Reward):
@@ -89,6 +87,8 @@ class Consensus(Reward):
         name: The name in the logs. By default consensus.
     """
 
+    fewest_outputs = 3  # two would get the same score from a symmetric utility
+
     def __init__(self, utility: Reward | None = None, *, weight: float = 1.0, name: str | None = None) -> None:
         super().__init__(weight, name)
         self.utility = utility or ChrF()
@@ -98,20 +98,13 @@ class Consensus(Reward):
         self.utility.check([replace(example, references=[example.source]) for example in examples])
 
     def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> Tensor:
-        raise self._too_few(1)
+        return self(examples, [[text] for text in hypotheses]).total[:, 0]
 
     @torch.inference_mode(False)  # autograd cannot save tensors that were made in inference mode
     def __call__(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
-        if (count := len(hypotheses[0])) < FEWEST_OUTPUTS:
-            raise self._too_few(count)
+        self.check_outputs(len(hypotheses[0]))
         part = expected_utilities(self.utility, examples, hypotheses).float()
         return Rewards(self.weight * part, {self.name: part})
-
-    def _too_few(self, count: int) -> InputError:
-        return InputError(
-            f"the reward {self.name!r} compares a source's outputs, so it needs {FEWEST_OUTPUTS} or more, not {count}. "
-            "It cannot be a metric, and in training rl_k gives their number"
-        )
 
 
 def expected_utilities(utility: Reward, examples: Sequence[Example], texts: Sequence[Sequence[str]]) -> Tensor:

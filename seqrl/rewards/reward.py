@@ -93,6 +93,7 @@ class Reward(Named, ABC):
     weight: float = 1.0
     needs_references: bool = False
     highest_score: float = math.inf
+    fewest_outputs: int = 1  # of one source. A reward that scores each against the others needs several.
     _measures: str | None = None
     _may_abstain = False  # whether `score` may give None, which becomes NaN
 
@@ -113,6 +114,15 @@ class Reward(Named, ABC):
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse a corpus that this reward cannot score. It is called before training or reranking."""
         self._require_references(examples)
+
+    def check_outputs(self, count: int, advice: str = "It cannot be a metric") -> None:
+        """Refuse `count` outputs for each source, if a part needs more."""
+        for part in self.parts():
+            require(
+                count >= part.fewest_outputs,
+                f"the reward {part.name!r} compares a source's outputs, so it needs {part.fewest_outputs} or more, "
+                f"not {count}. {advice}",
+            )
 
     def notes(self) -> dict[str, float]:
         """Numbers to log beside the scores, by name."""

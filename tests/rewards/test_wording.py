@@ -1,12 +1,17 @@
 """A body of text as a reward."""
 
 import math
+from dataclasses import make_dataclass
 
 import pytest
 
+from seqrl.criteria import NoBaseline
+from seqrl.data import FileFormat
 from seqrl.errors import InputError
+from seqrl.objective import Objective
 from seqrl.records import Example
-from seqrl.rewards import Wording
+from seqrl.reranking import rerank
+from seqrl.rewards import AtLeast, ChrF, Guarded, Wording
 
 
 @pytest.fixture
@@ -55,8 +60,54 @@ def test_old_outputs_are_forgotten(wording, monkeypatch):
 def test_what_cannot_work_is_refused(wording, monkeypatch):
     with pytest.raises(InputError, match=r"texts\.txt has 99 text"):
         wording(*["a"] * 99, "")
-    with pytest.raises(InputError, match="no metric"):
+    with pytest.raises(InputError, match="cannot be a metric"):
         wording(*["a"] * 100).corpus_score([Example("")], ["a"])
     monkeypatch.setattr("seqrl.rewards.lexical.wording.MOST_TEXTS", 100)
     with pytest.raises(InputError, match="over 100 texts"):
         wording(*["a"] * 101)
+
+
+@pytest.mark.parametrize(
+    ("use", "advice"),
+    [
+        (lambda reward: AtLeast(reward, 0.5), "AtLeast judges one"),
+        (lambda reward: AtLeast(Guarded(reward), 0.5), "AtLeast judges one"),
+        (lambda reward: Objective([ChrF()], keep=reward), "keep judges one"),
+        (lambda reward: Objective([reward], NoBaseline(), rl_k=1), "Raise rl_k"),
+    ],
+)
+def test_a_use_with_one_output_is_refused_before_training(wording, use, advice):
+    with pytest.raises(InputError, match=f"'wording' compares a source's outputs.* {advice}"):
+        use(wording(*["a"] * 100))
+
+
+def test_it_reranks_only_once_it_knows_the_models_outputs(wording):
+    reward, candidate = wording(*["eine Frau"] * 100), make_dataclass("Candidate", ["text", "utility"])
+    candidates = [[candidate("eine Dame", None), candidate("eine Frau", None)]]
+    with pytest.raises(InputError, match="remember"):
+        rerank(Guarded(reward), ["a woman"], candidates)
+    reward.remember(["eine Dame"] * 100)
+    assert rerank(reward, ["a woman"], candidates)[0][0].text == "eine Frau"
+
+
+@pytest.mark.parametrize(
+    ("file", "given", "message"),
+    [
+        ("pairs.tsv", "pairs.tsv", "is a table"),
+        ("folder/pairs.tsv", "folder", "has sources and their translations"),
+        ("de.po", "de.po", "has sources and their translations"),
+    ],
+)
+def test_the_sources_of_pairs_are_not_taken_for_the_wanted_texts(tmp_path, file, given, message):
+    pairs = "source\ttarget\n" + "woman\tFrau\n" * 100
+    units = "".join(f'msgid "woman {n}"\nmsgstr "Frau {n}"\n\n' for n in range(100))
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(units if file.endswith(".po") else pairs)
+    with pytest.raises(InputError, match=message):
+        Wording(str(tmp_path / given))
+
+
+def test_a_named_column_counts_as_its_lines_do(wording, tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("source,target\n" + "Dame,Frau\n" * 100 + "Dame,\n")
+    reward = Wording(str(path), FileFormat({"text": "target"}))
+    assert shares(reward, "Frau", "Dame") == shares(wording(*["Frau"] * 100), "Frau", "Dame")

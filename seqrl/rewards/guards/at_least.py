@@ -8,7 +8,6 @@ import torch
 
 from seqrl.errors import require
 from seqrl.records import Example
-from seqrl.rewards.composite import Consensus
 from seqrl.rewards.guards.guard import Guard
 from seqrl.rewards.neural.classifier import Classifier
 from seqrl.rewards.reward import Reward
@@ -31,8 +30,8 @@ class AtLeast(Guard):
         require(isinstance(reward, Reward), f"AtLeast takes a Reward, such as BLEU(), not {reward!r:.50}")
         require(math.isfinite(threshold), f"threshold must be finite, not {threshold}")
         require(reward.weight != 0, f"the weight of {reward.name!r} is 0, so AtLeast would judge all outputs alike")
+        reward.check_outputs(1, "AtLeast judges one output at a time")
         for part in reward.parts():
-            require(not isinstance(part, Consensus), "AtLeast judges one output at a time, and Consensus cannot")
             require(
                 not (isinstance(part, Classifier) and part.labels is not None),
                 "AtLeast needs a Classifier with a model, since one with labels changes during training. Give it the "

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 
+from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.corpus import stream_corpus
 from seqrl.data.readers.file_format import FileFormat
+from seqrl.data.readers.tables import is_table, read_roles, to_text
 from seqrl.data.words import words_and_marks
 from seqrl.errors import require
 from seqrl.records import Example, Rewards
@@ -25,19 +27,18 @@ class Wording(Reward):
 
     Args:
         texts: A file with one text in each line, worded as the outputs should be. It may have 100 to 200,000.
-        format: How to read it, as in {encoding: cp1252}.
+        format: How to read it, as in {encoding: cp1252}, or {columns: {text: caption}} for a table.
         weight: What the score is multiplied by in the total.
         name: The name in the logs. By default wording.
     """
 
-    highest_score = 1.0
+    highest_score, fewest_outputs = 1.0, 2
 
     def __init__(
         self, texts: str, format: FileFormat = FileFormat(), weight: float = 1.0, name: str | None = None
     ) -> None:
         super().__init__(weight, name)
-        lines = (line.source for line in stream_corpus(texts, [], format) if line.source)
-        kept = list(islice(lines, MOST_TEXTS + 1))
+        kept = list(islice(filter(None, _read(texts, format)), MOST_TEXTS + 1))
         require(len(kept) >= FEWEST_TEXTS, f"{texts} has {len(kept)} text(s), too few to count words: give thousands")
         require(len(kept) <= MOST_TEXTS, f"{texts} has over {MOST_TEXTS:,} texts, which is the limit: give a part")
         self._in_texts = _counted(kept)
@@ -62,9 +63,26 @@ class Wording(Reward):
 
     def __call__(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
         odds = super().__call__(examples, hypotheses).parts[self.name]  # [B, K]
-        require(odds.size(1) > 1, f"the reward {self.name!r} ranks several outputs of a source, so it is no metric")
+        self.check_outputs(odds.size(1))
         relative = (odds - odds.mean(1, keepdim=True)).sigmoid()  # the odds mostly tell what a source is about
         return Rewards(self.weight * relative, {self.name: relative})
+
+
+def _read(path: str, format: FileFormat) -> Iterator[str]:
+    """Nothing says which side of a pair is worded as wanted, or which of a table's texts, so the user has to."""
+    two_sided = f"{path} has sources and their translations. Give Wording a file with the wanted texts alone"
+    require(not is_catalogue(path), two_sided)
+    if is_table(path):
+        require(
+            "text" in (format.columns or {}),
+            f"{path} is a table. If all of a column is as wanted, name that in format: {{columns: {{text: NAME}}}}",
+        )
+        for origin, cells in read_roles(path, format, ["text"]):
+            yield to_text(cells["text"], format.column("text"), origin)
+        return
+    for line in stream_corpus(path, [], format):
+        require(not line.references, two_sided)  # a folder may hold tables
+        yield line.source
 
 
 def _counted(texts: Iterable[str]) -> Counter[object]:
