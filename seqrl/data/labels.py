@@ -1,5 +1,7 @@
 """Texts with labels, from which a classifier learns."""
 
+import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from seqrl.records import Example
 LABEL_ROLES = ("text", "label")
 SPOILED = "spoiled"  # a further label, of texts that seqrl makes up
 MOST_LABELS = 100
+NO_VALUES = {"NaN", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"}  # as spreadsheets write them
 WITHOUT_LABELS = "For texts that are all as wanted, use the reward Wording"
 
 
@@ -50,7 +53,10 @@ def readable(texts: Sequence[Labelled], segments: Segments) -> list[Labelled]:
 
 
 def label_in(cell: object) -> str:
-    return "" if cell is None else unicodedata.normalize("NFKC", str(cell)).strip().removesuffix(".")
+    """Where some rows have no label, pandas makes NaN of those, and 1.0 of 1."""
+    is_missing = cell is None or (isinstance(cell, float) and math.isnan(cell))
+    label = "" if is_missing else unicodedata.normalize("NFKC", str(cell)).strip().removesuffix(".")
+    return "" if label in NO_VALUES else re.sub(r"^(-?\d+)\.0+$", r"\1", label)
 
 
 def labels_of(texts: Sequence[Labelled]) -> list[str]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from seqrl.errors import require
 from seqrl.records import Example, Rewards
+from seqrl.rewards.guards.guarded import Guarded
 from seqrl.rewards.reward import SCORED_AT_ONCE, Reward
 
 KEEP = "keep"  # the name in the logs
@@ -24,6 +25,7 @@ class Keeping(Reward):
     def __init__(self, reward: Reward, keep: Reward, level: float | None) -> None:
         require(level is None or 0 < level < math.inf, f"keep_level must be above 0, not {level}")
         require(keep.weight == 1, "keep takes no weight. To preserve more or less, set keep_level")
+        keep.check_outputs(1, "keep judges one output at a time")
         self.reward, self.keep, self.level = reward, keep, level
         self.needs_references = reward.needs_references or keep.needs_references
         self.rewrites = False  # whether a source could be its own output, which the objective finds out
@@ -62,4 +64,7 @@ class Keeping(Reward):
         gains = (earned.total[:, :width] - floor).clamp(min=0)  # [B, K]
         parts = {name: part[:, :width] for name, part in earned.parts.items()}
         total = gains * (kept.total / self.level).clamp(0, 1).square()
+        for part in self.reward.parts() if self.rewrites else ():
+            if isinstance(part, Guarded):  # or the source would be logged as an output that copies it
+                earned.notes |= part.shares(examples, hypotheses)
         return Rewards(total, parts | {KEEP: kept.total}, earned.notes | kept.notes)

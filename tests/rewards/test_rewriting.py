@@ -10,7 +10,7 @@ from seqrl.data.labels import read_labelled
 from seqrl.errors import InputError
 from seqrl.objective import Objective
 from seqrl.records import Example
-from seqrl.rewards import BLEU, SARI, ChrF, Classifier, Reward
+from seqrl.rewards import BLEU, SARI, ChrF, Classifier, CopiedSource, Guarded, Reward
 from seqrl.rewards.keeping import Keeping
 from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
 from tests import naive
@@ -81,6 +81,12 @@ def test_a_rewrite_earns_only_what_it_gains_over_its_source():
     torch.testing.assert_close(rewards.parts["style"], torch.tensor([[0.4, 0.7, 0.1]]))
 
 
+def test_the_source_is_not_logged_as_an_output_that_copies():
+    objective = Objective([Guarded(ChrF(compare_with="source"), [CopiedSource()])], keep=BLEU(compare_with="source"))
+    objective.check([example := Example("a b c", ["a b"])])
+    assert objective.reward([example], [["a b c", "a b", "a c", "b c"]]).notes["guard/copied_source"] == 1 / 4
+
+
 @pytest.mark.parametrize(("name", "content"), [("a.txt", "the cat\n" * 20), ("a.csv", "text,label\nthe cat,good\n")])
 def test_texts_with_one_label_are_sent_to_wording(tmp_path, save_encoder, name, content):
     (path := tmp_path / name).write_text(content)
@@ -128,3 +134,15 @@ def test_labels_are_read_as_people_type_them(tmp_path):
     path.write_text("text,label\n" + "".join(f"good,sentence {n}\n" for n in range(101)))
     with pytest.raises(InputError, match="columns swapped"):
         read_labelled(str(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,label\na,1.0\nb,NaN\nc,1\nd,#N/A\ne,10\nf,1.05\n"),
+        ("a.jsonl", "".join(f'{{"text": "a", "label": {label}}}\n' for label in ("1.0", "NaN", "1", "10", "1.05"))),
+    ],
+)
+def test_labels_are_read_as_programs_export_them(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert [text.label for text in read_labelled(str(tmp_path / name))] == ["1", "1", "10", "1.05"]

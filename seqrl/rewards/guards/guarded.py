@@ -88,9 +88,15 @@ class Guarded(Reward):
         score = inner.total
         for mask in fired.values():
             score = torch.where(mask, score.nan_to_num(self.floor).clamp(max=self.floor), score)
+        return Rewards(self.weight * score, inner.parts | {self.name: score}, inner.notes | self._shares(fired))
+
+    def shares(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> dict[str, float]:
+        """Of the outputs on which each guard fires, by its name in the logs."""
+        return self._shares(self._fired(examples, hypotheses))
+
+    def _shares(self, fired: dict[str, Tensor]) -> dict[str, float]:
         group = "guard" if self.name == Guarded.name else f"guard/{self.name}"
-        shares = {f"{group}/{name}": float(mask.float().mean()) for name, mask in fired.items()}
-        return Rewards(self.weight * score, inner.parts | {self.name: score}, inner.notes | shares)
+        return {f"{group}/{name}": float(mask.float().mean()) for name, mask in fired.items()}
 
     def _fired(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> dict[str, Tensor]:
         """[B, K] for each name. Guards of one class count together."""
