@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
 import signal
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers as hf
 import yaml
+from jsonargparse import Namespace
 
+from seqrl.api.training.rewriting import fill_steps
 from seqrl.evaluator.classifier import Refitter
-from seqrl.lightning import ClassifierModule, PretrainingModule
+from seqrl.lightning import ClassifierModule, PretrainingModule, TranslationData
 from seqrl.records import Example
 from seqrl.rewards import Classifier, Wording
 from tests.cli.runs import assert_same_run, checkpoint, logged, steps
@@ -145,6 +149,47 @@ def test_a_classifier_that_only_guesses_is_not_trained_on(job, refusal):
     Path("labels.tsv").write_text("text\tlabel\n" + "".join(rows))
     assert "right on only 50% of new texts" in refusal(job())
     assert not Path("run/evaluator").exists()
+
+
+def test_nor_is_one_that_always_names_the_commonest_label(job, refusal):
+    # The encoder knows no number, so all texts are the same to it.
+    rows = (f"the cat {number}\t{'cat' if number % 5 else 'dog'}\n" for number in range(1000, 2000))
+    Path("labels.tsv").write_text("text\tlabel\n" + "".join(rows))
+    assert re.search(r"right on only [6-9]\d% of new texts", refusal(job(fitting_steps=30)))
+
+
+@pytest.mark.parametrize(
+    ("batch", "trainer", "first", "interval"),
+    [
+        ({"batch_size": 16}, {}, 200, 40),
+        ({"batch_size": 4}, {"accumulate_grad_batches": 4}, 200, 160),
+        ({"batch_size": 4}, {"devices": 2, "num_nodes": 2}, 200, 40),
+        ({"batch_size": 8}, {"devices": [0, 3]}, 200, 40),
+        ({"max_tokens": 160}, {}, 200, 40),
+    ],
+)
+def test_the_first_phase_has_four_epochs_however_a_step_is_made_up(batch, trainer, first, interval):
+    Path("pairs.tsv").write_text("source\ttarget\n" + "a\tb\n" * 800)
+    unset = {"max_steps": -1, "max_epochs": None, "max_time": None, "val_check_interval": None}
+    options = Namespace(
+        trainer=Namespace(unset | {"accumulate_grad_batches": 1, "devices": 1, "num_nodes": 1} | trainer)
+    )
+    options["model.objective.init_args.schedule.likelihood_steps"] = "auto"
+    translator = SimpleNamespace(source_lang=None, target_lang=None, hears=False, read=iter)
+    translator.lengths = lambda rows: [10] * len(rows)
+    fill_steps(options, translator, TranslationData("pairs.tsv", **batch))
+    assert (options.trainer.max_steps, options.trainer.val_check_interval) == (first + 120, interval)
+
+
+def test_a_reference_among_the_candidates_is_not_taken_for_the_models_own(job, seqrl):
+    Path("texts.txt").write_text("die katze sass\n" * 100)
+    rewards = json.dumps([{"class_path": "Wording", "init_args": {"texts": "texts.txt"}}], separators=",:")
+    objective = f"rewards {rewards}", "criterion Risk", "seq_keep_reference true", "schedule.likelihood_steps 0"
+    data = """--data.train ["train.en","train.de"] --data.parallel null"""
+    seqrl(f"{job()} {data} --trainer.max_steps 1 " + " ".join(f"--model.objective.{option}" for option in objective))
+    remembered = checkpoint("last")["callbacks"]["RecentOutputs/wording"]["outputs"]
+    assert len(remembered) == 4 * 4
+    assert not set(remembered) & set(Path("train.de").read_text().splitlines())
 
 
 def test_a_classifier_that_exists_is_judged_by_its_rewrites_too(job, save_encoder, seqrl):

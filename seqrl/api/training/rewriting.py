@@ -2,7 +2,8 @@
 
 import logging
 import math
-from itertools import islice
+from itertools import chain, islice
+from statistics import fmean
 
 from jsonargparse import Namespace
 
@@ -11,6 +12,7 @@ from seqrl.lightning import TranslationData
 from seqrl.lightning.evaluation import Evaluation
 from seqrl.objective import Objective
 from seqrl.objective.schedule import Schedule
+from seqrl.records import BLOCK
 from seqrl.rewards import SARI, Classifier, Reward
 from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
 
@@ -43,7 +45,7 @@ def judges(objective: Objective, has_references: bool) -> list[Reward]:
 
 def fill_steps(options: Namespace, translator: Translator, data: TranslationData) -> None:
     trainer, schedule = options.trainer, Schedule(**options[f"{OBJECTIVE}.schedule"].clone(with_meta=False))
-    first = _steps_for_pairs(translator, data) if schedule.is_auto else int(schedule.first_steps)
+    first = _steps_for_pairs(translator, data, trainer) if schedule.is_auto else int(schedule.first_steps)
     if trainer.max_steps == -1 and trainer.max_epochs is None and trainer.max_time is None:
         trainer.max_steps = first + REWARDED_STEPS
         log.info("Training for %d steps. For another number, set trainer.max_steps.", trainer.max_steps)
@@ -53,7 +55,7 @@ def fill_steps(options: Namespace, translator: Translator, data: TranslationData
         options[f"{OBJECTIVE}.schedule.likelihood_share"] = share
     if has_steps and trainer.val_check_interval is None and (data.files["val"] or data.val_size != 0):
         interval = max(FEWEST_STEPS, math.ceil(trainer.max_steps / VALIDATIONS))
-        trainer.val_check_interval = interval
+        trainer.val_check_interval = interval * trainer.accumulate_grad_batches  # it counts batches
 
 
 def shown_outputs(evaluation: Evaluation) -> str:
@@ -64,9 +66,20 @@ def shown_outputs(evaluation: Evaluation) -> str:
     )
 
 
-def _steps_for_pairs(translator: Translator, data: TranslationData) -> int:
+def _steps_for_pairs(translator: Translator, data: TranslationData, trainer: Namespace) -> int:
     languages = translator.source_lang, translator.target_lang
     corpora = data.files["parallel"] or data.files["train"]
-    rows = (row for corpus in corpora for row in corpus.stream(data.format, languages))
-    pairs = sum(bool(row.references) for row in islice(rows, MOST_STEPS * data.batch_size))
-    return pairs and min(max(math.ceil(EPOCHS * pairs / data.batch_size), FEWEST_STEPS), MOST_STEPS)
+    rows = (row for corpus in corpora for row in corpus.stream(data.format, languages, translator.hears))
+    first_rows, batch_size = list(islice(rows, BLOCK)), float(data.batch_size)
+    if data.max_tokens and first_rows:
+        length = fmean(translator.lengths(list(translator.read(first_rows))))
+        batch_size = min(batch_size, max(1, data.max_tokens / length))
+    per_step = batch_size * max(1, trainer.accumulate_grad_batches * _devices(trainer))  # the trainer refuses 0
+    pairs = sum(bool(row.references) for row in islice(chain(first_rows, rows), int(MOST_STEPS * per_step)))
+    return pairs and min(max(math.ceil(EPOCHS * pairs / per_step), FEWEST_STEPS), MOST_STEPS)
+
+
+def _devices(trainer: Namespace) -> int:
+    """The trainer is not built yet. Where it is to find their number itself, one on each node."""
+    devices = len(trainer.devices) if isinstance(trainer.devices, list) else trainer.devices
+    return int(trainer.num_nodes) * (int(devices) if str(devices).isdigit() else 1)

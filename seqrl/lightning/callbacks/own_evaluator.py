@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 FOLDER, RECORD_FILE = "evaluator", "evaluator.json"
 FEWEST_STEPS, MOST_STEPS = 100, 2000  # of fitting, which else takes one epoch
 PRETRAINING_RATE = 3e-4
-ABOVE_CHANCE, FEWEST_HELD_OUT = 0.05, 50  # the accuracy that is needed, and the texts that it takes to tell
+ABOVE_CHANCE, FEWEST_HELD_OUT = 0.05, 50  # the lead over guessing that is needed, and the texts that it takes to tell
 
 
 class OwnEvaluator(Callback):
@@ -84,7 +84,7 @@ class OwnEvaluator(Callback):
         self._refitter = Refitter(reward) if reward.refit else None
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, place: int) -> None:
-        if self._refitter is not None and (texts := _new_samples(trainer, outputs["outcome"])):
+        if self._refitter is not None and (texts := _new_samples(trainer, module.objective, outputs["outcome"])):
             with module.objective.stopwatch.timing("refitting the evaluator"):
                 self._refitter.step(texts, hash((self._seed, trainer.global_step, place)))
 
@@ -152,7 +152,7 @@ class RecentOutputs(Callback):
         return f"RecentOutputs/{self._reward.name}"
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, place: int) -> None:
-        self._reward.remember(_new_samples(trainer, outputs["outcome"]))
+        self._reward.remember(_new_samples(trainer, module.objective, outputs["outcome"]))
 
     def state_dict(self) -> dict[str, Any]:
         return {"outputs": self._reward.recent}
@@ -168,11 +168,14 @@ def callbacks_for(reward: Reward) -> list[Callback]:
     return [*classifiers, *(RecentOutputs(part) for part in parts if isinstance(part, Wording))]
 
 
-def _new_samples(trainer: Trainer, outcome: Outcome) -> list[str]:
+def _new_samples(trainer: Trainer, objective: Objective, outcome: Outcome) -> list[str]:
     """Those of all devices. A step on likelihood has none, and nor has one that learns from a rollout again."""
     if outcome.rollout is None or outcome.rewards is None:
         return []
-    return list(chain.from_iterable(gather(trainer, list(chain(*outcome.rollout.texts)))))
+    is_sample = outcome.rollout.valid  # [B, K]
+    is_sample[:, 0] &= not objective.seq_keep_reference  # a reference is no spoiled text
+    samples = list(compress(chain(*outcome.rollout.texts), is_sample.flatten().tolist()))
+    return list(chain.from_iterable(gather(trainer, samples)))
 
 
 class _StageCheckpoint(LastCheckpoint):
@@ -217,8 +220,9 @@ def _fingerprint_in(folder: Path) -> str | None:
 
 def _examine(reward: Classifier, accuracy: float, held_out: Sequence[Labelled]) -> dict[str, Any]:
     """How often the classifier is right, and how often it likes a garbled text as much as the text itself."""
+    is_accurate = accuracy > 1 / len({text.label for text in reward.texts}) + ABOVE_CHANCE
     require(
-        accuracy > 1 / len({text.label for text in reward.texts}) + ABOVE_CHANCE or len(held_out) < FEWEST_HELD_OUT,
+        len(held_out) < FEWEST_HELD_OUT or (is_accurate and _tells_apart(reward, held_out)),
         f"the classifier of {reward.labels} is right on only {accuracy:.0%} of new texts, which guessing is too. "
         "Check the labels, or give it more texts, more fitting_steps or another encoder",
     )
@@ -232,3 +236,12 @@ def _examine(reward: Classifier, accuracy: float, held_out: Sequence[Labelled]) 
     if fooled:
         log.info("Garbled texts that fool it: %s.", ", ".join(f"{kind} {rate:.0%}" for kind, rate in fooled.items()))
     return {"held_out": len(held_out), "accuracy": accuracy, "fooled_by": fooled}
+
+
+def _tells_apart(reward: Classifier, texts: Sequence[Labelled]) -> bool:
+    """Whether a label is likelier for its own texts than for others. Naming the commonest one is accurate too."""
+    logits = reward.frozen.run([(text.source,) for text in texts], lambda output, _: output.logits)  # [N, labels]
+    targets = torch.tensor([reward.outputs[plain(text.label)] for text in texts])
+    columns = ((scores, targets == place) for place, scores in enumerate(logits.log_softmax(-1).T))
+    wins = torch.cat([(scores[has_label, None] > scores[~has_label]).flatten() for scores, has_label in columns])
+    return not len(wins) or float(wins.float().mean()) > 0.5 + ABOVE_CHANCE
