@@ -62,6 +62,8 @@ def quietly(warnings: bool = True) -> Iterator[None]:
 
 
 def load_config(name: str, trust_remote_code: bool = False) -> PreTrainedConfig:
+    is_checkpoint = Path(name).suffix == ".ckpt" and Path(name).is_file()
+    require(not is_checkpoint, f"{name} is a checkpoint. To make a model of it: seqrl export {name} --output FOLDER")
     with loading("model", name):
         require(
             Path(name).is_file() or optional_file(name, "adapter_config.json") is None,

@@ -67,6 +67,12 @@ def test_an_adapter_that_would_be_lost_is_refused_at_once(base, config):
         HFTranslator(peft.get_peft_model(model, config), tokenizer)
 
 
+def test_a_checkpoint_in_place_of_a_model_is_sent_to_export(tmp_path):
+    torch.save({}, path := tmp_path / "fine-tuned.ckpt")
+    with pytest.raises(InputError, match=r"seqrl export .*fine-tuned\.ckpt --output"):
+        AutoTranslator(str(path))
+
+
 def test_an_adapters_folder_loads_once_it_is_merged_as_the_error_says(base, tmp_path):
     model, tokenizer = base
     peft.get_peft_model(deepcopy(model), lora()).save_pretrained(adapter := tmp_path / "adapter")
