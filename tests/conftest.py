@@ -18,13 +18,22 @@ PAIRS = [
     ("yes", "ja"),
 ]
 WORDS = "the a cat dog sat ran on mat home die katze hund sass lief Cat"
-# What `make test-slow` runs: whole commands and processes, the manual, and long trainings.
+# What `make test-slow` runs: whole commands and processes, the manual, long trainings, and rarer models.
 SLOW = tuple(
     f"tests/{path}"
     for path in (
         *("api/", "cli/", "consumers/", "experiments/", "release/", "test_imports.py", "cuda/test_simulated.py"),
         *("data/catalogues/test_continuing.py", "models/test_t5_small.py", "models/translators/test_commands.py"),
-        "requirements/test_optimum.py",
+        *("requirements/test_optimum.py", "models/test_architectures.py", "models/translators/test_every_kind.py"),
+        "data/catalogues/test_reading.py::test_calls_and_memory_grow_in_proportion",
+        "models/test_added_tokens.py::test_thousands_of_untrained_characters_stay_out_of_t5_smalls_sentences",
+        "models/test_large.py::test_every_criterion_trains_adapters_with_checkpointing_under_bf16",
+        "models/translators/test_context.py::test_a_small_model_resolves_a_pronoun_only_with_context",
+        "models/translators/test_tags.py::test_a_small_model_learns_letters_and_their_case",
+        "models/translators/test_two_pass.py::test_after_training_shuffled_draft_states_change_the_output",
+        "objective/test_family.py::test_every_loss_raises_the_reward",
+        "objective/test_objective.py::test_under_bf16_every_parameter_gets_about_the_naive_gradient",
+        "requirements/test_at_least.py::test_its_price_finds_its_level_within_tens_of_steps",
     )
 )
 
