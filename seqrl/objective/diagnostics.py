@@ -24,8 +24,8 @@ WARNINGS = {
     ),
     "no_advantage": (
         0.8,
-        "earned the same as their baseline, and teach nothing. If the model is untrained, "
-        "give it schedule.likelihood_steps; if its samples are all alike, raise the temperature",
+        "earned the same as their baseline, and teach nothing. That is fine if they are right already. If the model "
+        "is untrained, give it schedule.likelihood_steps; if its samples are all alike, raise the temperature",
     ),
 }
 

@@ -57,6 +57,14 @@ def test_overlap_with_the_source_is_sacrebleus_and_leaves_the_prefix_out():
     assert bleu.measures != BLEU().measures
 
 
+@pytest.mark.parametrize("overlap", [BLEU, ChrF])
+def test_a_rewrite_loses_nothing_for_its_new_capital(overlap):
+    example, outputs = Example("I guess this is late.", ["I guess this is late."]), ["This is late.", "this is late."]
+    for options in ({"compare_with": "source"}, {"compare_with": "source", "lowercase": False}, {}):
+        [[capital, small]] = overlap(**options)([example], [outputs]).total
+        assert (capital == small) == (options == {"compare_with": "source"})
+
+
 @pytest.mark.parametrize("shift", [0, -5])
 def test_with_keep_neither_copying_nor_flattery_pays(shift):
     style = Table("style", copy=0.05 + shift, good=0.9 + shift, wordy=0.9 + shift, flattery=1 + shift)

@@ -29,8 +29,8 @@ def shares(reward, *outputs):
 
 def test_a_case_counted_by_hand(wording):
     # Each output has a word and two pairs, each once. Scaled to those six, the texts have Frau's 1.5 times and Dame's
-    # 0.5 times. So each of the three adds log((1.5 + 0.5) / (0.5 + 0.5)) to the difference, and counts half.
-    first = 1 / (1 + math.exp(-3 * math.log(2) / 2 / 2))
+    # 0.5 times. So each of the three adds log((1.5 + 0.5) / (0.5 + 0.5)) to the difference, and counts a quarter.
+    first = 1 / (1 + math.exp(-3 * math.log(2) / 4 / 2))
     assert shares(wording(*["Frau"] * 75, *["Dame"] * 25), "Frau", "Dame") == pytest.approx([first, 1 - first])
 
 
@@ -40,14 +40,22 @@ def test_a_phrase_stops_paying_once_the_model_writes_it_too_often(wording):
         reward.recent = []
         reward.remember(10 * (["eine Frau steht"] * often + ["eine Dame steht"] * (100 - often)))
         share, _ = shares(reward, "eine Frau steht", "eine Dame steht")
-        assert share == pytest.approx(0.5, abs=0.01) if pays is None else abs(share - 0.5) > 0.2
+        assert share == pytest.approx(0.5, abs=0.01) if pays is None else abs(share - 0.5) > 0.1
         assert pays is None or (share > 0.5) == pays
 
 
 @pytest.mark.parametrize("spoiled", ["eine Frau steht an an an an", "steht Frau eine", "eine Frauenfrau steht"])
 def test_garbled_text_loses(wording, spoiled):
     reward = wording(*["eine Frau steht", "ein Mann steht an der Bar"] * 50)
-    assert shares(reward, "eine Frau steht", spoiled)[1] < 0.4
+    intact, garbled = shares(reward, "eine Frau steht", spoiled)
+    assert intact > 1.2 * garbled
+
+
+def test_a_sample_earns_nothing_for_differing_from_the_others(wording):
+    reward = wording(*["ein Mann steht da"] * 100)
+    reward.remember(["ein Mann steht da"] * 100)
+    intact, *_, swapped = shares(reward, *(f"ein rotes Einrad {verb}" for verb in "abc"), "ein Einrad rotes a")
+    assert swapped <= intact + 1e-6
 
 
 def test_old_outputs_are_forgotten(wording, monkeypatch):

@@ -1,9 +1,10 @@
-"""A sweep's folder, and the runs in it."""
+"""A sweep's folder, and the runs in it. As a program, it is one such run."""
 
 import json
 import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,10 +15,10 @@ from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
-from seqrl.cli.main import MISSED_RATE_STATUS
+from seqrl.cli.main import MISSED_RATE_STATUS, main
 from seqrl.cli.sweep.plan import Variant, controls_beside, grouped
 from seqrl.errors import InputError, require
 from seqrl.runs.atomic import LOCK_FILE, replacing, write_text
@@ -226,7 +227,7 @@ class Launcher:
     def run(self, words: list[str], log: Path) -> int:
         """The exit status. All output is added to `log`."""
         log.parent.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-m", f"{__package__}.worker", *words]
+        command = [sys.executable, "-m", __name__, *words]
         with self._lock, log.open("ab") as file:
             if self._is_stopping:
                 raise InterruptedError
@@ -247,3 +248,14 @@ class Launcher:
             if self._is_stopping:
                 raise InterruptedError
         return status
+
+
+def _stop_with_the_sweep() -> None:
+    """As on SIGTERM, even if the sweep was killed."""
+    os.read(sys.stdin.fileno(), 1)  # the sweep writes nothing, and the system closes its end of the pipe
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    Thread(target=_stop_with_the_sweep, daemon=True).start()
+    main()

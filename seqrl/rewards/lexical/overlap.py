@@ -62,6 +62,10 @@ class Overlap(Reward):
         copies = {id(example): replace(example, references=[example.source]) for example in examples}
         return [copies[id(example)] for example in examples]
 
+    def _ignores_case(self, lowercase: bool | None) -> bool:
+        """A rewrite moves words to and from the start of a sentence. It must not earn by keeping their old case."""
+        return not self.needs_references if lowercase is None else lowercase
+
     def _scaled(self, metric: Metric, counts: list[float]) -> float:
         return score_from(metric, counts) / 100
 
@@ -78,7 +82,7 @@ class BLEU(Overlap):
 
     Args:
         smooth_method: sacreBLEU's smoothing: add-k (which adds one), exp, floor or none.
-        lowercase: Whether to ignore case.
+        lowercase: Whether to ignore case. By default only against the source.
         tokenize: sacreBLEU's tokenizer, such as 13a, intl, zh, ja-mecab or char. By default the target language's.
         compare_with: The references or, for rewriting, the source without its prefix.
         weight: What the score is multiplied by in the total.
@@ -91,7 +95,7 @@ class BLEU(Overlap):
         self,
         *,
         smooth_method: str = "add-k",
-        lowercase: bool = False,
+        lowercase: bool | None = None,
         tokenize: str | None = None,
         compare_with: ComparedWith = "reference",
         weight: float = 1.0,
@@ -99,7 +103,7 @@ class BLEU(Overlap):
     ) -> None:
         super().__init__(weight, name, compare_with)
         self.smooth_method = smooth_method
-        self.lowercase = lowercase
+        self.lowercase = self._ignores_case(lowercase)
         self.tokenize = tokenize
         self._metric(language=None)  # refuses bad settings now
 
@@ -150,7 +154,7 @@ class ChrF(Overlap):
     """Sentence chrF from 0 to 1. It counts characters, so it needs no tokenizer.
 
     Args:
-        lowercase: Whether to ignore case.
+        lowercase: Whether to ignore case. By default only against the source.
         compare_with: The references or, for rewriting, the source without its prefix.
         weight: What the score is multiplied by in the total.
         name: The name in the logs. By default chrf, or chrf_plus_plus for ChrFPlusPlus.
@@ -162,13 +166,13 @@ class ChrF(Overlap):
     def __init__(
         self,
         *,
-        lowercase: bool = False,
+        lowercase: bool | None = None,
         compare_with: ComparedWith = "reference",
         weight: float = 1.0,
         name: str | None = None,
     ) -> None:
         super().__init__(weight, name, compare_with)
-        self.metric = metrics.CHRF(lowercase=lowercase, word_order=self._word_order)
+        self.metric = metrics.CHRF(lowercase=self._ignores_case(lowercase), word_order=self._word_order)
 
     def metric_for(self, example: Example) -> Metric:
         return self.metric

@@ -16,7 +16,9 @@ from seqrl.rewards.reward import Reward
 
 FEWEST_TEXTS, MOST_TEXTS = 100, 200_000
 REMEMBERED = 3200  # outputs, which are those of 50 steps by default
-SMOOTHING = 0.5  # added to each count
+# Added to each count. They differ so that a made-up word, which neither side has, loses.
+ADDED_TO_TEXTS, ADDED_TO_OUTPUTS = 0.5, 2.0
+SHARPNESS = 0.25  # of the odds. With 0.5 they outweigh `keep`, and a model drifts from its source
 
 
 class Wording(Reward):
@@ -49,17 +51,16 @@ class Wording(Reward):
         self.recent = [*self.recent, *outputs][-REMEMBERED:]
 
     def score(self, examples: Sequence[Example], hypotheses: Sequence[str]) -> list[float]:
-        """The log-odds, by naive Bayes, that each is one of the texts and not one of these or the recent outputs."""
-        in_outputs, scored = _counted([*self.recent, *hypotheses]), _counted(hypotheses)
+        """The log-odds, by naive Bayes, that each is one of the texts and not a recent output, or else one of these."""
+        in_outputs, scored = _counted(self.recent or hypotheses), _counted(hypotheses)
         scale = in_outputs.total() / self._in_texts.total()
         odds = {
-            ngram: math.log((scale * self._in_texts[ngram] + SMOOTHING) / (in_outputs[ngram] + SMOOTHING))
+            ngram: math.log((scale * self._in_texts[ngram] + ADDED_TO_TEXTS) / (in_outputs[ngram] + ADDED_TO_OUTPUTS))
             for ngram in scored
         }
         # Without this, length alone would earn or lose.
         usual = sum(count * odds[ngram] for ngram, count in scored.items()) / scored.total()
-        # A word counts once alone, and once through its pairs.
-        return [sum(odds[ngram] - usual for ngram in _ngrams(text)) / 2 for text in hypotheses]
+        return [SHARPNESS * sum(odds[ngram] - usual for ngram in _ngrams(text)) for text in hypotheses]
 
     def __call__(self, examples: Sequence[Example], hypotheses: Sequence[Sequence[str]]) -> Rewards:
         odds = super().__call__(examples, hypotheses).parts[self.name]  # [B, K]
