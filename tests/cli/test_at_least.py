@@ -60,8 +60,8 @@ def test_translate_scores_each_search_at_once(may_miss, command, at_least, batch
 
 
 def test_labels_are_refused_before_any_work(refusal, fit, save_encoder):
-    Path("labels.txt").write_text("the cat\n" * 20)
-    options = {"labels": "labels.txt", "encoder": save_encoder(hf.BertForMaskedLM)}
+    Path("labels.tsv").write_text("text\tlabel\n" + "the cat\tcat\nthe dog\tdog\n" * 20)
+    options = {"labels": "labels.tsv", "label": "cat", "encoder": save_encoder(hf.BertForMaskedLM)}
     write(rule(guard="AtLeast", reward={"class_path": "Classifier", "init_args": options}, threshold=0.5))
     assert "AtLeast needs a Classifier with a model" in refusal(f"{fit} --model.objective.requirements rules.yaml")
 
