@@ -85,7 +85,8 @@ class Checked:
         return "\n\n".join(filter(None, parts))
 
     def __repr__(self) -> str:
-        return printable(self.describe())
+        verdict = "" if self.met else f"\n\nMissed: {'; '.join(self.missed)}."
+        return printable(self.describe() + verdict)
 
     def __bool__(self) -> bool:
         return self.met
@@ -219,7 +220,10 @@ def read_judged(
     if hypotheses is None:
         return Units(source, format, languages).judged(None, references)
     name = name_of(hypotheses)
-    if not is_path(hypotheses) or not (is_catalogue(name) or is_many(name) or suffix_of(name) in (".tmx", ".parquet")):
+    holds_units = is_path(hypotheses) and (
+        is_catalogue(name) or is_many(name) or suffix_of(name) in (".tmx", ".parquet")
+    )
+    if not holds_units:
         hints = languages if has_both or is_catalogue(source) else (None, None)
         examples = list(stream_corpus(source, references, format, hints, unfinished=True))
         lines = read_lines(Path(name), format.encoding) if is_path(hypotheses) else hypotheses
@@ -227,7 +231,7 @@ def read_judged(
             lines.pop()
         while len(examples) > len(lines) and not examples[-1].source:
             examples.pop()
-        # Lines may have any name, even a table's.
+        # A file that is named like a table counts as plain lines, if it has one for each source.
         if len(lines) == len(examples) or not (suffix_of(name) in KINDS and has_units(source)):
             require(
                 len(lines) == len(examples),

@@ -41,7 +41,7 @@ class Translations(list[str]):
 
     `nbest` has each one's candidates, with their scores and the requirements that they fail. `left_out` says which
     texts are blank because their translation is not whole. `missed` has the rates that were missed, and `met` is true
-    if there are none.
+    if both are empty.
     """
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Translations(list[str]):
 
     @property
     def met(self) -> bool:
-        return not self.missed
+        return not (self.missed or self.left_out)
 
 
 def translate(
@@ -73,7 +73,7 @@ def translate(
         options |= {"model": model, "input": input if rows is None else IN_MEMORY, "output": output or "-"}
         add_arguments(parser := Parser())
         given = parser.parse_object(as_options({name: value for name, value in options.items() if value is not None}))
-        given.output = output and given.output
+        given.output = given.output if output else None  # the parser takes no None, which means to write nothing
         translations = run(complete(parser, given, rules, rows), keeps_texts=True)
         if translations.left_out:
             log.warning("%s.", describe_left_out(translations.left_out))

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Job:
+class JobFacts:
     """An objective's settings say part of it, and its training examples the rest."""
 
     reward: Reward

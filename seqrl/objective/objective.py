@@ -18,7 +18,7 @@ from seqrl.errors import InputError, require
 from seqrl.objective.anchor import AnchorOptions
 from seqrl.objective.candidates import Control, SamplingOptions, after_reference, controlled, searcher_for
 from seqrl.objective.diagnostics import Stopwatch, Watchdog, rollout_metrics
-from seqrl.objective.job import Job
+from seqrl.objective.job import JobFacts
 from seqrl.objective.precision import RolloutDtype, RolloutPrecision
 from seqrl.objective.prices import PriceOptions, Prices
 from seqrl.objective.schedule import Schedule
@@ -133,11 +133,12 @@ class Objective:
         self.kl_weight, self.entropy_weight = kl_weight, entropy_weight
         self.label_smoothing, self.sentence_avg = label_smoothing, sentence_avg
         self.requirements = given(requirements)
-        self.teaches = bool(self.requirements) and self.lambda_ratio > 0 and control is None  # in cross-entropy
+        # Whether cross-entropy learns the teacher's targets.
+        self.teaches = bool(self.requirements) and self.lambda_ratio > 0 and control is None
         self.teacher = Teacher(self.requirements, self.searcher, teacher)
         self.prices = Prices(self.requirements, prices)
         self._anchoring = anchor
-        self.job = Job(
+        self.job = JobFacts(
             self.reward,
             self.requirements,
             schedule,
@@ -247,12 +248,12 @@ class Objective:
     ) -> Outcome:
         encoded, metrics, rewards = _encode(translator, batch).encoded, {}, None
         if rollout is None:
-            earned, rewards = self.roll_out(translator, encoded, seed, step)
-            rollout = controlled(earned, self.control)
-            is_own = earned.valid  # [B, K]. A reference among the candidates says nothing of the model.
+            drawn, rewards = self.roll_out(translator, encoded, seed, step)
+            rollout = controlled(drawn, self.control)
+            is_own = drawn.valid  # [B, K]. A reference among the candidates says nothing of the model.
             is_own[:, 0] &= not self.seq_keep_reference
             advantages = self.criterion.advantages(rollout)
-            metrics = rollout_metrics(earned, advantages, rewards, is_own, self.searcher.strategy.is_random)
+            metrics = rollout_metrics(drawn, advantages, rewards, is_own, self.searcher.strategy.is_random)
             self._watchdog.observe(metrics)
             metrics |= self.prices.update(batch.examples, rewards.parts, is_own) if self.requirements else {}
         losses = self.sequence_losses(encoded, rollout)
@@ -280,17 +281,17 @@ class Objective:
         with self.stopwatch.timing("rewards"):
             texts = policy.texts(outputs, searcher)
             rewards = self._rewards(policy, outputs, texts, searcher)
-            earned = quality = rewards.total.to(outputs.tokens.device)  # [B, K]
+            priced = unpriced = rewards.total.to(outputs.tokens.device)  # [B, K]
             if self.keeping is not None and (highest := rewards.total.nan_to_num().max()) > 0:
-                earned = quality / highest  # so that λ and the prices mean the same for rewards of any scale
+                priced = unpriced / highest  # so that λ and the prices mean the same for rewards of any scale
             if self.requirements:
                 penalty, credits = self.prices.charge(batch.examples, outputs, texts)
-                earned, rewards.parts = add_scores([earned, -penalty]), rewards.parts | credits
-        samples, greedy_rewards = (slice(-1), earned[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
+                priced, rewards.parts = add_scores([priced, -penalty]), rewards.parts | credits
+        samples, greedy_rewards = (slice(-1), priced[:, -1]) if self.criterion.needs_greedy else (slice(None), None)
         texts = [row[samples] for row in texts]
-        rollout = Rollout(outputs.columns(samples), earned[:, samples], greedy_rewards, texts, searcher.temperature)
+        rollout = Rollout(outputs.columns(samples), priced[:, samples], greedy_rewards, texts, searcher.temperature)
         parts = {name: part[:, samples] for name, part in rewards.parts.items()}
-        return rollout, Rewards(quality[:, samples], parts, rewards.notes)
+        return rollout, Rewards(unpriced[:, samples], parts, rewards.notes)
 
     def _rewards(self, policy: Policy, outputs: Hypotheses, texts: list[list[str]], searcher: Searcher) -> Rewards:
         """With closeness to the anchor, if the job asks for that."""
@@ -330,19 +331,20 @@ class Objective:
         anchor = self.job.anchor
         if anchor is None or self.job.has_references or batch.target is not None:
             _require_references(batch.examples)
+        # Without references, the anchor writes the outputs that the teacher mends.
         writer = translator if anchor is None or batch.target is not None else anchor.model
         with self.stopwatch.timing("the teacher"):
-            targets, weights, is_untuned = self.teacher.lesson(writer, batch)
-        if anchor is None or not is_untuned.any():
+            targets, weights, is_anchors_output = self.teacher.lesson(writer, batch)
+        if anchor is None or not is_anchors_output.any():
             scores = _score_targets(translator.encode(targets, dropout=translator.training))
             loss = self._weighted(scores, weights, self.label_smoothing)
             # Devices add up their terms, so each must have all of them.
             return {"ce_loss": loss, "anchor_loss": Loss(weights.new_zeros(()), loss.count)}
         # Dropout and label smoothing would move the model where it is meant to stay.
         scores = _score_targets(translator.encode(targets), _encode(anchor.model, targets))
-        changed = self._weighted(scores, weights * ~is_untuned, smoothing=0.0)
-        drift = (weights * is_untuned * cast(Tensor, scores.kl)).sum()
-        return {"ce_loss": changed, "anchor_loss": Loss(self._anchoring.weight * drift, changed.count)}
+        ce_loss = self._weighted(scores, weights * ~is_anchors_output, smoothing=0.0)
+        drift = (weights * is_anchors_output * cast(Tensor, scores.kl)).sum()
+        return {"ce_loss": ce_loss, "anchor_loss": Loss(self._anchoring.weight * drift, ce_loss.count)}
 
     def cross_entropy(self, translator: Translator, batch: Batch) -> Loss:
         """The loss on each example's first reference, with dropout if the translator is in training mode."""

@@ -71,14 +71,16 @@ class Teacher:
         examples = [replace(e, references=[target.text]) for e, target in zip(batch.examples, targets, strict=True)]
         taught = batch if examples == batch.examples else model.collate(examples).to(batch.prompt.device)
         tokens = cast(Sequences, taught.target).tokens
-        weights, is_untuned = torch.ones_like(tokens, dtype=torch.float32), []
+        weights, is_anchors_output = torch.ones_like(tokens, dtype=torch.float32), []
         for row, (example, target) in enumerate(zip(batch.examples, targets, strict=True)):
-            is_untuned.append(target.text == (example.extra.get(UNTUNED) if example.references else target.first))
+            is_anchors_output.append(
+                target.text == (example.extra.get(UNTUNED) if example.references else target.first)
+            )
             if not target.passes:  # a reference still shows the rest of its sentence, which the anchor knows anyway
                 weights[row] = self._options.failing_weight * bool(example.references)
-            wanted = [] if is_untuned[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
+            wanted = [] if is_anchors_output[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
             weights[row, wanted] *= 1 + self._options.emphasis
-        return taught, weights[:, None], tokens.new_tensor(is_untuned, dtype=torch.bool)[:, None, None]
+        return taught, weights[:, None], tokens.new_tensor(is_anchors_output, dtype=torch.bool)[:, None, None]
 
     def table(self, translator: Translator, examples: Iterable[Example]) -> Iterator[dict[str, Any]]:
         """A corpus to read, correct and train on. A source for which no target was found has an empty one."""

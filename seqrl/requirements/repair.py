@@ -47,7 +47,7 @@ class Repair:
     def lines(
         self, translator: Translator, splits: Sequence[Split], earlier: Sequence[Sequence[NBest]]
     ) -> list[Translation | None]:
-        """For each line an output that misses fewer requirements than its first and keeps its meaning, or None.
+        """For each line to translate, an output that misses fewer requirements and keeps its meaning, or None.
 
         `earlier` has the first search's outputs for each sentence.
         """
@@ -63,9 +63,10 @@ class Repair:
     def __call__(
         self, translator: Translator, examples: Sequence[Example], firsts: NBest, are_references: bool = False
     ) -> list[Translation | None]:
-        """As `lines`, for whole texts. References are followed, also where the model would write something else."""
+        """As `lines`, for the whole texts of training. A reference is followed even where the model would differ."""
         lines = self._judged(list(map(Split.whole, examples)), [[first] for first in firsts])
-        if not are_references:  # whose edits wait for a search that follows them, and can make the article agree
+        # A reference gets no plain edits: the search makes them as it follows it, and can make the article agree.
+        if not are_references:
             self._consider(translator, {sentence: [] for line in lines for sentence in line.at_fault}, SHORTLIST)
         return self._search(translator, lines, follows=are_references)
 
@@ -86,7 +87,7 @@ class Repair:
         return [None if line.chosen is line.firsts else joined(line.split, line.chosen) for line in lines]
 
     def _widths_for(self, sentence: "_Sentence") -> list[int]:
-        """Without steering the narrowest beam finds little. With it the widest adds little, at a high cost."""
+        """A steered sentence skips the widest beam, which adds little at a high cost. Others skip the narrowest."""
         is_steered = sentence.advice or sentence.line.stretch != 1
         return (self._widths[:-1] if is_steered else self._widths[1:]) or self._widths
 
@@ -137,7 +138,8 @@ class _Line:
         missed = {number: rule.guard for number, rule in enumerate(requirements) if credits[number] < 1}
         lengths = [guard for guard in missed.values() if isinstance(guard, Length) and whole.finished]
         misses = filter(None, (guard.miss(split.line, whole.text) for guard in lengths))
-        self.stretch = min((limit / length for length, limit in misses if length), default=1.0)  # that would fit
+        # What its length must be multiplied by to fit.
+        self.stretch = min((limit / length for length, limit in misses if length), default=1.0)
         self.misses_only_length = len(lengths) == len(missed)
 
         forbidden = _forbidden(requirements.advice(split.line, whole.text)) if split.parts[1:] else []
@@ -157,7 +159,10 @@ class _Line:
         return self._sentences if self.passed(self.chosen) < len(self.requirements) else []
 
     def choose(self) -> None:
-        """One pass over the sentences comes as near as it can, and one undoes the changes that were not needed."""
+        """One pass over the sentences comes as near as it can, and one undoes the changes that were not needed.
+
+        That works because `max` keeps the first of equals, and a sentence's first output is its first option.
+        """
         chosen = self.firsts
         measures: list[Callable[[NBest], Any]] = [self.nearness, self.passed]
         for measure, sentence in product(measures, self._sentences):

@@ -54,6 +54,7 @@ def test_missed_rates_and_cut_outputs_are_in_the_result(translate, capsys):
     assert result.nbest[1][0].fails == ["pattern"]
     cut = [place for place, nbest in enumerate(result.nbest) if not nbest[0].finished]
     assert [result[place] for place in cut] == [""] * len(result.left_out) != []
+    assert not result.met
     assert "Missed: pattern" in capsys.readouterr().err
 
 
@@ -81,7 +82,9 @@ def test_a_function_is_a_guard_that_sees_the_references():
         return output in example.references
 
     assert api.check(is_exact, ["a", "b"], ["x", "y"], references=["x", "z"]).rates == {"is_exact": 0.5}
-    assert api.check(is_exact, [("a", "x"), ("b", "y")], ["x", ""]).missing == ["list:2"]
+    lacking = api.check(is_exact, [("a", "x"), ("b", "y")], ["x", ""])
+    assert lacking.missing == ["list:2"]
+    assert "1 of 2 translations are missing" in repr(lacking)
 
 
 def test_a_models_outputs_are_checked(translate, tiny_folder):

@@ -62,9 +62,10 @@ def fill_for_objective(
     """The learning rate, and λ if the guards turn out to give advice, with which a teacher needs no references."""
     if not (objective.requirements or rewriting.is_rewriting(options) or objective.schedule.is_auto):
         return
-    relative_rate = RELATIVE_RATE if _has_pairs(translator, data) else RELATIVE_RATE_ON_SOURCES
+    has_pairs = _has_pairs(translator, data)
+    relative_rate = RELATIVE_RATE if has_pairs else RELATIVE_RATE_ON_SOURCES
     has_advice = objective.teaches and any(requirement.advises for requirement in objective.requirements)
-    if has_advice and relative_rate == RELATIVE_RATE_ON_SOURCES:
+    if has_advice and not has_pairs:
         relative_rate = relative_rate if objective.job.has_own_rewards else RELATIVE_RATE_ON_TARGETS
         if LAMBDA in left_out and translator.vocabulary.only_text:
             options[LAMBDA] = objective.lambda_ratio = LAMBDA_WITH_TARGETS

@@ -63,7 +63,8 @@ class TranslateOptions(models.DecodingOptions):
     )
     widest_beam: int = option(
         WIDEST_BEAM,
-        "The widest beam of that further search. A wider one mends more lines that are too long, and takes longer.",
+        "The widest beam of that further search. A line with a length or words to steer by gets half. A wider one "
+        "mends more, and takes longer.",
     )
     glossary: str | None = option(None, "A table or TBX file of terms that the output must use.")
     allowed_outputs_file: str | None = option(None, "search.allowed_outputs, as a file with one on each line.")
