@@ -22,7 +22,7 @@ from statistics import fmean, stdev
 import polib
 import torch
 import yaml
-from commands import seqrl
+from commands import PRECISION, seqrl
 from cpu_budget import TIME_FILE, fine_tune_like, fit_for
 from requirement_measures import fits, formality, has_made_up_verb, has_wrong_verb_form, is_negated, with_velo
 from sacrebleu import corpus_bleu, corpus_chrf
@@ -165,10 +165,10 @@ class Run:
         torch.set_num_threads(1)
         seed = f"--seed_everything={self.seed}"
         if self.row == FINE_TUNING:
-            fine_tune_like(Run(self.job, RECIPE, self.seed).root, str(self.config), self.root, seed)
+            fine_tune_like(Run(self.job, RECIPE, self.seed).root, str(self.config), self.root, seed, PRECISION)
         elif self.row != UNTUNED:  # a damaged model is a result too
             flags = [f"--model.objective.{option}" for option in ABLATIONS.get(self.row, [[]])[0]]
-            fit_for(None, self.config, self.root, seed, "--decoding.max_damage=100", *flags)
+            fit_for(None, self.config, self.root, seed, PRECISION, "--decoding.max_damage=100", *flags)
 
     def train_and_translate(self) -> None:
         self.train()

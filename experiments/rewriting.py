@@ -19,7 +19,7 @@ from unittest import mock
 
 import torch
 import yaml
-from commands import seqrl
+from commands import HAS_BF16, PRECISION, seqrl
 from pytorch_lightning import Callback
 from tables import write_results
 
@@ -83,7 +83,7 @@ class Job:
 
     def fit(self, root: Path, *flags: str) -> Path:
         if not (root / "model").exists():
-            fixed = [f"--config={self.config_file}", f"--seed_everything={SEED}", "--report=false"]
+            fixed = [f"--config={self.config_file}", f"--seed_everything={SEED}", "--report=false", PRECISION]
             seqrl(["fit", *fixed, "--trainer.enable_progress_bar=false", f"--trainer.default_root_dir={root}", *flags])
         return root
 
@@ -158,7 +158,9 @@ class Job:
                 began, waiting = time.process_time(), waiting or random.sample(pairs, len(pairs))
                 batch, waiting = waiting[:BATCH], waiting[BATCH:]
                 optimizer.param_groups[0]["lr"] = rate * min(share / 0.05, (1 - share) / 0.95)
-                objective.cross_entropy(translator.train(), translator.collate(batch)).mean.backward()
+                with torch.autocast("cpu", enabled=HAS_BF16):
+                    loss = objective.cross_entropy(translator.train(), translator.collate(batch)).mean
+                loss.backward()
                 torch.nn.utils.clip_grad_norm_(translator.parameters(), 1.0)
                 optimizer.step()
                 optimizer.zero_grad()
@@ -176,7 +178,8 @@ class Job:
         seconds, began = self.seconds(uses_evaluator=True), time.process_time()
         while sources and time.process_time() - began < PICKING_SHARE * seconds:
             batch, sources = sources[:32], sources[32:]
-            picked += zip(batch, best_of(4, translator, reward, batch), strict=True)
+            with torch.autocast("cpu", enabled=HAS_BF16):
+                picked += zip(batch, best_of(4, translator, reward, batch), strict=True)
         if self.has_pairs:  # for many sources, no output changes the label
             gains = reward.totals([example for example, _ in picked], [[text] for _, text in picked])[:, 0]
             picked = list(compress(picked, gains >= gains.median()))
