@@ -37,14 +37,16 @@ from seqrl.runs.results import read_metrics
 RUNS, CONFIGS = Path("runs/requirements"), Path("configs/requirements")
 RECIPE, UNTUNED, FINE_TUNING = "Requirements", "Untuned", "Fine-tuning"
 NEGATED = 200  # sentences, which follow the isometric task's own
-# Each mechanism's options when it is off, and the jobs that it acts on. Those are in German and in French.
+# Each row's options, and the jobs that they act on. Those are in German and in French.
 ABLATIONS = {
+    "The defaults": ([], ["glossary", "labels", "informal", "french"]),
     "No emphasis": (["teacher.emphasis=0"], ["glossary", "labels"]),
-    "No failing weight": (["teacher.failing_weight=1"], ["isometric", "labels"]),
-    "No anchor on the targets": (["anchor.weight=0"], ["velo", "captions"]),
+    "No failing weight": (["teacher.failing_weight=1"], ["glossary", "labels"]),
     "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["informal", "french"]),
-    "No prices": (["prices.start=0", "prices.step=0"], ["informal", "french"]),
 }
+ABLATED_STEPS = 60
+SHORT = [f"--trainer.{option}={ABLATED_STEPS}" for option in ("max_steps", "val_check_interval")]
+SHORT += ["--model.objective.kl_model=null", "--data.max_tokens=400", "--report=false"]
 
 Scores = dict[str, float]
 
@@ -167,7 +169,9 @@ class Run:
         if self.row == FINE_TUNING:
             fine_tune_like(Run(self.job, RECIPE, self.seed).root, str(self.config), self.root, seed, PRECISION)
         elif self.row != UNTUNED:  # a damaged model is a result too
-            flags = [f"--model.objective.{option}" for option in ABLATIONS.get(self.row, [[]])[0]]
+            flags = []
+            if self.row in ABLATIONS:
+                flags = [*SHORT, *(f"--model.objective.{option}" for option in ABLATIONS[self.row][0])]
             fit_for(None, self.config, self.root, seed, PRECISION, "--decoding.max_damage=100", *flags)
 
     def train_and_translate(self) -> None:
@@ -226,8 +230,7 @@ def table(jobs: list[str], seeds: range, processes: int) -> None:
 
 
 def ablation(seeds: range, processes: int) -> None:
-    rows = sorted({(job, row) for name, (_, jobs) in ABLATIONS.items() for job in jobs for row in (RECIPE, name)})
-    prepare_data({job for job, _ in rows} & {"velo"})
+    rows = sorted(((job, row) for row, (_, jobs) in ABLATIONS.items() for job in jobs), key=lambda pair: pair[0])
     in_parallel(Run.train, [Run(job, row, seed) for job, row in rows for seed in seeds], processes)
     records = [
         {"job": job, "row": row} | summary([Run(job, row, seed).validation_scores() for seed in seeds])
