@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from seqrl.nn.collector import without_collector
+
 if TYPE_CHECKING:
     from seqrl.api.check import Checked, check
     from seqrl.api.fit import Parts, Run, fit, prepare
@@ -22,5 +24,6 @@ def __getattr__(name: str) -> Any:
     """Imports a function when it is first asked for, since torch and Lightning take seconds to load."""
     for module, names in _MODULES.items():
         if name in names:
-            return getattr(import_module(f"seqrl.api.{module}"), name)
+            with without_collector():
+                return getattr(import_module(f"seqrl.api.{module}"), name)
     raise AttributeError(f"module 'seqrl' has no attribute {name!r}")

@@ -22,6 +22,7 @@ from jsonargparse._util import config_load_stack
 
 from seqrl.data.readers.yaml_files import check_yaml, read_yaml
 from seqrl.errors import InputError
+from seqrl.lazy import import_deferred
 
 PARSER_MODE = "seqrl"
 NULLS = ("", "~", "null", "Null", "NULL")
@@ -224,6 +225,8 @@ def _by_type(adapt: Callable[..., Any]) -> Callable[..., Any]:
 
 def _with_nearest(resolve: Callable[[Any, str], str]) -> Callable[..., str]:
     def resolve_or_suggest(base: Any, name: str) -> str:
+        if "." not in resolve(base, name):
+            import_deferred()
         path = resolve(base, name)
         if "." not in path and not isinstance(base, tuple):
             names = [known.rpartition(".")[2] for known in _typehints.get_all_subclass_paths(base)]

@@ -3,17 +3,20 @@
 Shapes: B sources, K hypotheses per source, N rows, S source length, T target length, P prompt length, V vocabulary.
 """
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import islice
-from typing import Any, Self, TypeVar
-
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from seqrl.errors import require
 from seqrl.protect.taking_out import Protected
+
+if TYPE_CHECKING:  # and where a tensor is made, since `check` reads examples without torch
+    import torch
+    from torch import Tensor
 
 __all__ = ["Batch", "Example", "Loss", "Rewards", "Rollout", "Sequences", "TokenScores"]
 
@@ -66,6 +69,12 @@ def in_blocks(items: Iterable[Item], size: int = BLOCK) -> Iterator[list[Item]]:
     return iter(lambda: list(islice(rest, size)), [])
 
 
+def _places(count: int, beside: Tensor) -> Tensor:
+    import torch
+
+    return torch.arange(count, device=beside.device)
+
+
 @dataclass
 class Sequences:
     """Token ids, padded on the right."""
@@ -74,7 +83,9 @@ class Sequences:
     lengths: Tensor  # [...]
 
     @staticmethod
-    def pad(rows: Sequence[Sequence[int]], pad_id: int) -> "Sequences":
+    def pad(rows: Sequence[Sequence[int]], pad_id: int) -> Sequences:
+        import torch
+
         width = max(map(len, rows))
         tokens = torch.tensor([[*row, *[pad_id] * (width - len(row))] for row in rows], dtype=torch.long)
         return Sequences(tokens, torch.tensor([len(row) for row in rows]))
@@ -82,14 +93,16 @@ class Sequences:
     @property
     def mask(self) -> Tensor:
         """[..., T], true on real tokens. It comes from the lengths, because the pad id can be a real token too."""
-        return torch.arange(self.tokens.size(-1), device=self.tokens.device) < self.lengths[..., None]
+        return _places(self.tokens.size(-1), self.tokens) < self.lengths[..., None]
 
     def last(self, count: int) -> Tensor:
         """[..., count] each row's last tokens, after as many -1 as a short row needs."""
-        places = self.lengths[..., None] + torch.arange(count, device=self.tokens.device)
-        return F.pad(self.tokens, (count, 0), value=-1).gather(-1, places)
+        from torch.nn.functional import pad
 
-    def to(self, device: torch.device | str) -> "Sequences":
+        places = self.lengths[..., None] + _places(count, self.tokens)
+        return pad(self.tokens, (count, 0), value=-1).gather(-1, places)
+
+    def to(self, device: torch.device | str) -> Sequences:
         return Sequences(self.tokens.to(device), self.lengths.to(device))
 
 
@@ -103,16 +116,16 @@ class WaitK:
 
     def first_steps(self, width: int) -> Tensor:
         """[B, S] the step from which each token is visible."""
-        places = torch.arange(width, device=self.starts.device) - self.starts[:, None]
+        places = _places(width, self.starts) - self.starts[:, None]
         return (places - self.k + 1).clamp(min=0)
 
     def lags(self, written: Tensor) -> Tensor:
         """[B, K] the average lagging in tokens (Ma et al. 2019) of outputs with `written` [B, K] tokens."""
         source, written = self.lengths[:, None], written.clamp(min=1)
-        counted = torch.minimum(written, (source - self.k + 1).clamp(min=1))  # up to the first step that sees all
+        counted = written.minimum((source - self.k + 1).clamp(min=1))  # up to the first step that sees all
         return source.clamp(max=self.k) + (counted - 1) / 2 * (1 - source / written)
 
-    def to(self, device: torch.device | str) -> "WaitK":
+    def to(self, device: torch.device | str) -> WaitK:
         return WaitK(self.k, self.starts.to(device), self.lengths.to(device))
 
 
@@ -125,7 +138,7 @@ class Batch:
     prompt: Tensor  # [B, P] start and language tokens: given to the decoder, never chosen or scored
     target: Sequences | None  # [B, T] each first reference with its EOS; None unless every example has one
     places: list[int] | None = None  # where the examples stood among the caller's, if the batch is a part of those
-    parallel: "Batch | None" = None  # other examples, which cross-entropy takes in place of these
+    parallel: Batch | None = None  # other examples, which cross-entropy takes in place of these
     audio: list[Tensor] | None = None  # each one's features. `source` then has a filler for each frame with sound
     wait_k: WaitK | None = None
     room: Tensor | None = None  # [B] the most tokens of an output, if the input takes up some of the positions
@@ -134,7 +147,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.examples)
 
-    def to(self, device: torch.device | str) -> "Batch":
+    def to(self, device: torch.device | str) -> Batch:
         moved = {name: part.to(device) for name, part in vars(self).items() if hasattr(part, "to")}
         return replace(self, **moved, audio=self.audio and [features.to(device) for features in self.audio])
 
@@ -151,7 +164,7 @@ class Hypotheses(Sequences):
     @property
     def valid(self) -> Tensor:
         """[B, K], true where there is a hypothesis."""
-        return self.scores > -torch.inf
+        return self.scores > -math.inf
 
     @property
     def repeats(self) -> Tensor:
@@ -160,7 +173,7 @@ class Hypotheses(Sequences):
 
     def only(self, kept: Tensor) -> Self:
         """Those where `kept` [B, K] is true. The others' places stay empty."""
-        scores = self.scores.masked_fill(~kept, -torch.inf)
+        scores = self.scores.masked_fill(~kept, -math.inf)
         return replace(self, lengths=self.lengths * kept, scores=scores, finished=self.finished & kept)
 
     def columns(self, which: slice) -> Self:
@@ -211,9 +224,9 @@ class Rollout:
         """[B, K], false where a search found fewer than K."""
         return self.samples.lengths > 0
 
-    def to(self, device: torch.device | str) -> "Rollout":
+    def to(self, device: torch.device | str) -> Rollout:
         samples = self.samples.map(lambda tensor: tensor.to(device))
-        moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if hasattr(part, "device")}
         return replace(self, samples=samples, **moved)
 
 

@@ -2,43 +2,43 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from jsonargparse import Namespace
-from tqdm import tqdm
 
-from seqrl.api import models
 from seqrl.api.files import has_units
+from seqrl.api.judged import read_judged, with_languages
 from seqrl.api.messages import in_python, printable
-from seqrl.api.translating.enforcing import with_own_limits
-from seqrl.api.translating.pipeline import MEMORY_ADVICE, Faults
+from seqrl.api.unit_limits import with_own_limits
 from seqrl.api.values import IN_MEMORY, Rows, as_list, as_options, as_requirements, is_path, rows_of
 from seqrl.data import FileFormat
-from seqrl.data.catalogues.opening import KINDS, is_catalogue, is_many
-from seqrl.data.catalogues.pairing import Units
-from seqrl.data.corpus import stream_corpus
-from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.languages import Pair
-from seqrl.data.readers.lines import read_lines
 from seqrl.data.readers.tables import Table, name_of
-from seqrl.errors import InputError, if_memory_runs_out, require
+from seqrl.errors import InputError, require
+from seqrl.nn.collector import without_collector
 from seqrl.options import Parser, option
 from seqrl.records import Example
 from seqrl.requirements.files import read_requirements, remembered
 from seqrl.requirements.findings import Finding, failing_lines, findings, misses, verdict_table
 from seqrl.requirements.requirement import Requirements
-from seqrl.search import Translation, fixed_weights, translate
+
+if TYPE_CHECKING:
+    from seqrl.api.models import DecodingOptions
 
 log = logging.getLogger(__name__)
 
 SHOWN_LINES = 10  # that fail, for each requirement
+LANGUAGES = ("source_lang", "target_lang")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions(models.DecodingOptions):
-    """Each field is the option of the same name. From Python, the source and the hypotheses may be lists."""
+class CheckOptions:
+    """A field that is made with `option` is the option of the same name. `complete` fills in the others.
+
+    From Python, the source and the hypotheses may be lists.
+    """
 
     requirements: str | None = option(None, "A YAML file of requirements. By default the model's own.")
     source: Table = option(None, "Lines, a table, a catalogue, a folder or a glob.", type=str, aliases=["input"])
@@ -47,7 +47,10 @@ class CheckOptions(models.DecodingOptions):
         None, "Any system's outputs. By default the translations in --source.", type=str | None
     )
 
-    rules: Requirements = field(default_factory=Requirements)  # which `complete` fills in
+    rules: Requirements = field(default_factory=Requirements)
+    file_format: FileFormat = FileFormat()
+    languages: Pair = (None, None)
+    decoding: "DecodingOptions | None" = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,44 +117,66 @@ def check(
         rules = None if requirements is None or is_path(requirements) else as_requirements(requirements)
         options |= {"requirements": requirements if rules is None else None, "source": source, "hypotheses": hypotheses}
         options |= dict.fromkeys(in_memory, IN_MEMORY)
-        add_arguments(parser := Parser())
-        parsed = parser.parse_object(as_options({name: value for name, value in options.items() if value is not None}))
+        options = {name: value for name, value in options.items() if value is not None}
+        add_arguments(parser := Parser(), options)
+        parsed = parser.parse_object(as_options(options))
         return run(complete(parser, parsed, rules, **in_memory))
 
 
-def add_arguments(parser: Parser) -> None:
+def add_arguments(parser: Parser, given: Iterable[str]) -> None:
+    """A model's options load torch, which takes seconds. They are left out if all names that are `given` are others."""
     parser.add_fields(CheckOptions, "What is checked", required=["source"])
-    models.add_decoding(parser, "A model, which translates once and does not search again")
+    own = [member.name for member in fields(CheckOptions) if member.metadata]
+    if set(given) <= {*own, "input", *LANGUAGES, *vars(FileFormat())}:
+        parser.add_class_arguments(FileFormat, instantiate=False)
+        for name in LANGUAGES:
+            parser.add_argument(f"--{name}", type=str | None)
+    else:
+        with without_collector():
+            from seqrl.api import check_model
+
+        check_model.add_arguments(parser)
 
 
 def complete(parser: Parser, given: Namespace, rules: Requirements | None = None, **in_memory: Any) -> CheckOptions:
     """Builds and checks what the parser has read. The requirements are the option's, or `rules`, or the model's own."""
-    options = CheckOptions.from_parsed(parser.instantiate(given), **in_memory)
-    count = bool(options.model) + (options.hypotheses is not None)
-    require(count == 1 or (count == 0 and has_units(options.source)), "give one of --model and --hypotheses")
-    if options.model:
-        options.check()
-        require(not options.search.score_reference, "search.score_reference would pass the references off as outputs")
-    else:
-        for name, default in vars(models.DecodingOptions()).items():
-            is_of_use = name in ("model", "file_format", "source_lang", "target_lang")  # guards use the languages too
-            require(is_of_use or getattr(options, name) == default, f"{name} needs --model")
-    if options.requirements is not None:
-        rules = Requirements(read_requirements(options.requirements))
-    elif rules is None and len(options.model) == 1:
-        rules = remembered(options.model[0], options.trust_remote_code)
+    count = bool(given.get("model")) + (given.hypotheses is not None)
+    source, decoding = in_memory.get("source", given.source), None
+    require(count == 1 or (count == 0 and has_units(source)), "give one of --model and --hypotheses")
+    if "model" in given:
+        from seqrl.api import check_model
+
+        decoding = check_model.decoding_options(parser.instantiate(given))
+    if given.requirements is not None:
+        rules = Requirements(read_requirements(given.requirements))
+    elif rules is None and decoding and len(decoding.model) == 1:
+        rules = remembered(decoding.model[0], decoding.trust_remote_code)
     if not rules:
         raise InputError("give --requirements, or a model that was trained with some")
-    return replace(options, rules=rules)
+    return CheckOptions(
+        requirements=given.requirements,
+        source=source,
+        references=given.references,
+        hypotheses=in_memory.get("hypotheses", given.hypotheses),
+        rules=rules,
+        file_format=FileFormat().with_options(vars(given)),
+        languages=(given.source_lang, given.target_lang),
+        decoding=decoding,
+    )
 
 
 def run(options: CheckOptions) -> Checked:
-    requirements = options.rules
-    examples, outputs = _translated(options) if options.model else _read(options)
+    requirements, references = options.rules, as_list(options.references)
+    if options.decoding is None:
+        (examples, texts), finished = _read(options), None
+    else:
+        from seqrl.api import check_model
+
+        examples, outputs = check_model.translated(options.decoding, options.source, references, requirements)
+        texts, finished = [output.text for output in outputs], [output.finished for output in outputs]
     for name, requirement in requirements.by_name.items():
         if requirement.guard.uses_references and not any(example.references for example in examples):
             log.warning("Without --references, %s asks for all that matches the source, in whatever sense.", name)
-    texts, finished = [output.text for output in outputs], [output.finished for output in outputs]
     unanswered = (example for example, text in zip(examples, texts, strict=True) if not text.strip())
     missing = [example.origin or example.describe() for example in unanswered if example.source.strip()]
     return Checked(len(examples), missing, findings(with_own_limits(requirements, examples), examples, texts, finished))
@@ -165,79 +190,10 @@ def _with_targets(rows: Sequence[Mapping[str, Any]], references: Iterable[Any] |
     return [{**row, "target": target} for row, target in zip(rows, targets, strict=True)]
 
 
-def _corpus(options: CheckOptions, format: FileFormat) -> list[Example]:
-    return list(stream_corpus(options.source, as_list(options.references), format, options.languages, unfinished=True))
-
-
-def _with_languages(examples: list[Example], options: CheckOptions) -> list[Example]:
-    return [
-        replace(e, source_lang=e.source_lang or options.source_lang, target_lang=e.target_lang or options.target_lang)
-        for e in examples
-    ]
-
-
-def _read(options: CheckOptions) -> tuple[list[Example], list[Translation]]:
+def _read(options: CheckOptions) -> tuple[list[Example], list[str]]:
     examples, texts = read_judged(
         options.source, options.hypotheses, as_list(options.references), options.file_format, options.languages
     )
-    options.rules.check(examples := _with_languages(examples, options), name_of(options.source))
+    options.rules.check(examples := with_languages(examples, options.languages), name_of(options.source))
     is_lines = is_path(options.hypotheses) and not has_units(options.hypotheses)  # a unit's edges are its own
-    return examples, [Translation(text.strip() if is_lines else text, finished=True) for text in texts]
-
-
-def _translated(options: CheckOptions) -> tuple[list[Example], list[Translation]]:
-    searcher, format, requirements = options.search.build(), options.file_format, options.rules
-    units = _corpus(options, format) if is_catalogue(name_of(options.source)) else None  # before the model loads
-    language = Units(str(options.source), format, options.languages).language if units else None
-    options = options.offered(language)
-    translator = models.build(options, options.device, options.dtype, for_catalogues=bool(units))
-    models.check_language(translator.target_lang, language)
-    examples = units or _corpus(options, format.for_audio() if translator.hears else format)
-    examples = translator.with_languages(_with_languages(examples, options))
-    requirements.check(examples, name_of(options.source))
-    bar = tqdm(total=len(examples), desc="Translating", unit=" sentences", leave=False, disable=None)
-    with (
-        bar,
-        fixed_weights(int8=options.dtype == "int8"),
-        if_memory_runs_out(MEMORY_ADVICE),
-    ):
-        outputs = translate(translator, searcher, examples, options.batch_size, bar.update)
-    faults = Faults(translator, translator, [])
-    faults.watch(examples, [replace(example, references=[]) for example in examples], outputs)
-    faults.warn()
-    pairs = zip(examples, outputs, strict=True)
-    return examples, [replace(output, text=requirements.substituted(line, output.text)) for line, output in pairs]
-
-
-def read_judged(
-    source: Any, hypotheses: Any, references: list[str], format: FileFormat, languages: Pair, has_both: bool = True
-) -> tuple[list[Example], list[str]]:
-    """The examples and the outputs that `check` and `score` judge. Each is a file's name or a list.
-
-    Without `hypotheses`, the outputs are the source's own translations, which are then no references. `has_both` says
-    whether the command has an option for each language, as it takes two to pick a table's columns.
-    """
-    if hypotheses is None:
-        return Units(source, format, languages).judged(None, references)
-    name = name_of(hypotheses)
-    holds_units = is_path(hypotheses) and (
-        is_catalogue(name) or is_many(name) or suffix_of(name) in (".tmx", ".parquet")
-    )
-    if not holds_units:
-        hints = languages if has_both or is_catalogue(source) else (None, None)
-        examples = list(stream_corpus(source, references, format, hints, unfinished=True))
-        lines = read_lines(Path(name), format.encoding) if is_path(hypotheses) else hypotheses
-        while len(lines) > len(examples) and not lines[-1].strip():  # blank lines at the end shift nothing
-            lines.pop()
-        while len(examples) > len(lines) and not examples[-1].source:
-            examples.pop()
-        # A file that is named like a table counts as plain lines, if it has one for each source.
-        if len(lines) == len(examples) or not (suffix_of(name) in KINDS and has_units(source)):
-            require(
-                len(lines) == len(examples),
-                f"Aligned files differ in length: {name_of(source)} has {len(examples)} sources "
-                f"and {name} has {len(lines)} lines.",
-            )
-            return examples, lines
-    require(has_units(source), f"hypotheses: {hypotheses} holds units, so --source must be a file of that kind too")
-    return Units(source, format, languages).judged(hypotheses, references)
+    return examples, [text.strip() if is_lines else text for text in texts]

@@ -13,9 +13,9 @@ from hashlib import sha256
 from itertools import chain
 from pathlib import Path
 from stat import S_ISDIR
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-from huggingface_hub import try_to_load_from_cache
+import huggingface_hub
 from jsonargparse import Namespace
 
 from seqrl.api.messages import discard_output
@@ -23,10 +23,12 @@ from seqrl.data.catalogues.opening import KINDS, is_many, paths_of
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import opened
 from seqrl.errors import InputError, require
-from seqrl.hf.loading import MODEL_FOLDER
+from seqrl.hf.folders import MODEL_FOLDER
 from seqrl.options import leaves, texts_in
 from seqrl.runs.atomic import replacing
-from seqrl.search import Translation
+
+if TYPE_CHECKING:
+    from seqrl.search import Translation
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ MODEL_FILE = re.compile(
 )
 
 
-def flaws_of(translation: Translation) -> list[str]:
+def flaws_of(translation: "Translation") -> list[str]:
     """Why it is not whole."""
     flaws = [] if translation.finished else ["the translation was cut at the length limit"]
     return flaws + ["the translation has a gap"] * translation.gap
@@ -156,7 +158,7 @@ def _statuses(name: str) -> Iterator[os.stat_result]:
         yield os.fstat(sys.stdin.fileno())
         return
     path = Path(name).expanduser()
-    if not path.exists() and isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
+    if not path.exists() and isinstance(cached := huggingface_hub.try_to_load_from_cache(name, "config.json"), str):
         path = Path(cached).parent
     yield path.stat()
     for depth in ("*", "*/*", f"{MODEL_FOLDER}/*/*"):

@@ -16,7 +16,8 @@ from seqrl.core.translator import Translator
 from seqrl.data import FileFormat
 from seqrl.data.readers.languages import Pair
 from seqrl.errors import InputError, require
-from seqrl.hf.loading import SAVED_SETTINGS, ModelDtype, load_config, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import SAVED_SETTINGS, ModelDtype, load_config
 from seqrl.languages import language_of
 from seqrl.models import AutoTranslator, Ensemble, Fusion, HFTranslator, PerPair, TwoPass
 from seqrl.models.settings import Settings, require_known_job

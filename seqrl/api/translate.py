@@ -15,11 +15,11 @@ from tqdm import tqdm
 from seqrl.api.files import flaws_of
 from seqrl.api.messages import in_python
 from seqrl.api.models import check_language
-from seqrl.api.translating.enforcing import with_own_limits
 from seqrl.api.translating.filling import Filler
 from seqrl.api.translating.lines import Keep, LineWriter
 from seqrl.api.translating.options import TranslateOptions, add_arguments, complete
 from seqrl.api.translating.pipeline import Pipeline
+from seqrl.api.unit_limits import with_own_limits
 from seqrl.api.values import IN_MEMORY, Rows, as_options, as_requirements, is_path, rows_of
 from seqrl.data.catalogues.opening import is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units

@@ -8,14 +8,13 @@ from hashlib import sha256
 from pathlib import PurePath
 from typing import Any
 
+from seqrl import rewards
 from seqrl.data import Corpus
 from seqrl.errors import require
 from seqrl.options import Parser
 from seqrl.records import Example
 from seqrl.requirements.requirement import Requirement, Requirements
-from seqrl.rewards import Function, Guard, Reward
-from seqrl.rewards.function import resolve_function
-from seqrl.rewards.reward import Named
+from seqrl.rewards.named import Named, resolve_function
 from seqrl.runs.results import json_line
 
 IN_MEMORY = "<rows>"  # in place of a file's name
@@ -26,7 +25,7 @@ Rows = Iterable[Any]
 """Texts, pairs, dictionaries, a `datasets.Dataset` or a `pandas.DataFrame`."""
 
 
-class Passes(Guard):
+class Passes(rewards.Guard):
     """A user's own function as a guard.
 
     Args:
@@ -57,10 +56,10 @@ def as_options(value: Any, tables: dict[str, str] | None = None, option: str = "
     if option == "requirements":  # a guard alone must always hold
         rules = (rule if _has_rate(rule) else {"rate": 1, "guard": rule} for rule in as_list(value))
         return [as_options(rule, tables) for rule in rules]
-    if option in ("reward", "keep", "mbr", "rerank", "guard") and callable(value) and not isinstance(value, Reward):
+    if option in ("reward", "keep", "mbr", "rerank", "guard") and callable(value) and not isinstance(value, Named):
         if isinstance(value, type):
             return value()
-        return Passes(value) if option == "guard" else Function(value, name=_name_of(value))
+        return Passes(value) if option == "guard" else rewards.Function(value, name=_name_of(value))
     if isinstance(value, Mapping):
         return {key: as_options(part, tables, str(key)) for key, part in value.items()}
     return [as_options(part, tables) for part in value] if isinstance(value, list | tuple) else value

@@ -1,9 +1,6 @@
-"""`init`, which makes a folder to try seqrl in, and `export` and `report`, which make something of a run."""
+"""`export` and `report`, which make something of a run."""
 
-import os
-import shlex
 from pathlib import Path
-from typing import Literal
 
 from seqrl.analysis.report import render
 from seqrl.api.files import check_output, write
@@ -12,16 +9,11 @@ from seqrl.cli.main import new_parser
 from seqrl.errors import require
 from seqrl.hf.saving import export
 from seqrl.requirements.files import strip_glossaries
-from seqrl.runs.atomic import replacing, write_text
+from seqrl.runs.atomic import replacing
 from seqrl.runs.checkpoint import read_checkpoint
 from seqrl.runs.ownership import check_free
 from seqrl.runs.results import REPORT_FILE, RUN_FILES
 
-SAMPLE = Path(__file__).parents[1] / "data/sample"
-JOBS = {
-    "translate": (SAMPLE, ["config.yaml", "train.tsv", "val.tsv", "glossary.tsv"]),
-    "rewrite": (SAMPLE / "polite", ["config.yaml", "labelled.tsv", "unpaired.txt", "pairs.tsv", "val.tsv", "test.tsv"]),
-}
 START = '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<meta http-equiv'  # of any report
 
 
@@ -41,23 +33,6 @@ def run_export(words: list[str]) -> None:
         strip_glossaries(new)
     print(f"The model of step {checkpoint['global_step']} is in {options.output}")
     print(holdings(folder), end="")
-
-
-def run_init(words: list[str]) -> None:
-    parser = new_parser("init")
-    parser.add_argument("folder", type=str, help="It may exist, but none of its files is replaced.")
-    jobs = "translate teaches a house style and a rule. rewrite is the quick start, which learns from labels."
-    parser.add_argument("--job", type=Literal["translate", "rewrite"], default="translate", help=jobs)
-    options = parser.parse_args(words[1:])
-    folder, (sample, names) = Path(options.folder).expanduser(), JOBS[options.job]
-    files = {name: name for name in names} | {"README.md": "SAMPLE.md"}  # a README.md may be the user's own
-    for name in files.values():
-        require(not os.path.lexists(folder / name), f"{folder / name} exists already. Name another folder")
-    for source, name in files.items():
-        write_text(folder / name, (sample / source).read_text(encoding="utf-8"))
-    print(f"Wrote {', '.join(files.values())}. To train:")
-    change = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-    print(f"  {change}seqrl fit --config config.yaml")
 
 
 def run_report(words: list[str]) -> None:

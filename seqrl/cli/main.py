@@ -1,5 +1,6 @@
 """The entry point: runs a command, turns bad input into one line, and outlives the reader of its output."""
 
+import atexit
 import errno
 import gc
 import os
@@ -25,15 +26,15 @@ MISSED_RATE_STATUS = 3  # 1 is for an error, and 2 for a wrong command line
 TRAINING = "seqrl.cli.training:run"
 # The function that runs each command, given all its words, and its summary. Listing them imports none.
 COMMANDS = {
-    "init": ("seqrl.cli.folders:run_init", "Write a config and sample data into a folder."),
+    "init": ("seqrl.cli.init:run", "Write a config and sample data into a folder."),
     "fit": (TRAINING, "Train a translator or an evaluator."),
     "validate": (TRAINING, "Score a model on the validation data."),
     "test": (TRAINING, "Score a model on the test data."),
     "predict": (TRAINING, "Translate a corpus with a run's config."),
     "translate": ("seqrl.cli.translating:run_translate", "Translate text, line by line."),
-    "check": ("seqrl.cli.translating:run_check", "Check a model or a file of outputs against requirements."),
+    "check": ("seqrl.cli.check:run", "Check a model or a file of outputs against requirements."),
     "score": ("seqrl.cli.scoring:run_score", "Score translations with an evaluator or any reward, line by line."),
-    "audit": ("seqrl.cli.scoring:run_audit", "Count how often a reward puts bad outputs level with the reference."),
+    "audit": ("seqrl.cli.audit:run", "Count how often a reward puts bad outputs level with the reference."),
     "compare": ("seqrl.cli.compare:run", "Compare runs or files of outputs, with paired significance."),
     "sweep": ("seqrl.cli.sweep.command:run", "Train a config's variants and seeds, beside fine-tuning for as long."),
     "report": ("seqrl.cli.folders:run_report", "Write a page about a run, or about several side by side."),
@@ -64,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def new_parser(command: str, reads_config: bool = True) -> "Parser":
-    from seqrl.options import Parser  # it loads torch, for which the list of commands must not wait
+    from seqrl.options import Parser  # the list of commands need not wait for it
 
     parser = Parser(prog=f"seqrl {command}", description=COMMANDS[command][1])
     if reads_config:
@@ -88,6 +89,7 @@ def _import_for_good(name: str) -> Any:
     with without_collector():
         function = resolve_name(name)
         gc.freeze()
+    atexit.register(gc.freeze)  # for those that a command imports later
     return function
 
 

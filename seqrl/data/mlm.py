@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, distributed
 from torch.utils.data import get_worker_info
 
-from seqrl.data.words import WordBoundaries
+from seqrl.data.word_boundaries import WordBoundaries
 from seqrl.errors import require
 
 if TYPE_CHECKING:

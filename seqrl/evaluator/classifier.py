@@ -16,7 +16,8 @@ from seqrl.data.segments import Segments
 from seqrl.errors import require
 from seqrl.evaluator.corruptions import Corruptions
 from seqrl.evaluator.encoder import Encoder, EncoderOptions
-from seqrl.hf.loading import load_config, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import load_config
 from seqrl.nn.devices import steady_attention
 from seqrl.records import Loss
 from seqrl.rewards import Classifier

@@ -15,7 +15,8 @@ from seqrl.data.mlm import IGNORED_LABEL, require_mask_token
 from seqrl.data.segments import Segments
 from seqrl.errors import require
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
-from seqrl.hf.loading import count_positions, load_config, load_model, load_tokenizer, model_folder, prepare_kernels
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import count_positions, load_config, load_model, load_tokenizer, prepare_kernels
 from seqrl.hf.saving import config_to_save, save_model
 from seqrl.nn.devices import KeepsFrequencies, steady_attention
 from seqrl.nn.linear import speed_up_linears

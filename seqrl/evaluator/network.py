@@ -13,7 +13,8 @@ from transformers import AutoModelForSequenceClassification
 from seqrl.data.judgements import Judgement
 from seqrl.errors import require
 from seqrl.evaluator.encoder import Encoder, EncoderOptions
-from seqrl.hf.loading import SAVED_SETTINGS, load_config, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import SAVED_SETTINGS, load_config
 from seqrl.records import Loss
 
 Head = Literal["score", "rank"]

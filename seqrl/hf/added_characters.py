@@ -1,22 +1,27 @@
 """Characters that a tokenizer lacks, and adding them to it and to the rows that its model keeps for each token."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+import transformers
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 from tokenizers.pre_tokenizers import WhitespaceSplit
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.errors import require
 from seqrl.hf.anatomy import output_layer
 from seqrl.protect.characters import is_normalized_away, plain_forms, unknown_characters
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 ADDED = "seqrl_added_characters"  # the key in tokenizer_config.json
 SHOWN = 30  # characters in a message
@@ -211,7 +216,7 @@ def _vocabulary_configs(config: PreTrainedConfig) -> Iterator[Any]:
 def _update_sizes(model: nn.Module, tables: set[int]) -> None:
     """Modules remember their sizes, and some models shape their loss by them."""
     for module in model.modules():
-        if isinstance(module, PreTrainedModel) and "vocab_size" in vars(module):
+        if isinstance(module, transformers.PreTrainedModel) and "vocab_size" in vars(module):
             vars(module)["vocab_size"] = getattr(module.config, "vocab_size", module.vocab_size)
         elif isinstance(module, nn.Embedding) and id(module.weight) in tables:
             module.num_embeddings = len(module.weight)

@@ -1,11 +1,15 @@
 """Where a model keeps its tokens and positions, for the architectures that transformers' own getters miss."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
-from transformers import PreTrainedModel
 
 from seqrl.hf.loading import count_positions
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 def output_layer(model: PreTrainedModel) -> nn.Linear:

@@ -3,19 +3,24 @@
 The names of each family's layers are in models/tuned/families.py, and the self-check guards them.
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
+import transformers
 from transformers.utils import cached_file
+
+if TYPE_CHECKING:
+    from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 
 @contextmanager
 def with_attention_weights(model: PreTrainedModel, wanted: bool) -> Iterator[None]:
     """Fused attention returns no weights. T5's stacks have configs of their own, so each part is switched."""
-    parts = [part for part in model.modules() if isinstance(part, PreTrainedModel)] if wanted else []
+    parts = [part for part in model.modules() if isinstance(part, transformers.PreTrainedModel)] if wanted else []
     before = [(part.config, part.config._attn_implementation) for part in parts]
     for config, _ in before:
         config._attn_implementation = "eager"

@@ -1,44 +1,37 @@
 """Load Hugging Face files by hub name or folder, with errors that name the cause, and no remote code unless asked."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from zipfile import ZipFile
 
 import torch
+import transformers
 from safetensors import SafetensorError
-from transformers import (
-    AutoConfig,
-    AutoProcessor,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
 from transformers.utils import ENV_VARS_TRUE_VALUES, logging
 
 from seqrl.errors import InputError, require
 from seqrl.hf.internals import keep_attention_among, optional_file
+from seqrl.nn.collector import without_collector
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 ModelDtype = Literal["float32", "bfloat16"]
 SAVED_SETTINGS = "seqrl"  # the key in a saved model's config.json under which it remembers how it is used
-MODEL_FOLDER = "model"  # where a run keeps its model
-
-
-def model_folder(name: str) -> str:
-    """The model inside a run's folder. Any other name stays as it is."""
-    inner = Path(name, MODEL_FOLDER)
-    return str(inner) if inner.is_dir() and not Path(name, "config.json").exists() else name
 
 
 @contextmanager
 def loading(what: str, name: str) -> Iterator[None]:
     """Turn a failure to load `name` into one line."""
     try:
-        yield
+        with without_collector():  # transformers imports most of itself only now
+            yield
     except InputError:
         raise
     except (OSError, ValueError, ImportError, SafetensorError) as error:
@@ -70,7 +63,7 @@ def load_config(name: str, trust_remote_code: bool = False) -> PreTrainedConfig:
             f"{name!r} holds only a peft adapter. Merge it into its base first: save the result of "
             "peft.PeftModel.from_pretrained(base, adapter).merge_and_unload() and the tokenizer in a new folder",
         )
-        config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+        config: PreTrainedConfig = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
     _forget_named_kernel(config)
     return config
 
@@ -78,7 +71,7 @@ def load_config(name: str, trust_remote_code: bool = False) -> PreTrainedConfig:
 def load_tokenizer(name: str, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
     with loading("tokenizer", name):
         try:
-            tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+            tokenizer: PreTrainedTokenizerBase = transformers.AutoTokenizer.from_pretrained(
                 name, trust_remote_code=trust_remote_code
             )
         except TypeError as error:  # what Marian's and M2M100's tokenizers raise without their files
@@ -92,7 +85,7 @@ def load_tokenizer(name: str, trust_remote_code: bool = False) -> PreTrainedToke
 def load_processor(name: str, trust_remote_code: bool = False) -> Any:
     """A speech model's tokenizer and feature extractor."""
     with loading("processor", name):
-        return AutoProcessor.from_pretrained(name, trust_remote_code=trust_remote_code)
+        return transformers.AutoProcessor.from_pretrained(name, trust_remote_code=trust_remote_code)
 
 
 def load_model(

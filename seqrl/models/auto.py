@@ -17,6 +17,7 @@ from seqrl.errors import InputError, import_extra, require
 from seqrl.hf.added_characters import add_characters, add_missing_mask
 from seqrl.hf.anatomy import output_layer
 from seqrl.hf.finetuning import check_vocabulary, configure, freeze_modules
+from seqrl.hf.folders import model_folder
 from seqrl.hf.internals import can_load
 from seqrl.hf.loading import (
     SAVED_SETTINGS,
@@ -26,7 +27,6 @@ from seqrl.hf.loading import (
     load_processor,
     load_tokenizer,
     loading,
-    model_folder,
 )
 from seqrl.models.codecs import codec_for
 from seqrl.models.translator import HFTranslator

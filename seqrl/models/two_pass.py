@@ -19,7 +19,8 @@ from seqrl.core.encoded import Chunk, Encoded, Prefixes
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require
 from seqrl.hf.anatomy import decoder_table, output_layer
-from seqrl.hf.loading import loading, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import loading
 from seqrl.models.auto import AutoTranslator
 from seqrl.models.selfcheck import mismatch
 from seqrl.models.tuned.attention import Memory, Packing, bias_hiding

@@ -12,7 +12,7 @@ from seqrl.core.encoded import Encoded
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import InputError, require
-from seqrl.hf.loading import model_folder
+from seqrl.hf.folders import model_folder
 from seqrl.records import Batch, Example
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collector() -> Iterator[None]:
+    """While large libraries are imported, it would go through their million objects again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

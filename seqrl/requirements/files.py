@@ -14,12 +14,12 @@ from jsonargparse import ArgumentError
 
 from seqrl import rewards
 from seqrl.errors import InputError, condense, require
-from seqrl.hf.loading import model_folder
+from seqrl.hf.folders import model_folder
 from seqrl.options import Parser, read_options
 from seqrl.requirements.requirement import Requirement, Requirements
 from seqrl.rewards import CopiedSource, Terms
 from seqrl.rewards.guards.terms import SAVED_TERMS
-from seqrl.rewards.reward import Named
+from seqrl.rewards.named import Named
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from seqrl.errors import InputError, require
 from seqrl.records import Example
 from seqrl.rewards import Advice, Guard, Substitution
 from seqrl.rewards.guards.terms import share_names
-from seqrl.rewards.reward import describe_output
+from seqrl.rewards.named import describe_output
 
 PARTIAL = 0.5  # the most credit of an output that fails, so that passing is always worth a step more
 

@@ -3,17 +3,17 @@
 import asyncio
 import inspect
 import os
-import pkgutil
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from threading import Thread
 from typing import Any
 
-from seqrl.errors import InputError, require
+from seqrl.errors import InputError
 from seqrl.hf.loading import load_tokenizer
 from seqrl.records import Example
-from seqrl.rewards.reward import Reward, describe_output
+from seqrl.rewards.named import describe_output, resolve_function
+from seqrl.rewards.reward import Reward
 
 
 class Function(Reward):
@@ -47,16 +47,6 @@ class Function(Reward):
                 error.add_note(f"raised by the reward {self.name!r} for {describe_output(example, hypothesis)}")
                 raise
         return scores
-
-
-def resolve_function(function: str | Callable[..., Any]) -> tuple[Callable[..., Any], str | None]:
-    """A function, given itself or its import path, and its name if it has one."""
-    try:
-        resolved = pkgutil.resolve_name(function) if isinstance(function, str) else function
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the reward function {function!r}: {error}") from error
-    require(callable(resolved), f"the reward function {function!r} is not callable")
-    return resolved, getattr(resolved, "__name__", None)
 
 
 class TRLFunction(Reward):

@@ -1,22 +1,20 @@
 """What every reward shares: the interface, scoring a repeated output once, checking the scores, and corpus scores."""
 
-import inspect
 import math
-import re
 import reprlib
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
 from seqrl.errors import InputError, require
 from seqrl.records import Example, Rewards
+from seqrl.rewards.named import Named, describe_output
 
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 SCORED_AT_ONCE = 1024  # examples of a corpus
@@ -52,31 +50,6 @@ class Tally:
 def ratio(sums: list[float]) -> float:
     """The first count over the second."""
     return sums[0] / max(sums[1], 1)
-
-
-class Named:
-    """A class whose name in the logs is its own in snake case, unless it sets another."""
-
-    name: str
-    made_in: Path  # the working folder, to which the paths among its arguments are relative
-    _given: tuple[tuple[Any, ...], dict[str, Any]]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        named = super().__new__(cls)
-        # So that a model can remember any guard or reward: a user's own too, which may be a frozen dataclass.
-        object.__setattr__(named, "_given", (args, kwargs))
-        object.__setattr__(named, "made_in", Path.cwd())
-        return named
-
-    def given_arguments(self) -> dict[str, Any]:
-        """Those that it was made with, by name."""
-        args, kwargs = self._given
-        return dict(zip(list(inspect.signature(type(self).__init__).parameters)[1:], args, strict=False)) | kwargs
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if "name" not in vars(cls):
-            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
 
 class Reward(Named, ABC):
@@ -278,12 +251,6 @@ def _in_parts(
         yield (rewards := reward(examples[part], hypotheses[part]))
         if progress is not None:
             progress(len(rewards.total))
-
-
-def describe_output(example: Example, hypothesis: str) -> str:
-    """Which output of which sentence, for messages."""
-    start = hypothesis if len(hypothesis) <= 80 else hypothesis[:77] + "..."
-    return f"the output {start!r} of {example.describe()}"
 
 
 def _plain(value: object) -> object:

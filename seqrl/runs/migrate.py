@@ -19,7 +19,8 @@ from jsonargparse import Namespace
 from tokenizers import Tokenizer
 
 from seqrl.core.old_run import IS_OLD_RUN
-from seqrl.hf.loading import SAVED_SETTINGS, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import SAVED_SETTINGS
 from seqrl.runs.ownership import is_run
 from seqrl.runs.results import RunRecord, config_path
 

@@ -13,7 +13,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from seqrl.errors import InputError, require
-from seqrl.hf.loading import MODEL_FOLDER
+from seqrl.hf.folders import MODEL_FOLDER
 from seqrl.runs import results
 from seqrl.runs.atomic import append_text, replacing
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, FINE_TUNED_CHECKPOINT, LAST_CHECKPOINT, has_format, read_checkpoint

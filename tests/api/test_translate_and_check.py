@@ -63,7 +63,8 @@ def test_lists_get_the_commands_verdict(seqrl, capsys):
         Path(name).write_text("".join(f"{line}\n" for line in lines))
     with pytest.raises(SystemExit, match="Missed"):
         seqrl("check --requirements rules.yaml --source in.txt --hypotheses out.txt")
-    assert f"{api.check('rules.yaml', 'in.txt', Path('out.txt'))}\n" == capsys.readouterr().out
+    shown = f"{capsys.readouterr().out}\nMissed: du at 50.0%, below 60.0%."
+    assert str(api.check("rules.yaml", "in.txt", Path("out.txt"))) == shown
     result = api.check([DU], SOURCES, OUTPUTS)
     assert (result.met, bool(result), result.rates) == (False, False, {"du": 0.5})
     assert [(line["requirement"], line["line"], line["output"]) for line in result.failing] == [

@@ -10,7 +10,7 @@ from jsonargparse import Namespace
 
 from seqrl.api.training.request import READING, Request
 from seqrl.errors import require
-from seqrl.hf.loading import MODEL_FOLDER
+from seqrl.hf.folders import MODEL_FOLDER
 from seqrl.lightning.callbacks.run_folder import config_name
 from seqrl.options import leaves
 from seqrl.runs import results

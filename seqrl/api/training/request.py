@@ -14,7 +14,7 @@ from seqrl.api.messages import flags
 from seqrl.api.training import defaults
 from seqrl.api.values import described
 from seqrl.errors import require
-from seqrl.hf.loading import model_folder
+from seqrl.hf.folders import model_folder
 from seqrl.lightning import BestModel, LastCheckpoint
 from seqrl.options import Parser, leaves, texts_in
 from seqrl.runs.atomic import locked, write_text

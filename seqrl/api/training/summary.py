@@ -10,7 +10,7 @@ from sacrebleu import corpus_chrf
 from tabulate import tabulate
 
 from seqrl.analysis.significance import FEWEST_SENTENCES, Measure, Outputs, compare, reward_measure, standard_measures
-from seqrl.hf.loading import MODEL_FOLDER
+from seqrl.hf.folders import MODEL_FOLDER
 from seqrl.lightning.evaluation import DAMAGE, SHORTFALL, Evaluation
 from seqrl.objective.prices import Prices
 from seqrl.records import by_corpus

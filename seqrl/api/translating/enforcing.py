@@ -12,8 +12,7 @@ from seqrl.records import Example
 from seqrl.requirements.files import given, remembered
 from seqrl.requirements.findings import misses
 from seqrl.requirements.repair import Repair, line_credits, prepare_lines
-from seqrl.requirements.requirement import Requirement, Requirements
-from seqrl.rewards import Length
+from seqrl.requirements.requirement import Requirements
 from seqrl.search import Searcher, Translation
 from seqrl.search.sentences import Split
 from seqrl.search.translations import NBest
@@ -21,7 +20,6 @@ from seqrl.search.translations import NBest
 log = logging.getLogger(__name__)
 
 NONE = "none"  # as --requirements, it sets a model's own aside
-MAXWIDTH = "maxwidth"
 SHOWN_LINES = 50
 ROWS_FOR_A_SOURCE = 8  # times the batch's size is how many rows a further search decodes at once
 
@@ -41,15 +39,6 @@ def chosen(rules: str | Requirements | None, models: Sequence[str], trust_code: 
         names = ", ".join(learned)
         log.info("The model decides where %s applies. To force it on every line, give --requirements FILE.", names)
     return Requirements([rule for rule in kept if not rule.guard.uses_references])
-
-
-def with_own_limits(requirements: Requirements, examples: Sequence[Example]) -> Requirements:
-    """The room that a file gives its units holds, unless a requirement already names that column."""
-    guard = Length(column=MAXWIDTH, name=MAXWIDTH)
-    is_named = any(isinstance(other.guard, Length) and other.guard.column == MAXWIDTH for other in requirements)
-    if is_named or not any(map(guard.applies, examples)):
-        return requirements
-    return Requirements([*requirements, Requirement(1, guard)])
 
 
 class Enforcer:

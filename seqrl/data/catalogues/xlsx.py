@@ -1,4 +1,7 @@
-"""XLSX workbooks. New cells go into the sheets' XML, since a library that saves a workbook loses parts of it."""
+"""XLSX workbooks. New cells go into the sheets' XML, since a library that saves a workbook loses parts of it.
+
+openpyxl is imported where it is used, or every command would wait for it and for NumPy.
+"""
 
 import io
 import logging
@@ -9,11 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
-
-from openpyxl import load_workbook
-from openpyxl.cell.cell import ERROR_CODES
-from openpyxl.utils import column_index_from_string, get_column_letter
-from openpyxl.utils.escape import unescape
 
 from seqrl.core.old_run import IS_OLD_RUN
 from seqrl.data.catalogues.tables import Table, note_of, place_of
@@ -78,6 +76,8 @@ def first_rows(path: Path) -> list[list[str]]:
 
 
 def _contents(data: bytes, path: Path) -> list[tuple[str, str, bool, Rows]]:
+    from openpyxl import load_workbook
+
     contents, where = [], str(path)
     try:
         with warnings.catch_warnings():
@@ -100,6 +100,9 @@ def _contents(data: bytes, path: Path) -> list[tuple[str, str, bool, Rows]]:
 
 def _text(value: object) -> str:
     """A formula's error, such as #N/A, is no text."""
+    from openpyxl.cell.cell import ERROR_CODES
+    from openpyxl.utils.escape import unescape
+
     return "" if value is None or (value in ERROR_CODES and not IS_OLD_RUN.get()) else unescape(str(value))
 
 
@@ -156,14 +159,26 @@ class Xlsx(Table):
                 yield from _row_edits(tree, row, number, {column: filling.text} | note)
         # Readers trust the stated size.
         if (size := tree.root.child("dimension")) and (end := re.search(r"([A-Z]+)(\d+)$", size.get("ref"))):
-            last = get_column_letter(max(len(names), column_index_from_string(end[1])))
+            last = _letters(max(len(names) - 1, _place(end[1])))
             yield tree.setting(size, {"ref": f"A1:{last}{max(number, int(end[2]))}"})
+
+
+def _letters(place: int) -> str:
+    from openpyxl.utils import get_column_letter
+
+    return get_column_letter(place + 1)
+
+
+def _place(letters: str) -> int:
+    from openpyxl.utils import column_index_from_string
+
+    return column_index_from_string(letters) - 1
 
 
 def _cells(row: Element) -> dict[int, Element]:
     cells, place = {}, -1
     for cell in row.children("c"):
-        place = column_index_from_string(cell.get("r").rstrip("0123456789")) - 1 if cell.get("r") else place + 1
+        place = _place(cell.get("r").rstrip("0123456789")) if cell.get("r") else place + 1
         cells[place] = cell
     return cells
 
@@ -176,7 +191,7 @@ def _row_edits(tree: Tree, row: Element, number: int, texts: Mapping[int, str]) 
         text = escaped(SPECIAL.sub(lambda sign: f"_x{ord(sign[0]):04X}_", text))
         # An inline string is text, even if it starts with =.
         content = new_element(f"{row.prefix}is", new_element(f"{row.prefix}t", text, {"xml:space": "preserve"}))
-        attributes = {"r": f"{get_column_letter(place + 1)}{number}", "t": "inlineStr"}
+        attributes = {"r": f"{_letters(place)}{number}", "t": "inlineStr"}
         if (old := cells.get(place)) is None:
             later = (cell.start for other, cell in cells.items() if other > place)
             at = next(later, max(cell.end for cell in cells.values()))

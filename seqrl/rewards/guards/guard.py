@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from seqrl.records import Example
-from seqrl.rewards.reward import Named
+from seqrl.rewards.named import Named
 
 LONGEST_ENDING = 3  # letters. More of a word are the other part of a compound.
 

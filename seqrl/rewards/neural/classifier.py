@@ -9,7 +9,8 @@ from torch import Tensor
 from seqrl.data.labels import SPOILED, Labelled, label_in, labels_of, read_labelled
 from seqrl.data.readers.file_format import FileFormat, plain
 from seqrl.errors import require
-from seqrl.hf.loading import load_config, load_model, load_tokenizer, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import load_config, load_model, load_tokenizer
 from seqrl.records import Example
 from seqrl.rewards.neural.evaluator import Dtype, Evaluator, FrozenModel, load_trained
 
@@ -157,7 +158,7 @@ def _encoder_for(texts: Sequence[Labelled]) -> str:
 
 def _untrained(
     encoder: str, labels: list[str], trust_remote_code: bool
-) -> tuple[transformers.PreTrainedModel, transformers.PreTrainedTokenizerBase]:
+) -> "tuple[transformers.PreTrainedModel, transformers.PreTrainedTokenizerBase]":
     """It shows at once whether the encoder loads, and whether it can read the corpus."""
     config = load_config(encoder, trust_remote_code)
     config.update({"id2label": dict(enumerate(labels)), "problem_type": "single_label_classification"})

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, XLMRobertaTokenizer
 from transformers.utils import cached_file
 
 from seqrl.data.readers.yaml_files import read_yaml
@@ -142,9 +141,9 @@ def _contrasted(vectors: Tensor) -> Tensor:
     return torch.cat([output, others[0], *contrasts], dim=1)[:, None]
 
 
-def _load_tokenizer(name: str) -> PreTrainedTokenizerBase:
+def _load_tokenizer(name: str) -> "transformers.PreTrainedTokenizerBase":
     with loading("tokenizer", name):  # by its class, since for XLM-R XL the automatic one has no special tokens
-        tokenizer: PreTrainedTokenizerBase = XLMRobertaTokenizer.from_pretrained(name)
+        tokenizer: transformers.PreTrainedTokenizerBase = transformers.XLMRobertaTokenizer.from_pretrained(name)
     require(len(tokenizer) > len(tokenizer.all_special_ids) + 1, f"the tokenizer's files are missing from {name!r}")
     return tokenizer
 
@@ -199,7 +198,7 @@ class Checkpoint:
         )
         return value
 
-    def encoder(self, source: str) -> PreTrainedModel:
+    def encoder(self, source: str) -> "transformers.PreTrainedModel":
         """The encoder, which returns every layer. Only its configuration comes from `source`."""
         config, expected = load_config(source), _ENCODER_TYPES[self.choice("encoder_model", _ENCODER_TYPES)]
         require(
@@ -211,7 +210,7 @@ class Checkpoint:
             outline = transformers.AutoModel.from_config(config, add_pooling_layer=False)
         state = self._state_of(outline, "encoder.model")
         with quietly():
-            model: PreTrainedModel = type(outline).from_pretrained(
+            model: transformers.PreTrainedModel = type(outline).from_pretrained(
                 None, config=config, state_dict=state, dtype=torch.float32, add_pooling_layer=False, use_kernels=False
             )
         return model

@@ -6,7 +6,8 @@ import transformers
 from torch import Tensor
 
 from seqrl.errors import require
-from seqrl.hf.loading import SAVED_SETTINGS, load_config, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import SAVED_SETTINGS, load_config
 from seqrl.records import Example
 from seqrl.rewards.neural.evaluator import Dtype, Evaluator, FrozenModel, load_trained
 from seqrl.rewards.reward import ComparedWith

@@ -1,5 +1,7 @@
 """What the model rewards share: a frozen encoder, comparing an output with other texts, and what it cannot read."""
 
+from __future__ import annotations
+
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -7,21 +9,24 @@ from functools import partial
 from itertools import chain, compress
 from operator import and_
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.data.lost_text import Lines, UnknownCharacters
 from seqrl.data.segments import Segments
 from seqrl.errors import if_memory_runs_out, require
-from seqrl.hf.loading import count_positions, load_model, load_tokenizer, model_folder
+from seqrl.hf.folders import model_folder
+from seqrl.hf.loading import count_positions, load_model, load_tokenizer
 from seqrl.nn.devices import KeepsFrequencies, choose_device, steady_attention
 from seqrl.nn.linear import speed_up_linears
 from seqrl.protect.characters import unknown_characters
 from seqrl.records import Example
 from seqrl.rewards.reward import ComparedWith, Reward, is_reference
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 log = logging.getLogger(__name__)
 
