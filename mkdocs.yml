@@ -49,13 +49,15 @@ nav:
           - reference/metrics.md
           - reference/comparing.md
           - reference/large-models.md
+      - Rewards:
+          - reference/rewards.md
+          - reference/classifier.md
+          - reference/neural-rewards.md
+          - reference/evaluator.md
       - Files:
           - reference/corpora.md
-          - reference/large-corpora.md
           - reference/outputs.md
           - reference/catalogues.md
-          - reference/catalogue-formats.md
-          - reference/plurals.md
           - reference/glossary.md
           - reference/public-corpora.md
       - Translating:
@@ -63,18 +65,11 @@ nav:
           - reference/protect.md
           - reference/messages.md
           - reference/search.md
-          - reference/candidates.md
       - Models:
           - reference/models.md
           - reference/language-models.md
           - reference/speech.md
           - reference/translators.md
-      - Rewards:
-          - reference/rewards.md
-          - reference/neural-rewards.md
-          - reference/classifier.md
-          - reference/evaluator.md
-          - reference/pretraining.md
       - Your own code:
           - reference/lightning.md
           - reference/extending.md

@@ -1,4 +1,4 @@
-"""The figures of docs/reference/resuming.md.
+"""The checks behind docs/reference/resuming.md and corpora.md.
 
 python experiments/long_runs.py kills --processes 2   # kill a run 20 times, and compare it with an unbroken one
 python experiments/long_runs.py memory                # resident memory over 2,000 steps
