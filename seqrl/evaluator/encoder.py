@@ -30,7 +30,7 @@ class EncoderOptions:
 
     Args:
         name: A hub name, a model folder or a run's folder.
-        max_length: The most tokens of an input, which is cut from its longest text. The default is the model's limit.
+        max_length: The most tokens of an input. Any cut shortens its longest text. The default is the model's limit.
         dropout: The main dropout rate, and a cap on the model's other ones. The default is the model's own.
         freeze: Modules that are not trained, such as [embeddings, "layer.[0-3]"]. `*` matches anything.
         tokenizer: The tokenizer's hub name or folder, if it is not with the model.

@@ -135,8 +135,8 @@ class EvaluatorData(Corpora[Judgement]):
         encoding: That of text files, such as cp1252 or utf-16.
         separator: What stands between a table's cells. By default the header shows it.
         quoted: Whether quotation marks wrap a table's cells, as in CSV, or are text. By default the file shows it.
-        errors: The kinds of error to make from parallel text. By default all but fixed, appended, untranslated and
-            misspelled.
+        errors: The kinds of error to make from parallel text. By default all but fixed, appended, spliced,
+            untranslated and misspelled.
         errors_per_pair: How many to make from each translation, anew in each epoch.
         val_size: How many examples to hold out without `val`. The default is 5%, and at most 500.
         batch_size: Rows of the files in a training batch.
