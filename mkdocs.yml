@@ -12,6 +12,7 @@ nav:
   - guide.md
   - How-to:
       - how-to/rewrite.md
+      - how-to/rule.md
       - how-to/formality.md
       - how-to/length.md
       - how-to/terms.md
@@ -26,16 +27,13 @@ nav:
       - how-to/from-fairseq-or-trl.md
       - how-to/troubleshooting.md
   - Explanation:
+      - explanation/when-it-helps.md
       - explanation/method.md
       - explanation/requirements.md
       - explanation/criteria.md
-      - explanation/when-it-helps.md
       - explanation/rewriting-results.md
       - explanation/requirement-results.md
-      - explanation/software-results.md
       - explanation/language-model-results.md
-      - explanation/evaluator-results.md
-      - explanation/translator-results.md
       - performance.md
       - design.md
       - explanation/testing.md

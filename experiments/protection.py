@@ -1,11 +1,9 @@
-"""The figures of docs/explanation/software-results.md, for untuned t5-small. It needs gettext's msgfmt.
+"""The table of docs/how-to/catalogue.md, for untuned t5-small. It needs gettext's msgfmt.
 
 python experiments/download_catalogues.py
-python experiments/protection.py stand_ins   # on the programs of train and val
-python experiments/protection.py protect     # on those of test
+python experiments/protection.py
 """
 
-import argparse
 import random
 import re
 import subprocess
@@ -17,7 +15,7 @@ from sacrebleu import corpus_chrf
 from tables import write_results
 
 from seqrl.models import AutoTranslator
-from seqrl.protect import put_back, take_out
+from seqrl.protect import take_out
 from seqrl.protect.putting_back import placed
 from seqrl.protect.spans import kept_spans, prose
 from seqrl.protect.taking_out import with_stand_ins
@@ -27,15 +25,11 @@ from seqrl.runs.atomic import write_text
 from seqrl.search import SearchOptions, translate
 
 SEARCH, LONGEST = SearchOptions(max_len_a=2, max_len_b=10).build(), 300  # characters
-KINDS = {
-    **{form.format(1): [form.format(n) for n in range(1, 6)] for form in ("X{}", "Q{}", "[{}]", "#{}", "%{}", "_{}_")},
-    **{words[0]: words for words in map(str.split, ("71 72 73 74 75", "X Y Z Q W", "Bob Kim Joe Tim Lee"))},
-}
 
 
-def strings(*splits: str) -> list[Example]:
+def strings() -> list[Example]:
     """Those with words and a span, each once, in a fixed random order."""
-    paths = sorted(path for split in splits for path in Path("data/software", split).glob("*.po"))
+    paths = sorted(Path("data/software/test").glob("*.po"))
     entries = {entry.msgid: entry for path in paths for entry in polib.pofile(path) if entry.msgstr}
     examples = [Example(text, [one.msgstr], {"flags": ",".join(one.flags)}) for text, one in entries.items()]
     random.Random(0).shuffle(examples)
@@ -55,24 +49,6 @@ def chrf(examples: list[Example], outputs: list[str]) -> float:
         return prose(text)
 
     return corpus_chrf(list(map(words, outputs)), [[words(example.references[0]) for example in examples]]).score
-
-
-def stand_ins() -> list[dict]:
-    examples = [e for e in strings("train", "val") if 0 < sum(bool(s.stand_in) for s in take_out(e.source).slots) < 6]
-    sources, translator, records = [take_out(example.source) for example in examples[:300]], model(False), []
-    for name, words in KINDS.items():
-        own = [dict(zip((s.stand_in for s in one.slots if s.stand_in), words, strict=False)) for one in sources]
-        shown = [_swapped(one.text, names) for one, names in zip(sources, own, strict=True)]
-        written = [output.text for output in translate(translator, SEARCH, shown)]
-        outputs = [_swapped(text, {b: a for a, b in names.items()}) for text, names in zip(written, own, strict=True)]
-        kept = sum(len(placed(text, one)) for text, one in zip(outputs, sources, strict=True))
-        score = chrf(examples[:300], list(map(put_back, outputs, sources)))
-        records.append({"stand-in": f"`{name}`", "carried": kept / sum(map(len, own)), "chrf": score})
-    return records
-
-
-def _swapped(text: str, names: dict[str, str]) -> str:
-    return re.sub(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, names))})(?![^\W_])", lambda word: names[word[0]], text)
 
 
 def neighbours(text: str, source: str) -> dict[str, tuple[str, str]]:
@@ -97,7 +73,7 @@ def format_errors(examples: list[Example], outputs: list[str]) -> int:
 
 
 def protect() -> list[dict]:
-    examples, records = strings("test")[:1000], []
+    examples, records = strings()[:1000], []
     for row, is_protected in (("Off", False), ("On", True)):
         translator = model(is_protected)
         found = translate(translator, SEARCH, examples)
@@ -119,7 +95,4 @@ def protect() -> list[dict]:
 
 
 if __name__ == "__main__":
-    tables = {"stand_ins": stand_ins, "protect": protect}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", choices=tables)
-    write_results(name := parser.parse_args().table, tables[name]())
+    write_results("protect", protect())

@@ -1,4 +1,4 @@
-# Trains t5-small on Multi30k English-German by cross-entropy alone. best.yaml continues from its model.
+# Trains t5-small on Multi30k English-German by cross-entropy alone. ../translators/wait_k.yaml continues from its model.
 # Get the data with: python experiments/download_data.py multi30k
 model:
   translator:

@@ -1,5 +1,5 @@
 # Teaches t5-small to translate software strings that fit their space and follow a glossary, which is model-written.
-# Results: docs/explanation/software-results.md. First: python experiments/download_catalogues.py
+# First: python experiments/download_catalogues.py
 model:
   translator:
     name: google-t5/t5-small

@@ -25,7 +25,7 @@ from seqrl.protect.spans import (
     tag_pairs,
 )
 
-STAND_IN = "X"  # and a number. docs/explanation/software-results.md compares it with other kinds
+STAND_IN = "X"  # and a number. Around it, t5-small translates better than around [1], %1 or a name
 NUMERAL = r"(?<![0-9X])(?<![0-9][.,])[0-9]+(?![.,]?[0-9])"  # as the stand-in of a plural's count is found
 MOST_SPANS = 200  # in one text
 _EMOJI = regex.compile(r"(?:(?![©®™])(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\u25a0-\u27bf·])\X)+")

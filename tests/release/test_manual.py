@@ -9,11 +9,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from seqrl.cli import main
 from tests import tiny
 from tests.cli.processes import launch
-from tests.release.test_docs import CODE, ROOT
+from tests.release.test_docs import CODE, ROOT, snippets
 
 PAGES = [ROOT / "docs/guide.md", *sorted(ROOT.glob("docs/how-to/*.md"))]
 FILE_NAME = re.compile(r"# (\w+\.(?:yaml|py))\n")  # a block that starts so is saved under that name
@@ -49,6 +50,16 @@ def test_the_notebook_runs_from_top_to_bottom(shrunk):
     assert len(list(Path("runs").glob("*/model/model.safetensors"))) == 2
     assert len(variables["after"]) == len(variables["test"])
     assert variables["checked"].rates.keys() == {"velo"}
+
+
+def test_the_guide_shows_the_config_that_init_writes():
+    [shown] = [code for _, code in CODE.findall(PAGES[0].read_text()) if code.startswith("# config.yaml")]
+    assert yaml.safe_load(shown) == yaml.safe_load((ROOT / "seqrl/data/sample/polite/config.yaml").read_text())
+
+
+def test_the_python_of_the_readme_is_a_block_that_runs_here():
+    [code] = snippets(ROOT / "README.md")
+    assert code in snippets(ROOT / "docs/how-to/python.md")
 
 
 @pytest.mark.filterwarnings("ignore:.*(does not have many workers|logging interval)")
