@@ -22,6 +22,7 @@ from seqrl.requirements.requirement import Requirements
 from seqrl.requirements.steering import Steering, plain_edits, steered
 from seqrl.rewards import Advice, Length
 from seqrl.search import Searcher, Translation, translate_nbest
+from seqrl.search.scoring import token_scores
 from seqrl.search.sentences import Split, needs_whole_lines
 from seqrl.search.strategies.lexical import LexicalBeam
 from seqrl.search.translations import NBest, joined
@@ -95,12 +96,13 @@ class Repair:
         """The plain model scores the `most` promising offers for each sentence, and then their lines choose anew."""
         shortlists = {s: s.shortlist(list(self._edited(translator, s, offers[s])))[:most] for s in offers}
         shortlists = {sentence: [sentence.first, *outputs] for sentence, outputs in shortlists.items() if outputs}
-        pairs = [(sentence.example, output) for sentence, outputs in shortlists.items() for output in outputs]
-        scores = iter(self._token_scores(translator, pairs))
-        for sentence, (_, *outputs) in shortlists.items():
-            first_scores = next(scores)
-            for output in outputs:
-                sentence.weigh(output, next(scores), first_scores)
+        examples = [replace(s.example, references=[o.text for o in shortlists[s]], constraints=()) for s in shortlists]
+        scored = token_scores(translator, examples, max(1, self._rows // SHORTLIST**2))
+        for (sentence, outputs), by_text in zip(shortlists.items(), scored, strict=True):
+            # A text that the model cannot be given keeps the scores of its search.
+            first_scores, *others = (by_text.get(output.text, output.token_scores) or [0.0] for output in outputs)
+            for output, scores in zip(outputs[1:], others, strict=True):
+                sentence.weigh(output, scores, first_scores)
         for line in dict.fromkeys(sentence.line for sentence in offers):
             line.choose()
 
@@ -113,19 +115,6 @@ class Repair:
             sentence.avoid += _forbidden(advice)
             texts = plain_edits(vocabulary, output.text, advice) if may_edit and output.finished else []
             yield from [replace(output, text=text, tokens=[], token_scores=[]) for text in texts] or [output]
-
-    def _token_scores(self, translator: Translator, pairs: Sequence[tuple[Example, Translation]]) -> list[list[float]]:
-        """A text that the model cannot be given, since it is too long or lacks its tags, keeps those of its search."""
-        examples = {n: replace(e, references=[output.text], constraints=()) for n, (e, output) in enumerate(pairs)}
-        examples = {
-            n: example
-            for n, example in examples.items()
-            if translator.vocabulary_for(example).only_text
-            and translator.lengths([example])[0] <= translator.max_length
-        }
-        scorer, batch_size = Searcher(score_reference=True), max(1, self._rows // SHORTLIST)
-        scored = dict(zip(examples, translate_nbest(translator, scorer, [*examples.values()], batch_size), strict=True))
-        return [scored.get(n, [output])[0].token_scores or [0.0] for n, (_, output) in enumerate(pairs)]
 
 
 class _Line:
