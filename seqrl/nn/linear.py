@@ -1,12 +1,13 @@
 """Linear layers. On a CPU they may go through oneDNN, which is up to three times as fast as torch's default in fp32."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,6 +21,11 @@ HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 Project = Callable[[Tensor], Sequence[Tensor]]
 """From rows [N, in] to each of several layers' outputs [N, out]."""
+
+# A weight this large, such as a head's, is multiplied in slices. glibc gets each tensor of this size anew from the
+# kernel, and touching its pages can take longer than the arithmetic.
+LARGE = 2**23  # numbers
+SLICE = 2048  # outputs
 
 LARGEST_INT8 = 127
 TINY = 1e-20  # the scale of a row of zeros
@@ -145,7 +151,11 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(rows, weight)
-        return onednn_linear(rows, weight, bias)
+        if min(weight.numel(), len(rows) * len(weight)) < LARGE:
+            return onednn_linear(rows, weight, bias)
+        outputs = map(partial(onednn_linear, rows), weight.contiguous().split(SLICE))
+        output = _assembled(outputs, len(rows), len(weight), dim=1)
+        return output if bias is None else output.add_(bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -154,9 +164,32 @@ class _OneDnnLinear(torch.autograd.Function):
         for_rows, for_weight, for_bias = ctx.needs_input_grad
         return (
             onednn_linear(gradient, weight.T) if for_rows else None,
-            gradient.T @ rows if for_weight else None,
+            _weight_gradient(gradient, rows) if for_weight else None,
             gradient.sum(0) if for_bias else None,
         )
+
+
+def _weight_gradient(gradient: Tensor, rows: Tensor) -> Tensor:
+    """`gradient.T @ rows`, for which torch's default takes up to twice as long on an AMD CPU."""
+    if not len(rows):  # which oneDNN refuses
+        return gradient.T @ rows
+    shape = gradient.size(1), rows.size(1)
+    parts = gradient.T.split(SLICE) if shape[0] * shape[1] >= LARGE else [gradient.T]
+    products = (onednn_linear(_empty(*part.shape).copy_(part), rows.contiguous().T) for part in parts)
+    return next(products) if len(parts) == 1 else _assembled(products, *shape, dim=0)
+
+
+def _assembled(slices: Iterable[Tensor], height: int, width: int, dim: int) -> Tensor:
+    """As `torch.cat`, but it holds one slice at a time."""
+    whole = _empty(height, width)
+    for place, part in zip(whole.split(SLICE, dim), slices, strict=True):
+        place.copy_(part)
+    return whole
+
+
+def _empty(*shape: int) -> Tensor:
+    """In fp32. Unlike torch, numpy asks Linux for huge pages, and can reuse a hole of just this size in the heap."""
+    return torch.from_numpy(np.empty(shape, np.float32))
 
 
 def in_int8(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
@@ -171,13 +204,14 @@ def in_int8(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     along = weight @ shared  # [out]
     rest = torch.addr(weight, along, shared, alpha=-1)
     effects = (rest * inverse_norms[:, None]).norm(dim=0).clamp_(min=TINY)  # [in]
-    packed = _packed(rest.div_(effects))
+    size = SLICE if weight.numel() >= LARGE else len(weight)
+    slices = list(zip(map(_packed, rest.div_(effects).split(size)), along.split(size), strict=True))
 
     def multiply(rows: Tensor) -> Tensor:
-        weighed = rows * effects
-        scales = _scales(weighed)
-        output = fbgemm_linear(weighed.div_(scales), packed).mul_(scales)
-        output.addcmul_((rows * shared).sum(1, keepdim=True), along)
+        weighed, amounts = rows * effects, (rows * shared).sum(1, keepdim=True)
+        weighed.div_(scales := _scales(weighed))
+        outputs = (fbgemm_linear(weighed, packed).mul_(scales).addcmul_(amounts, part) for packed, part in slices)
+        output = next(outputs) if len(slices) == 1 else _assembled(outputs, len(rows), len(along), dim=1)
         return output if bias is None else output.add_(bias)
 
     return multiply

@@ -64,6 +64,7 @@ class Loop(PlanSettings):
                 stepper.expect_no_forks()
             scores = plan.next_token_scores(step.logits.float(), beams.context(encoded, step.attention))  # [G * W, V]
             candidates = beams.extend(strategy.choose(scores.unflatten(0, beams.totals.shape), beams))
+            del step, scores  # so that the next logits can take their memory
 
             ending = (candidates.tokens[..., -1] == encoded.vocabulary.eos) | (limits[beams.source, None] <= length)
             pool.add(beams, candidates, ending)
