@@ -28,13 +28,13 @@ from seqrl.records import Example
 Batches = list[list[Example]]
 Pairs = dict[tuple[str, str], Sequence[Contender]]  # the peer and seqrl, by the names of the work and the peer
 SOURCES_PER_BATCH = 16
-PARTS = ["rollout", "beam", "int8-bleu", "step", "scoring", "chat", "grpo"]
+PARTS = ["rollout", "beam", "translate", "int8-bleu", "step", "step-costs", "scoring", "chat", "grpo"]
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--data", type=Path, default="data/multi30k", help="holds val.en, val.de and train.de")
+    parser.add_argument("--data", type=Path, default="data/multi30k", help="holds val, test2016 and train.de")
     parser.add_argument("--model", default="google-t5/t5-small", help="a hub name or a folder")
     parser.add_argument("--source_prefix", default="translate English to German: ", help="put before each source")
     parser.add_argument("--encoder", default=ENCODER, help="the body of the evaluator that scores")
@@ -55,26 +55,30 @@ def main() -> None:
     corpus = read_corpus(data / "val.en", data / "val.de")
     *timed, warm_up = (corpus[n * SOURCES_PER_BATCH : (n + 1) * SOURCES_PER_BATCH] for n in range(batches + 1))
     rows = []
-    if {"rollout", "beam"} & {*options.parts}:
-        sentences = [example.source for example in read_corpus(data / "train.de")]
+    start = partial(Contender, setup=setup, warm_up=warm_up)
+    if {"rollout", "translate"} & {*options.parts}:
         with tempfile.TemporaryDirectory() as converted:
             workloads.convert_for_ctranslate2(setup, converted)
-            start = partial(Contender, setup=setup, warm_up=warm_up)
-            peer = partial(fastest_ctranslate2, start, warm_up, folder=converted)
+            peer = partial(start, workloads.ctranslate2_search, folder=converted)
             if "rollout" in options.parts:
                 rows += raced(rollout_pairs(start, peer, setup.device), timed, rounds)
-            if "beam" in options.parts:
-                rows += raced(beam_pairs(start, peer, setup.device, sentences), timed, rounds)
+            if "translate" in options.parts and setup.device == "cpu" and has_fbgemm():
+                lines = corpus + read_corpus(data / "test2016.en", data / "test2016.de")
+                rows += raced(translation_pairs(start, peer, lines), [lines], rounds)
+    if "beam" in options.parts:
+        sentences = [example.source for example in read_corpus(data / "train.de")]
+        rows += raced(beam_pairs(start, sentences), timed, rounds)
     if "int8-bleu" in options.parts and setup.device == "cpu":
         torch.set_num_threads(setup.threads)
         bleu = {name: workloads.seqrl_bleu(setup, corpus, name == "int8") for name in ("fp32", "int8")}
         print(f"BLEU with beam 5: {bleu['fp32']:.2f} in fp32, and {bleu['int8']:.2f} in int8.", file=sys.stderr)
     if "step" in options.parts:
-        first_sources = timed[0][: SOURCES_PER_BATCH // 4]
         with tempfile.TemporaryDirectory() as evaluator:
             workloads.save_evaluator(options.encoder, evaluator)
-            rows += raced(step_pairs(partial(Contender, setup=setup, warm_up=warm_up), evaluator), timed, rounds)
-        rows[-1]["growth"] = growth(setup, first_sources)
+            rows += raced(step_pairs(start, evaluator), timed, rounds)
+    if "step-costs" in options.parts:
+        rows += raced(step_cost_pairs(start), timed, rounds)
+        rows[-1]["growth"] = growth(setup, timed[0][: SOURCES_PER_BATCH // 4])
     if "scoring" in options.parts:
         rows += scoring_rows(setup, options.encoder, corpus, rounds)
     chat = replace(setup, model=options.chat_model, min_tokens=chat_workloads.TOKENS, max_tokens=chat_workloads.TOKENS)
@@ -98,10 +102,10 @@ def rollout_pairs(start: partial, ctranslate2: partial, device: str) -> Pairs:
     ours = start(workloads.seqrl_search)
     pairs = {
         ("rollout", "transformers"): (start(workloads.transformers_search), ours),
-        ("rollout", "ctranslate2-fp32"): (ctranslate2(compute_type="float32"), ours),
+        ("rollout", "ctranslate2-fp32"): (fastest_ctranslate2(ctranslate2, compute_type="float32"), ours),
     }
     if device == "cuda" or torch.cpu._is_avx512_bf16_supported():
-        peer = ctranslate2(compute_type="int8")
+        peer = fastest_ctranslate2(ctranslate2, compute_type="int8")
         pairs["rollout-bf16", "ctranslate2-int8"] = (
             peer,
             start(workloads.seqrl_search, setup=replace(start.keywords["setup"], bf16=True)),
@@ -109,28 +113,39 @@ def rollout_pairs(start: partial, ctranslate2: partial, device: str) -> Pairs:
     return pairs
 
 
-def beam_pairs(start: partial, ctranslate2: partial, device: str, sentences: list[str]) -> Pairs:
+def translation_pairs(start: partial, ctranslate2: partial, lines: list[Example]) -> Pairs:
+    """CTranslate2 gets its best backend on a few lines, as the other may take ten times as long, and then its size."""
+    backend = fastest_ctranslate2(ctranslate2, compute_type="int8", beam_size=5)
+    backend.close()
+    peer = fastest([ctranslate2(**backend.settings, batch_size=size) for size in (16, 32, 64)], lines[:256])
+    return {("translate-int8", "ctranslate2-int8"): (peer, start(workloads.seqrl_translation))}
+
+
+def beam_pairs(start: partial, sentences: list[str]) -> Pairs:
     """A peer whose name begins with seqrl shows what a feature costs."""
     beam = partial(start, workloads.seqrl_search, beam_size=5)
     ours = beam()
-    pairs = {
+    return {
         ("beam", "transformers"): (start(workloads.transformers_search, beam_size=5), ours),
         ("beam-repeats", "seqrl-beam"): (ours, beam(no_repeat_ngram_size=3, repetition_penalty=1.2)),
         ("beam-trie", "seqrl-beam"): (ours, start(workloads.seqrl_trie_search, sentences=sentences)),
         ("beam-constrained", "seqrl-greedy"): (beam(beam_size=1), start(workloads.seqrl_constrained_search)),
     }
-    if device == "cpu" and has_fbgemm():
-        pairs["beam-int8", "ctranslate2-int8"] = ctranslate2(compute_type="int8", beam_size=5), beam(int8=True)
-    return pairs
 
 
 def step_pairs(start: partial, evaluator: str) -> Pairs:
-    ours, steps = start(workloads.seqrl_step), (workloads.plain_step, workloads.seqrl_step)
+    steps = workloads.plain_step, workloads.seqrl_step
     return {
+        ("step", "plain"): [start(step) for step in steps],
         ("step-evaluator", "plain"): [start(step, evaluator=evaluator) for step in steps],
+    }
+
+
+def step_cost_pairs(start: partial) -> Pairs:
+    ours = start(workloads.seqrl_step)
+    return {
         ("step-kl", "seqrl-step"): (ours, start(workloads.seqrl_step, kl_weight=0.1)),
         ("step", "seqrl-likelihood"): (start(workloads.seqrl_step, lambda_ratio=0.0), ours),
-        ("step", "plain"): (start(workloads.plain_step), ours),
     }
 
 
@@ -155,13 +170,15 @@ def raced(pairs: Pairs, timed: Batches, rounds: int) -> list[dict]:
     return rows
 
 
-def fastest_ctranslate2(start: partial, batch: list[Example], **options: object) -> Contender:
+def fastest_ctranslate2(start: partial, **options: object) -> Contender:
     """CTranslate2 in whichever of its settings is fastest on this machine."""
-    settings = [
-        start(workloads.ctranslate2_search, mkl=mkl, split_batch=split, **options)
-        for mkl, split in product((False, True), repeat=2)
-    ]
-    best, *others = sorted(settings, key=lambda contender: contender.time(batch)[0])
+    settings = [start(mkl=mkl, split_batch=split, **options) for mkl, split in product((False, True), repeat=2)]
+    return fastest(settings, start.keywords["warm_up"])
+
+
+def fastest(contenders: list[Contender], batch: list[Example]) -> Contender:
+    """The others are closed."""
+    best, *others = sorted(contenders, key=lambda contender: contender.time(batch)[0])
     for contender in others:
         contender.close()
     return best

@@ -47,7 +47,7 @@ class Setup:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.bf16)
 
 
-def seqrl_search(setup: Setup, beam_size: int | None = None, int8: bool = False, **rules: Any) -> Job:
+def seqrl_search(setup: Setup, beam_size: int | None = None, **rules: Any) -> Job:
     """A beam search or, without `beam_size`, a rollout, which lays its weights out anew, as after an update."""
     translator = AutoTranslator(setup.model, setup.prefix).to(setup.device)
     lengths = {"min_len": setup.min_tokens, "max_len_b": setup.max_tokens}
@@ -66,7 +66,18 @@ def seqrl_search(setup: Setup, beam_size: int | None = None, int8: bool = False,
         translator.vocabulary.detokenize(outputs)
         return int(outputs.lengths.sum())
 
-    return _with_fixed_weights(run, int8) if beam_size else run
+    return _with_fixed_weights(run) if beam_size else run
+
+
+def seqrl_translation(setup: Setup) -> Job:
+    """`translate` with beam 5 in int8, which makes its own batches."""
+    translator = AutoTranslator(setup.model, setup.prefix)
+    searcher = SearchOptions(5, max_len_b=setup.max_tokens).build()
+
+    def run(examples: list[Example]) -> int:
+        return sum(len(one.tokens) for one in translate(translator, searcher, examples))
+
+    return _with_fixed_weights(run, int8=True)
 
 
 def seqrl_constrained_search(setup: Setup) -> Job:
@@ -199,9 +210,18 @@ def convert_for_ctranslate2(setup: Setup, folder: str) -> None:
 
 
 def ctranslate2_search(
-    setup: Setup, folder: str, compute_type: str, mkl: bool, split_batch: bool, beam_size: int | None = None
+    setup: Setup,
+    folder: str,
+    compute_type: str,
+    mkl: bool,
+    split_batch: bool,
+    beam_size: int | None = None,
+    batch_size: int | None = None,
 ) -> Job:
-    """As `seqrl_search`. `mkl` picks MKL with packed weights. `split_batch` gives each thread sources of its own."""
+    """As `seqrl_search` or, with a `batch_size`, as `seqrl_translation`.
+
+    `mkl` picks MKL with packed weights. `split_batch` gives each thread sources of its own.
+    """
     if mkl:
         os.environ.update(CT2_USE_MKL="1", CT2_USE_EXPERIMENTAL_PACKED_GEMM="1")
     import ctranslate2
@@ -217,7 +237,7 @@ def ctranslate2_search(
         ids = tokenizer([setup.prefix + example.source for example in examples]).input_ids
         sources = [tokenizer.convert_ids_to_tokens(row) for row in ids]
         common = {"beam_size": beam_size or 1, "max_decoding_length": setup.max_tokens, "return_end_token": True}
-        common |= {"max_batch_size": -(-len(sources) // workers), "asynchronous": True}
+        common |= {"max_batch_size": batch_size or -(-len(sources) // workers), "asynchronous": True}
         pending = [job for settings in calls for job in translator.translate_batch(sources, **common, **settings)]
         outputs = [tokenizer.convert_tokens_to_ids(tokens) for job in pending for tokens in job.result().hypotheses]
         tokenizer.batch_decode(outputs, skip_special_tokens=True)
