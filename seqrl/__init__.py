@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from seqrl.api.fit import Parts, Run, fit, prepare
     from seqrl.api.translate import Translations, translate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Checked", "Parts", "Run", "Translations", "check", "fit", "prepare", "translate"]
 
 _MODULES = {

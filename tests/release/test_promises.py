@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import yaml
 from jsonargparse import ArgumentParser
 
 from seqrl.criteria import Criterion
@@ -16,7 +17,8 @@ from seqrl.runs.results import read_metrics
 from tests.cli.runs import contents, logged
 from tests.release import surface
 
-STORED = {"0.1": "format1", "0.2": "release_0_2"}  # each has a run that was stopped, and an unbroken one's metrics
+# Each has a run that was stopped, and an unbroken one's metrics.
+STORED = {"0.1": "format1", "0.2": "release_0_2", "0.3": "release_0_3"}
 
 
 def test_the_public_surface_is_the_snapshot(tiny_folder):
@@ -66,7 +68,7 @@ def test_every_command_opens_a_stored_run(seqrl, may_miss):
     assert "BLEU" in seqrl("compare run --split val").out
     assert "BLEU" in seqrl("validate --config run/config.yaml --ckpt_path best").out
     seqrl("report run --output page.html")
-    assert "val/chrf" in Path("page.html").read_text()
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["best"]["monitor"] in Path("page.html").read_text()
     assert contents() == stored
 
 
@@ -75,3 +77,13 @@ def test_every_command_opens_a_stored_run(seqrl, may_miss):
 def test_a_stored_model_still_knows_its_requirements(seqrl):
     with pytest.raises(SystemExit, match=r"Missed: length .* no_z .* terms"):
         seqrl("check --model run --source val.tsv --search.max_len_b 6")
+
+
+@pytest.mark.parametrize("_stored", ["0.3"], indirect=True)
+@pytest.mark.usefixtures("_stored")
+def test_a_stored_run_keeps_its_evaluator_as_it_was_refitted(seqrl):
+    record = Path("run/evaluator/evaluator.json").read_bytes()
+    seqrl("fit --config run/config.yaml --ckpt_path last")
+    assert Path("run/evaluator/evaluator.json").read_bytes() == record  # a new evaluator would have other times
+    column = "train/reward/classifier"
+    assert dict(logged(column)) == pytest.approx(dict(logged(column, "unbroken")), abs=1e-4)
