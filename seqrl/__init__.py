@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from seqrl.nn.collector import without_collector
+from seqrl.lazy import without_collector
 
 if TYPE_CHECKING:
     from seqrl.api.check import Checked, check

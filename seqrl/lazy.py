@@ -1,7 +1,9 @@
-"""Names that a package exports, but imports only when one is asked for, since torch takes seconds to load."""
+"""Keeps imports quick, since torch takes seconds to load: exports on first use, and no garbage collection."""
 
+import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -30,3 +32,15 @@ def deferred(package: str, modules: Sequence[str]) -> tuple[Callable[[str], Any]
 def import_deferred() -> None:
     for path in _DEFERRED:
         import_module(path)
+
+
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """While large libraries are imported, the garbage collector would go through their million objects many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

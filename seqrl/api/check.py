@@ -11,18 +11,17 @@ from jsonargparse import Namespace
 from seqrl.api.files import has_units
 from seqrl.api.judged import read_judged, with_languages
 from seqrl.api.messages import in_python, printable
-from seqrl.api.unit_limits import with_own_limits
 from seqrl.api.values import IN_MEMORY, Rows, as_list, as_options, as_requirements, is_path, rows_of
 from seqrl.data import FileFormat
 from seqrl.data.readers.languages import Pair
 from seqrl.data.readers.tables import Table, name_of
 from seqrl.errors import InputError, require
-from seqrl.nn.collector import without_collector
+from seqrl.lazy import without_collector
 from seqrl.options import Parser, option
 from seqrl.records import Example
 from seqrl.requirements.files import read_requirements, remembered
 from seqrl.requirements.findings import Finding, failing_lines, findings, misses, verdict_table
-from seqrl.requirements.requirement import Requirements
+from seqrl.requirements.requirement import Requirements, with_own_limits
 
 if TYPE_CHECKING:
     from seqrl.api.models import DecodingOptions

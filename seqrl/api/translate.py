@@ -19,7 +19,6 @@ from seqrl.api.translating.filling import Filler
 from seqrl.api.translating.lines import Keep, LineWriter
 from seqrl.api.translating.options import TranslateOptions, add_arguments, complete
 from seqrl.api.translating.pipeline import Pipeline
-from seqrl.api.unit_limits import with_own_limits
 from seqrl.api.values import IN_MEMORY, Rows, as_options, as_requirements, is_path, rows_of
 from seqrl.data.catalogues.opening import is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
@@ -31,6 +30,7 @@ from seqrl.data.translate_input import stream_examples, with_search_fields
 from seqrl.errors import CorpusWarning, require
 from seqrl.options import Parser
 from seqrl.records import Example, in_blocks
+from seqrl.requirements.requirement import with_own_limits
 from seqrl.search import Translation, fixed_weights
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 from seqrl import __version__
 from seqrl.api.messages import discard_output, explain, printable, tidy_messages
 from seqrl.errors import InputError, MissedRate
-from seqrl.nn.collector import without_collector
+from seqrl.lazy import without_collector
 
 if TYPE_CHECKING:
     from seqrl.options import Parser

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.catalogues.opening import files_of, is_catalogue, is_many
 from seqrl.data.catalogues.pairing import Units
 from seqrl.data.catalogues.tables import is_noted
 from seqrl.data.catalogues.tmx import read_tmx
+from seqrl.data.catalogues.unit import Drafts
 from seqrl.data.readers.file_format import (
     CORPUS_ROLES,
     DRAFT,

@@ -2,6 +2,8 @@
 
 import os
 import random
+import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor, distributed
 from torch.utils.data import get_worker_info
 
-from seqrl.data.word_boundaries import WordBoundaries
+from seqrl.data.words import KANA_AND_HAN
 from seqrl.errors import require
 
 if TYPE_CHECKING:
@@ -24,6 +26,10 @@ MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 IGNORED_LABEL = -100
 MASKED_SHARE = 0.8
 RANDOM_SHARE = 0.1
+
+_CHARACTER = re.compile(rf"[{KANA_AND_HAN}]")
+_MARKERS = ("##", "▁", "Ġ", "</w>")  # of WordPiece, SentencePiece, byte-level BPE and the original BPE
+_FIRST_BYTES_OF_KANA_AND_HAN = "ãäåæçèé"  # as byte-level BPE spells them
 
 
 class MLMCollator:
@@ -148,3 +154,43 @@ def _choose(candidates: Tensor, probability: float, generator: torch.Generator) 
     priority = torch.rand(candidates.shape, generator=generator).masked_fill(~candidates, torch.inf)
     places = priority.argsort(dim=1).argsort(dim=1)  # [B, T] each token's place in a shuffle, candidates first
     return candidates & (places < counts)
+
+
+class WordBoundaries:
+    """Finds the words among token ids, by the marks in the vocabulary. Punctuation is a word of its own.
+
+    So is each character of Chinese and Japanese.
+    """
+
+    def __init__(self, vocabulary: Mapping[str, int], name: str) -> None:
+        counts = {marker: sum(marker in token for token in vocabulary) for marker in _MARKERS}
+        marker = max(counts, key=counts.__getitem__)
+        require(counts[marker] > 0, f"whole_word: the tokens of {name} do not show where words begin or end.")
+        edges = [(True, True)] * (max(vocabulary.values()) + 1)
+        for token, token_id in vocabulary.items():
+            edges[token_id] = _edges(token, marker)
+        self._begins, self._ends = torch.tensor(edges).T  # [V] each
+
+    def __call__(self, ids: Tensor, ordinary: Tensor) -> Tensor:
+        """[B, T], true where a word begins. Tokens that are not `ordinary` belong to no word."""
+        ids = ids * ordinary  # padding can be any number
+        begins: Tensor = self._begins[ids] | ~ordinary
+        begins[:, 1:] |= (self._ends[ids] | ~ordinary)[:, :-1]
+        begins[:, 0] = True
+        return begins
+
+
+def _edges(token: str, marker: str) -> tuple[bool, bool]:
+    """Whether a token is sure to begin a word, and to end one."""
+    text = token.replace(marker, "")
+    if marker == "Ġ":  # its other characters stand for bytes, and Ċ is a line break
+        alone = bool(text) and all(c == "Ċ" or (c.isascii() and _is_punctuation(c)) for c in text)
+        return alone or token[0] in "Ġ" + _FIRST_BYTES_OF_KANA_AND_HAN, alone
+    alone = bool(text) and (all(map(_is_punctuation, text)) or bool(_CHARACTER.match(text)))
+    if marker == "</w>":
+        return alone, alone or token.endswith(marker)
+    return alone or token.startswith(marker) == (marker == "▁"), alone
+
+
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P")

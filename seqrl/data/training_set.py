@@ -20,7 +20,7 @@ from seqrl.core.translator import Translator
 from seqrl.data.lost_text import ADD_TOKENS, LostText
 from seqrl.data.split import Mask, Numbers, keys_to_hold_out, source_key
 from seqrl.errors import InputError, require
-from seqrl.nn.collector import without_collector
+from seqrl.lazy import without_collector
 from seqrl.records import BLOCK, Example, in_blocks
 
 log = logging.getLogger(__name__)

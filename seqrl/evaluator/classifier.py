@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers import AutoModelForSequenceClassification
 
 from seqrl.criteria.losses import summed
-from seqrl.data.labels import SPOILED, Labelled, readable
+from seqrl.data.judgements import SPOILED, Labelled, readable
 from seqrl.data.readers.file_format import plain
 from seqrl.data.segments import Segments
 from seqrl.errors import require

@@ -17,7 +17,7 @@ from transformers.utils import ENV_VARS_TRUE_VALUES, logging
 
 from seqrl.errors import InputError, require
 from seqrl.hf.internals import keep_attention_among, optional_file
-from seqrl.nn.collector import without_collector
+from seqrl.lazy import without_collector
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase

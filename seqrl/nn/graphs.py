@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from seqrl.nn.collector import without_collector
+from seqrl.lazy import without_collector
 
 Result = TypeVar("Result")
 RowWise = Callable[..., tuple[Tensor, ...]]

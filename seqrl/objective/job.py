@@ -10,8 +10,8 @@ from seqrl.objective.schedule import Schedule
 from seqrl.records import Example
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import CopiedSource, Guarded, Reward
+from seqrl.rewards.composite import Keeping
 from seqrl.rewards.guards.cheating import is_rewriting
-from seqrl.rewards.keeping import Keeping
 
 log = logging.getLogger(__name__)
 

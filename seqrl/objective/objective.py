@@ -27,8 +27,7 @@ from seqrl.records import Batch, Example, Hypotheses, Loss, Rewards, Rollout, Se
 from seqrl.requirements import Requirement
 from seqrl.requirements.files import given
 from seqrl.rewards import BLEU, Classifier, Reward, WeightedSum
-from seqrl.rewards.composite import add_scores
-from seqrl.rewards.keeping import Keeping
+from seqrl.rewards.composite import Keeping, add_scores
 from seqrl.search import Searcher
 from seqrl.search.policy import Policy, policy_of
 

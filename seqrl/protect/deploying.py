@@ -6,10 +6,9 @@ from typing import Any
 
 from seqrl.errors import InputError, require
 from seqrl.languages import closest
-from seqrl.protect.expression import Expression
 from seqrl.protect.putting_back import put_back
 from seqrl.protect.sentences import join, sentences_in, split
-from seqrl.protect.spans import WHOLE_MESSAGE, substitute, syntax_of
+from seqrl.protect.spans import WHOLE_MESSAGE, Expression, substitute, syntax_of
 from seqrl.protect.taking_out import take_out
 
 _NEED_SEQRL = ("context", "wait_k", "tags", "prompt_glossary", "prompt_length")

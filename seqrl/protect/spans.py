@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
+from unicodedata import normalize
 
 import regex
 
-from seqrl.protect.expression import Expression
+from seqrl.errors import InputError, require
 
 Place = tuple[int, int]  # a start and an end in a text
 
@@ -60,6 +61,7 @@ _NAME = regex.compile(
 _SPACING = re.compile(r"(?<!\s)\s*[\t\r\n]\s*|\\n|(?<![.!?])  +|   +")
 _MARK = re.compile(r"(?<![_&])(?:&amp;|[_&])(?=[^\W\d_])(?![a-zA-Z]+;)")
 _MASKS = {"tag": "\x01", "choice": "\x02", "branch": "\x02", "choice_end": "\x02"}
+MOST_SECONDS = 2.0  # that a user's expression may take on one text
 
 
 class Span(NamedTuple):
@@ -176,6 +178,49 @@ def kept_spans(
         first, at = at, at + len(list(run))
         parsed += [Span(kind, first, text[first:at])] * bool(kind)
     return sorted(parsed, key=lambda span: span.start)
+
+
+class Expression:
+    """A user's regular expression, which may be wrong or take for ever. `owner` names it in messages."""
+
+    def __init__(self, pattern: str, owner: str) -> None:
+        require(
+            "\b" not in pattern,
+            f"{owner} holds a backspace: between double quotes, YAML reads \\b as one. Use single quotes",
+        )
+        try:
+            self._compiled = regex.compile(normalize("NFC", pattern))  # so that "ü" is one character on both sides
+        except (regex.error, RecursionError) as error:
+            raise InputError(f"{owner} is no regular expression: {error}") from error
+        self._owner = owner
+
+    def matches(self, text: str) -> list[str]:
+        text = normalize("NFC", text)
+        return [text[start:end] for start, end in self.places(text)]
+
+    def places(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in self._all(text)]
+
+    def replaced(self, text: str, replacement: str, kept: Sequence[tuple[int, int]] = ()) -> str:
+        """With each match replaced, unless it reaches into one of the places that are `kept`."""
+        for match in reversed(self._all(text)):
+            if not any(start < match.end() and match.start() < end for start, end in kept):
+                text = text[: match.start()] + match.expand(replacement) + text[match.end() :]
+        return text
+
+    def check_replacement(self, replacement: str) -> None:
+        try:
+            regex.match(f"|{self._compiled.pattern}", "").expand(replacement)  # type: ignore[union-attr]
+        except (regex.error, IndexError) as error:
+            raise InputError(f"{replacement!r} cannot replace the matches of {self._owner}: {error}") from error
+
+    def _all(self, text: str) -> list[regex.Match[str]]:
+        try:
+            return list(self._compiled.finditer(text, timeout=MOST_SECONDS))
+        except TimeoutError:
+            raise InputError(
+                f"{self._owner} took over {MOST_SECONDS:g} seconds on {text!r:.60}. Avoid a repeat inside a repeat"
+            ) from None
 
 
 def substitute(text: str, find: Expression, replace: str) -> str:

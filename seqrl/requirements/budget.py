@@ -7,7 +7,7 @@ from torch import Tensor
 
 from seqrl.core.encoded import Context, Encoded
 from seqrl.core.vocabulary import Vocabulary
-from seqrl.data.shown_text import shown
+from seqrl.data.words import shown
 from seqrl.records import Example
 from seqrl.rewards import Length
 from seqrl.search import Rule, ban

@@ -22,10 +22,9 @@ from seqrl.requirements.requirement import Requirements
 from seqrl.requirements.steering import Steering, plain_edits, steered
 from seqrl.rewards import Advice, Length
 from seqrl.search import Searcher, Translation, translate_nbest
-from seqrl.search.scoring import token_scores
 from seqrl.search.sentences import Split, needs_whole_lines
 from seqrl.search.strategies.lexical import LexicalBeam
-from seqrl.search.translations import NBest, joined
+from seqrl.search.translations import NBest, joined, token_scores
 
 FIRST_BEAM, WIDEST_BEAM = 4, 8  # each beam is twice as wide as the last
 PULL = 1.5  # times the root of a beam's width is added to the log-probability of a word that a guard wants

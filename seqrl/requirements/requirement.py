@@ -7,11 +7,12 @@ from numbers import Real
 
 from seqrl.errors import InputError, require
 from seqrl.records import Example
-from seqrl.rewards import Advice, Guard, Substitution
+from seqrl.rewards import Advice, Guard, Length, Substitution
 from seqrl.rewards.guards.terms import share_names
 from seqrl.rewards.named import describe_output
 
 PARTIAL = 0.5  # the most credit of an output that fails, so that passing is always worth a step more
+MAXWIDTH = "maxwidth"  # the column in which a catalogue sets a unit's limit
 
 
 @dataclass(frozen=True)
@@ -129,3 +130,12 @@ class Requirements:
 
     def passes(self, example: Example, text: str, finished: bool = True) -> bool:
         return min(self.credits(example, [text], [finished])[0], default=1) == 1
+
+
+def with_own_limits(requirements: Requirements, examples: Sequence[Example]) -> Requirements:
+    """The room that a file gives its units holds, unless a requirement already names that column."""
+    guard = Length(column=MAXWIDTH, name=MAXWIDTH)
+    is_named = any(isinstance(other.guard, Length) and other.guard.column == MAXWIDTH for other in requirements)
+    if is_named or not any(map(guard.applies, examples)):
+        return requirements
+    return Requirements([*requirements, Requirement(1, guard)])

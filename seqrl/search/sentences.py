@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from seqrl.core.translator import Collator
-from seqrl.data.shown_text import MARKUP_COLUMN
+from seqrl.data.words import MARKUP_COLUMN
 from seqrl.errors import InputError
 from seqrl.protect.choices import Parts
 from seqrl.protect.sentences import sentences_in, split
 from seqrl.protect.spans import WHOLE_MESSAGE, Syntax, syntax_of
 from seqrl.records import Example
+from seqrl.search.options import Searcher
 from seqrl.search.rules.allowed import AllowedOutputs, AllowedTokens, Prefix
 from seqrl.search.rules.lengths import ExactLength, MinLength
 from seqrl.search.rules.trees import TreeConstraints
-from seqrl.search.searcher import Searcher
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""From text to text: whole sources in batches, or one source while it is still arriving."""
+"""From text to text, in batches or while a source is still arriving, and how likely a model finds given texts."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,8 +15,8 @@ from seqrl.errors import InputError, require
 from seqrl.nn.linear import fixed_weights
 from seqrl.protect.sentences import join
 from seqrl.records import Batch, Example, Hypotheses, Sequences
+from seqrl.search.options import Searcher
 from seqrl.search.policy import Policy, policy_of
-from seqrl.search.searcher import Searcher
 from seqrl.search.sentences import Split, Splitter, counting_lines, needs_whole_lines
 from seqrl.search.stand_ins import has_gap, needs_alignment, restored
 from seqrl.search.strategies.forms import check_constraints
@@ -242,3 +242,40 @@ def batches_by_length(collator: Collator, examples: Sequence[Example], batch_siz
 def independent_parts(collator: Collator, examples: Sequence[Example], batch_size: int) -> list[list[int]]:
     """The places of parts that several processes can translate, each as one process would."""
     return collator.chains(examples) or batches_by_length(collator, examples, batch_size)
+
+
+@torch.no_grad()
+@fixed_weights()
+def token_scores(translator: Translator, examples: Sequence[Example], batch_size: int) -> list[dict[str, list[float]]]:
+    """For each example, its references' log-probabilities by token. A source is read once for all of them.
+
+    A text is left out if the model cannot be given it, since it is too long or lacks its tags.
+    """
+    examples = list(translator.read(replace(example, references=_fitting(translator, example)) for example in examples))
+    scores: list[dict[str, list[float]]] = [{} for _ in examples]
+    scored = [place for place, example in enumerate(examples) if example.references]
+    for members in batches_by_length(translator, [examples[place] for place in scored], batch_size):
+        places = [scored[member] for member in members]
+        rows = _score_batch(translator, [examples[place] for place in places])
+        for place, row in zip(places, rows, strict=True):
+            scores[place] = dict(zip(examples[place].references, row, strict=False))
+    return scores
+
+
+def _fitting(translator: Translator, example: Example) -> list[str]:
+    if not (example.references and translator.vocabulary_for(example).only_text):
+        return []
+    lengths = translator.lengths([replace(example, references=[text]) for text in example.references])
+    return [text for text, length in zip(example.references, lengths, strict=True) if length <= translator.max_length]
+
+
+def _score_batch(translator: Translator, examples: Sequence[Example]) -> list[list[list[float]]]:
+    """[B][K][tokens]. An example with fewer references repeats its last, which shares all prefixes and so is free."""
+    count = max(len(example.references) for example in examples)
+    pairs = [replace(e, references=e.references[: k + 1][-1:]) for e in examples for k in range(count)]
+    flat = translator.collate(pairs).target  # [B * K, T]
+    assert flat is not None
+    targets = Sequences(flat.tokens.unflatten(0, (-1, count)), flat.lengths.view(-1, count))
+    policy = policy_of(translator.encode(translator.collate(examples).to(translator.device)))
+    log_probs = policy.score(targets.to(translator.device)).log_probs.cpu()  # [B, K, T]
+    return [[log_probs[b, k, :end].tolist() for k, end in enumerate(ends)] for b, ends in enumerate(targets.lengths)]

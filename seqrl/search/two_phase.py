@@ -10,8 +10,8 @@ from seqrl.core.encoded import Chunk, Encoded, Prefixes, Step, Stepper
 from seqrl.core.translator import Translator
 from seqrl.errors import require
 from seqrl.records import Batch, Example
+from seqrl.search.options import Searcher
 from seqrl.search.policy import policy_of
-from seqrl.search.searcher import Searcher
 from seqrl.search.strategies.forms import check_constraints
 from seqrl.search.translations import (
     Translation,

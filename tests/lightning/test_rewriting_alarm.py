@@ -10,7 +10,7 @@ import torch
 
 import seqrl
 from seqrl.data import read_corpus
-from seqrl.data.labels import read_labelled
+from seqrl.data.judgements import read_labelled
 from seqrl.lightning import BestModel, DecodingCallback, RewardAlarm
 from seqrl.objective import Objective, Outcome
 from seqrl.records import Example, Rewards, Rollout

@@ -1,6 +1,6 @@
 import pytest
 
-from seqrl.protect.plurals import plural_categories, source_of_form
+from seqrl.protect.choices import plural_categories, source_of_form
 
 
 @pytest.mark.parametrize(

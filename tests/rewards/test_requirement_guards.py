@@ -4,7 +4,7 @@ import pytest
 
 from experiments.requirement_measures import fits
 from seqrl.errors import InputError
-from seqrl.protect import expression
+from seqrl.protect import spans
 from seqrl.records import Example
 from seqrl.rewards import DoNotTranslate, ForbiddenTerms, Length, Omissions, Pattern, Terms
 
@@ -42,7 +42,7 @@ def test_a_bad_pattern_is_refused(options, message):
 
 
 def test_a_pattern_s_time_is_limited(monkeypatch):
-    monkeypatch.setattr(expression, "MOST_SECONDS", 0.01)
+    monkeypatch.setattr(spans, "MOST_SECONDS", 0.01)
     with pytest.raises(InputError, match=r"forbid of the guard 'slow' took over"):
         Pattern(forbid=r"^(a|aa)+\1$", name="slow").fires(Example("x"), "a" * 80 + "b")
 

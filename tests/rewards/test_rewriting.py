@@ -6,12 +6,12 @@ import torch
 import transformers as hf
 
 from seqrl.data import FileFormat
-from seqrl.data.labels import read_labelled
+from seqrl.data.judgements import read_labelled
 from seqrl.errors import InputError
 from seqrl.objective import Objective
 from seqrl.records import Example
 from seqrl.rewards import BLEU, SARI, ChrF, Classifier, CopiedSource, Guarded, Reward
-from seqrl.rewards.keeping import Keeping
+from seqrl.rewards.composite import Keeping
 from seqrl.rewards.lexical.rewriting import RightChrF, WordJudge
 from tests import naive
 

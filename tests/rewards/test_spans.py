@@ -118,6 +118,6 @@ def test_an_accelerator_is_no_part_of_a_word(text, read):
 
 def test_a_pattern_of_ones_own_replaces_the_parser_and_has_a_time_limit(monkeypatch):
     assert [Placeholders(r"@\w+").fires(Example("@a @b %s"), text) for text in ("@b @a", "@a")] == [False, True]
-    monkeypatch.setattr("seqrl.protect.expression.MOST_SECONDS", 0.01)
+    monkeypatch.setattr("seqrl.protect.spans.MOST_SECONDS", 0.01)
     with pytest.raises(InputError, match="'placeholders' took over"):
         Placeholders(r"(a|aa)+$").fires(Example("a" * 80 + "!"), "")

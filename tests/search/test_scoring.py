@@ -2,7 +2,7 @@ import pytest
 
 from seqrl.records import Example
 from seqrl.search import Searcher, translate_nbest
-from seqrl.search.scoring import token_scores
+from seqrl.search.translations import token_scores
 
 
 @pytest.mark.parametrize("family", ["t5-gated", "bart", "llama"])

@@ -10,9 +10,8 @@ from time import monotonic
 from seqrl.api.files import exit_on_signals, flaws_of, has_content, is_stream, write_bytes
 from seqrl.api.models import check_language
 from seqrl.api.translating.options import TranslateOptions, outputs
-from seqrl.data.catalogues.drafts import Draft, Drafts
 from seqrl.data.catalogues.opening import open_catalogues
-from seqrl.data.catalogues.unit import Catalogue, Filling, Unit
+from seqrl.data.catalogues.unit import Catalogue, Draft, Drafts, Filling, Unit
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import opened
 from seqrl.data.translate_input import with_search_fields

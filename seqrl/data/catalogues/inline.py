@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape
 
 from seqrl.data.catalogues.unit import CONTROL, Filling
 from seqrl.data.catalogues.xml_tree import Element, Tree, escaped
-from seqrl.data.shown_text import MARKUP_COLUMN
+from seqrl.data.words import MARKUP_COLUMN
 from seqrl.protect.spans import KEPT_ORDER, Syntax, find_spans
 from seqrl.protect.taking_out import goes_by_order
 

@@ -12,7 +12,7 @@ from seqrl.data.catalogues.text_file import TextFile, spliced
 from seqrl.data.catalogues.unit import Catalogue, Filling, Form, conflict, plural_form
 from seqrl.data.readers.tables import to_text
 from seqrl.errors import InputError, require
-from seqrl.protect.plurals import CATEGORIES, ENDINGS, ORDINALS, plural_categories
+from seqrl.protect.choices import CATEGORIES, ENDINGS, ORDINALS, plural_categories
 from seqrl.protect.spans import CHOICE
 
 TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\],]')

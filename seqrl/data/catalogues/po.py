@@ -16,7 +16,7 @@ from seqrl.data.catalogues.unit import AUTHOR, Catalogue, Filling, Form, State, 
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.errors import InputError, require
 from seqrl.languages import language_of, parse_code
-from seqrl.protect.plurals import ENDINGS
+from seqrl.protect.choices import ENDINGS
 
 _HEADER = rb'msgid\s*""\s*msgstr\s*(?:"[^\r\n]*+\s*+)*?'  # up to any of its lines
 CHARSET = re.compile(_HEADER + rb'"[^\r\n]*?charset=(?!CHARSET)([\w.:-]+)', re.IGNORECASE)

@@ -11,8 +11,7 @@ import regex
 from seqrl.data.catalogues.text_file import LINE, TextFile, spliced
 from seqrl.data.catalogues.unit import Catalogue, Filling, Unit, conflict
 from seqrl.data.readers.file_format import suffix_of
-from seqrl.data.shown_text import CUE_TAG, MARKUP_COLUMN
-from seqrl.data.words import KANA_AND_HAN
+from seqrl.data.words import CUE_TAG, KANA_AND_HAN, MARKUP_COLUMN
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 

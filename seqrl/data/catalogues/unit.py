@@ -1,23 +1,26 @@
 """What every format offers: its units, and the same file with translations filled in."""
 
+import html
 import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from json import dumps
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from seqrl.core.old_run import IS_OLD_RUN
-from seqrl.data.catalogues.drafts import Drafts
 from seqrl.data.catalogues.text_file import head_of
 from seqrl.data.readers.file_format import FileFormat
 from seqrl.data.readers.languages import Pair
+from seqrl.data.readers.lines import stream_lines
+from seqrl.data.readers.tables import parse_json_line
+from seqrl.data.words import CUE_TAG
 from seqrl.errors import InputError, require
-from seqrl.protect.choices import notes_on
-from seqrl.protect.plurals import numeral_for, source_of_form
+from seqrl.protect.choices import notes_on, numeral_for, source_of_form
 from seqrl.protect.spans import PLURAL_COUNT, find_spans
 from seqrl.records import Example
 
@@ -52,6 +55,43 @@ class Form(NamedTuple):
 
     source: str
     columns: Mapping[str, str] = {}
+
+
+@dataclass
+class Draft:
+    unit: str
+    source: str
+    text: str
+    notes: list[str]
+
+
+class Drafts:
+    """seqrl's translations in a file that cannot mark them. A hidden file beside it lists them, with their notes."""
+
+    def __init__(self, file: Path) -> None:
+        self.path = file.with_name(f".{file.name:.200}.seqrl")
+        self._drafts: list[Draft] = []
+        for number, line in enumerate(stream_lines(self.path) if self.path.is_file() else (), start=1):
+            try:
+                self._drafts += [Draft(**parse_json_line(line, f"{self.path}:{number}"))] if line.strip() else []
+            except TypeError:
+                raise InputError(f"{self.path}:{number}: expected a draft's unit, source, text and notes.") from None
+        self._wordings = {_wording(draft.text) for draft in self._drafts}
+        self._latest = {draft.unit: draft for draft in self._drafts}
+
+    def __contains__(self, text: str) -> bool:
+        """A translation whose words a person has changed is no longer a draft."""
+        return bool(self._wordings) and _wording(text) in self._wordings
+
+    def is_outdated(self, unit: str, source: str, text: str) -> bool:
+        """Whether the text is still a draft, of a source that the unit no longer has."""
+        draft = self._latest.get(unit)
+        return draft is not None and draft.text == text and draft.source != source
+
+    def with_further(self, drafts: Iterable[Draft]) -> bytes:
+        """The list's new content, with the latest last."""
+        lines = [dumps(asdict(draft), ensure_ascii=False) for draft in [*self._drafts, *drafts]]
+        return "".join(f"{line}\n" for line in reversed(dict.fromkeys(reversed(lines)))).encode()
 
 
 class Catalogue(ABC):
@@ -174,3 +214,8 @@ def _mend(filling: Filling, unit: Unit) -> None:
         filling.text, filling.is_whole = source, False
         filling.notes.append("the translation was empty")
     filling.text = source[: len(source) - len(source.lstrip())] + filling.text.strip() + source[len(source.rstrip()) :]
+
+
+def _wording(text: str) -> str:
+    """What stays the same when a text is escaped, or shared out over cues."""
+    return "".join(filter(str.isalnum, html.unescape(CUE_TAG.sub("", text)))) or text

@@ -18,7 +18,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.seed import isolate_rng
 from torch.optim import AdamW
 
-from seqrl.data.labels import Labelled
+from seqrl.data.judgements import Labelled
 from seqrl.data.readers.file_format import plain
 from seqrl.errors import require
 from seqrl.evaluator import EncoderOptions, audit

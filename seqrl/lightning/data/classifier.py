@@ -11,7 +11,7 @@ import torch
 
 from seqrl.data import FileFormat
 from seqrl.data.batching import Batching
-from seqrl.data.labels import LABEL_ROLES, SPOILED, Labelled, labels_of, read_labelled, readable
+from seqrl.data.judgements import LABEL_ROLES, SPOILED, Labelled, labels_of, read_labelled, readable
 from seqrl.data.readers.file_format import Columns
 from seqrl.data.readers.unused_options import Use
 from seqrl.errors import require

@@ -13,8 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics.functional import kendall_rank_corrcoef, spearman_corrcoef
 
 from seqrl.criteria.losses import summed
-from seqrl.data.judgements import Judgement
-from seqrl.data.labels import SPOILED, Labelled
+from seqrl.data.judgements import SPOILED, Judgement, Labelled
 from seqrl.data.mlm import IGNORED_LABEL
 from seqrl.errors import require
 from seqrl.evaluator import EncoderOptions
@@ -22,8 +21,7 @@ from seqrl.evaluator.classifier import ClassifierNetwork, classification_loss
 from seqrl.evaluator.encoder import Encoder, MaskedModel
 from seqrl.evaluator.network import EvaluatorNetwork, Head
 from seqrl.lightning.evaluation import Evaluation
-from seqrl.lightning.modules.optimization import Optimization
-from seqrl.lightning.modules.training import TrainingModule
+from seqrl.lightning.modules.training import Optimization, TrainingModule
 
 SIZES: dict[Head, Callable[[Sequence[Judgement]], int]] = {
     "score": lambda batch: sum(judgement.score is not None for judgement in batch),

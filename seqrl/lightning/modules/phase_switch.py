@@ -12,7 +12,7 @@ from torch import Tensor
 from seqrl.errors import require
 from seqrl.lightning.evaluation import UNRANKED, Ranking
 from seqrl.lightning.internals import also_validate, callbacks_of, is_accumulating
-from seqrl.lightning.modules.optimization import rise_and_fall
+from seqrl.lightning.modules.training import rise_and_fall
 from seqrl.objective import Objective
 from seqrl.runs.checkpoint import FINE_TUNED_CHECKPOINT
 

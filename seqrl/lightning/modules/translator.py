@@ -21,9 +21,8 @@ from seqrl.errors import require
 from seqrl.hf.loading import SAVED_SETTINGS
 from seqrl.lightning.distributed import gather
 from seqrl.lightning.evaluation import Evaluation
-from seqrl.lightning.modules.optimization import Optimization
 from seqrl.lightning.modules.phase_switch import Phases
-from seqrl.lightning.modules.training import TrainingModule
+from seqrl.lightning.modules.training import Optimization, TrainingModule
 from seqrl.lightning.sharding import Sharding
 from seqrl.models.tags import check_strategy
 from seqrl.models.tuned.workspace import free_workspaces

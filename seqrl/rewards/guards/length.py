@@ -8,8 +8,7 @@ from typing import Literal, get_args
 
 from seqrl.data.catalogues.subtitles import CUE_DURATIONS, CUE_TEXTS, shared_out
 from seqrl.data.readers.file_format import plain
-from seqrl.data.shown_text import shown
-from seqrl.data.words import spaced_words
+from seqrl.data.words import shown, spaced_words
 from seqrl.errors import InputError, require
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import Guard

@@ -3,8 +3,7 @@
 import re
 
 from seqrl.errors import require
-from seqrl.protect.expression import Expression
-from seqrl.protect.spans import substitute
+from seqrl.protect.spans import Expression, substitute
 from seqrl.records import Example
 from seqrl.rewards.guards.guard import LONGEST_ENDING, Advice, Guard
 

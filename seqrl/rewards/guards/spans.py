@@ -7,11 +7,11 @@ from itertools import count
 from math import prod
 
 from seqrl.protect.choices import MOST_BRANCHES, Argument, choices_in, outermost, resolved, selectors_of, with_numbers
-from seqrl.protect.expression import Expression
 from seqrl.protect.spans import (
     ARGUMENT_NUMBER,
     KEPT_ORDER,
     SPACING,
+    Expression,
     Span,
     Syntax,
     find_spans,

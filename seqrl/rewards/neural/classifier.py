@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import transformers
 from torch import Tensor
 
-from seqrl.data.labels import SPOILED, Labelled, label_in, labels_of, read_labelled
+from seqrl.data.judgements import SPOILED, Labelled, label_in, labels_of, read_labelled
 from seqrl.data.readers.file_format import FileFormat, plain
 from seqrl.errors import require
 from seqrl.hf.folders import model_folder
