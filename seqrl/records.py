@@ -22,6 +22,7 @@ __all__ = ["Batch", "Example", "Loss", "Rewards", "Rollout", "Sequences", "Token
 
 BLOCK = 500  # examples of a large corpus that are handled together
 Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 @dataclass  # not frozen: Lightning rebuilds it when it casts a batch
@@ -58,10 +59,15 @@ class Example:
 
 def by_corpus(examples: Sequence[Example]) -> dict[str, list[int]]:
     """The places of each corpus's examples."""
-    places: dict[str, list[int]] = {}
-    for place, example in enumerate(examples):
-        places.setdefault(example.corpus, []).append(place)
-    return places
+    return grouped((example.corpus, place) for place, example in enumerate(examples))
+
+
+def grouped(pairs: Iterable[tuple[Key, Item]]) -> dict[Key, list[Item]]:
+    """The second of each pair, by the first."""
+    groups: dict[Key, list[Item]] = {}
+    for key, item in pairs:
+        groups.setdefault(key, []).append(item)
+    return groups
 
 
 def in_blocks(items: Iterable[Item], size: int = BLOCK) -> Iterator[list[Item]]:

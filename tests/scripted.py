@@ -11,6 +11,7 @@ from seqrl.core.encoded import Encoded, Step, Stepper, Tempered
 from seqrl.core.vocabulary import Vocabulary
 from seqrl.records import Batch, Example, Sequences
 from seqrl.rewards import Reward
+from seqrl.search.policy import policy_of
 
 PAD, EOS, A, B, C = range(5)
 
@@ -128,3 +129,8 @@ def fits(counts, probabilities):
     cells += [rest] if rest[1] > 0.5 else []
     statistic = sum((seen - expected) ** 2 / expected for seen, expected in cells)
     return float(torch.special.gammaincc(torch.tensor((len(cells) - 1) / 2), torch.tensor(statistic / 2))) > 0.001
+
+
+def rescore(searcher, encoded, outputs):
+    """The scores that a loss gets for outputs [B, K, T], under the search's temperature and rules."""
+    return policy_of(encoded).score(outputs, searcher)

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from seqrl.core.encoded import Encoded
 from seqrl.errors import require
-from seqrl.records import Example, Hypotheses, Sequences, TokenScores
+from seqrl.records import Example, Hypotheses
 from seqrl.search.loop import Loop
 from seqrl.search.policy import policy_of
 from seqrl.search.rules.allowed import AllowedOutputs, AllowedTokens, AllowedTokensFn, Prefix
@@ -78,12 +78,6 @@ class Searcher(Loop):
         """Refuse examples that a rule cannot take, before long work starts."""
         for rule in self.rules:
             rule.check(examples)
-
-    def rescore(
-        self, encoded: Encoded, outputs: Sequences, entropy: bool = False, start: Encoded | None = None
-    ) -> TokenScores:
-        """`Policy.score` of outputs [B, K, T], under this search's temperature and rules."""
-        return policy_of(encoded).score(outputs, self, entropy, None if start is None else policy_of(start))
 
 
 @dataclass(frozen=True)

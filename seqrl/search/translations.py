@@ -14,7 +14,7 @@ from seqrl.core.translator import Collator, Translator
 from seqrl.errors import InputError, require
 from seqrl.nn.linear import fixed_weights
 from seqrl.protect.sentences import join
-from seqrl.records import Batch, Example, Hypotheses, Sequences
+from seqrl.records import Batch, Example, Hypotheses, Sequences, grouped, in_blocks
 from seqrl.search.options import Searcher
 from seqrl.search.policy import Policy, policy_of
 from seqrl.search.sentences import Split, Splitter, counting_lines, needs_whole_lines
@@ -231,12 +231,8 @@ def batches_by_length(collator: Collator, examples: Sequence[Example], batch_siz
     order = [place for place, example in enumerate(examples) if example.source.strip()]
     order.sort(key=lambda place: -len(examples[place].source))
     keys = collator.batch_keys([examples[place] for place in order]) or [None] * len(order)
-    groups: dict[object, list[int]] = {}
-    for place, key in zip(order, keys, strict=True):
-        groups.setdefault(key, []).append(place)
-    return [
-        group[start : start + batch_size] for group in groups.values() for start in range(0, len(group), batch_size)
-    ]
+    groups = grouped(zip(keys, order, strict=True))
+    return [batch for group in groups.values() for batch in in_blocks(group, batch_size)]
 
 
 def independent_parts(collator: Collator, examples: Sequence[Example], batch_size: int) -> list[list[int]]:

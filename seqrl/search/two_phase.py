@@ -13,13 +13,7 @@ from seqrl.records import Batch, Example
 from seqrl.search.options import Searcher
 from seqrl.search.policy import policy_of
 from seqrl.search.strategies.forms import check_constraints
-from seqrl.search.translations import (
-    Translation,
-    as_examples,
-    batches_by_length,
-    describe_outputs,
-    translate_nbest,
-)
+from seqrl.search.translations import Translation, as_examples, batches_by_length, describe_outputs, translate_nbest
 
 
 class TwoPhase:

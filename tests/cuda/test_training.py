@@ -14,6 +14,7 @@ from seqrl.rewards import ChrF
 from tests import naive
 from tests.cli.conftest import _workplace, command, fit, may_miss, refusal, seqrl  # noqa: F401
 from tests.cli.runs import LINES, checkpoint, steps
+from tests.scripted import rescore
 
 # ruff: noqa: F811
 
@@ -44,7 +45,7 @@ def test_adapters_under_autocast_step_as_they_are_scored_after_each_update(tiny,
         with torch.autocast("cuda", torch.bfloat16):
             batch = translator.collate(examples).to("cuda")
             outcome = objective(translator, batch)
-            rescored = objective.searcher.rescore(translator.encode(batch), outcome.rollout.samples).log_probs
+            rescored = rescore(objective.searcher, translator.encode(batch), outcome.rollout.samples).log_probs
         assert float((rescored.detach() - outcome.rollout.samples.log_probs).abs().mean()) < 0.02
         outcome.loss.backward()
         optimizer.step()

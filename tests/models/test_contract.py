@@ -16,7 +16,7 @@ from seqrl.nn import linear
 from seqrl.search import SearchOptions
 from tests import naive
 from tests.models.walking import walk
-from tests.scripted import all_outputs, fits, outputs_of
+from tests.scripted import all_outputs, fits, outputs_of, rescore
 
 
 @pytest.fixture(params=["generic", "tuned", "fixed-shapes", "without-onednn"])
@@ -51,7 +51,7 @@ def test_rescoring_gives_the_samplers_log_probabilities(load, family, examples, 
     translator, batch = load(family, examples)
     searcher = SearchOptions(sampling=True, beam_size=5, temperature=0.7, max_len_b=9, **options).build()
     samples = searcher(translator.encode(batch))
-    rescored = searcher.rescore(translator.encode(batch), samples)
+    rescored = rescore(searcher, translator.encode(batch), samples)
     torch.testing.assert_close(rescored.log_probs, samples.log_probs, rtol=1e-4, atol=1e-4)
 
 

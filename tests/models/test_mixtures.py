@@ -10,7 +10,7 @@ from seqrl.objective import Objective
 from seqrl.records import Example
 from seqrl.search import SearchOptions, translate
 from tests import naive
-from tests.scripted import Arbitrary, outputs_of
+from tests.scripted import Arbitrary, outputs_of, rescore
 
 PAD, TEMPERATURE = 0, 0.7
 
@@ -44,7 +44,7 @@ def assert_scores(translator, examples, expected):
             torch.testing.assert_close(found.log_probs[source, k, : len(output)], expected(batch, source, output))
     sampler = SearchOptions(3, sampling=True, **options).build()
     samples = sampler(encoded)
-    torch.testing.assert_close(sampler.rescore(encoded, samples).log_probs, samples.log_probs)
+    torch.testing.assert_close(rescore(sampler, encoded, samples).log_probs, samples.log_probs)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from seqrl.errors import InputError
 from seqrl.models import AutoTranslator
 from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.search import SearchOptions
-from tests.scripted import outputs_of
+from tests.scripted import outputs_of, rescore
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_rescoring_gives_the_samplers_log_probabilities(translator, corpus):
     encoded = translator.encode(translator.collate(corpus[:4]))
     searcher = SearchOptions(sampling=True, beam_size=4, temperature=0.9, sampling_topk=20, min_len=3).build()
     samples = searcher(encoded)
-    torch.testing.assert_close(searcher.rescore(encoded, samples).log_probs, samples.log_probs, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(rescore(searcher, encoded, samples).log_probs, samples.log_probs, rtol=1e-4, atol=1e-4)
 
 
 def test_a_text_that_the_tokenizer_would_change_is_refused(translator):

@@ -12,7 +12,7 @@ from seqrl.models import HFTranslator
 from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example, Hypotheses, Loss, Rollout, Sequences
 from tests import naive
-from tests.scripted import Arbitrary, all_outputs
+from tests.scripted import Arbitrary, all_outputs, rescore
 
 PAD, EOS, LIMIT, TEMPERATURE = 0, 1, 3, 0.7
 OUTPUTS = all_outputs(LIMIT, tokens=(2, 3))
@@ -119,6 +119,6 @@ def test_the_expected_gradient_is_exact_inside_a_trie(criterion):
 def test_forced_tokens_earn_no_gradient():
     translator, objective, batch = setting(SelfCritical(), listed={"ab": [2, 3]})
     encoded = translator.encode(batch)
-    log_probs = objective.searcher.rescore(encoded, objective.searcher(encoded)).log_probs
+    log_probs = rescore(objective.searcher, encoded, objective.searcher(encoded)).log_probs
     assert not log_probs.any()
     assert not naive.flat(naive.gradients(log_probs.sum(), translator.model)).any()

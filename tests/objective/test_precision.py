@@ -13,7 +13,7 @@ from seqrl.objective.precision import RolloutPrecision
 from seqrl.records import Hypotheses, Rollout, Sequences, TokenScores
 from tests import naive
 from tests.objective.test_exact_gradient import OUTPUTS, PAD, TEMPERATURE, exact, reward_of, setting
-from tests.scripted import Arbitrary
+from tests.scripted import Arbitrary, rescore
 
 
 def error_with_a_rounded_sampler(criterion, cap):
@@ -24,7 +24,7 @@ def error_with_a_rounded_sampler(criterion, cap):
         for weight in sampler.parameters():
             weight.copy_((2 * weight).round() / 2)
         every = Sequences.pad(OUTPUTS, PAD)
-        drawn = plain.searcher.rescore(sampler.encode(batch), Sequences(every.tokens[None], every.lengths[None]))
+        drawn = rescore(plain.searcher, sampler.encode(batch), Sequences(every.tokens[None], every.lengths[None]))
     chances, _ = exact(sampler.model, batch)
     search = SamplingOptions(temperature=TEMPERATURE, min_len=0)
     objective = Objective([Arbitrary()], criterion, lambda_ratio=1, rl_k=2, search=search, importance_cap=cap)

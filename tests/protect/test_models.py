@@ -12,6 +12,7 @@ from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import DoNotTranslate, Length, Markup, Pattern, Placeholders, Reward
 from seqrl.search import SearchOptions, Translation, translate, translate_nbest
+from tests.scripted import rescore
 
 PREFIX = "translate English to German: "
 SOURCES = ["Copy %d files to %s?\n", "Click <b>Save <i>all</i></b> or {key}.", "_Open %(name)s", "No spans here."]
@@ -66,7 +67,7 @@ def test_the_search_itself_bans_a_repeat_and_a_wrong_order(german):
     encoded = german.encode(german.collate([Example("%s in %s")]))
     rows = [[space, letter, first, space, letter, second] for first in (one, two) for second in (one, two)]
     outputs = Sequences(torch.tensor([rows]), torch.tensor([[6] * 4]))
-    scores = SEARCHES[2].build().rescore(encoded, outputs).log_probs.sum(-1)
+    scores = rescore(SEARCHES[2].build(), encoded, outputs).log_probs.sum(-1)
     assert scores[0].isfinite().tolist() == [False, True, False, False]
 
 

@@ -15,7 +15,7 @@ from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import ForbiddenTerms, Guard, Length, Pattern, Terms
 from seqrl.search import SearchOptions, translate_nbest
 from tests.requirements.table import TEXTS, Table, tallies
-from tests.scripted import fits
+from tests.scripted import fits, rescore
 
 RULE = "- rate: 0.9\n  guard: {class_path: Pattern, init_args: {forbid: a}}\n"
 
@@ -108,7 +108,7 @@ def test_a_budget_holds_in_the_search_and_the_loss_and_what_it_cuts_fails():
     )
     begun = {letter: sum(p for text, p in whole.items() if text[0] == letter) for letter in "abc"}
     assert fits(Counter(texts), begun)
-    scores = searcher.rescore(encoded, outputs).log_probs.sum(-1)[0]
+    scores = rescore(searcher, encoded, outputs).log_probs.sum(-1)[0]
     assert scores.exp().tolist() == pytest.approx([begun[text] for text in texts], rel=1e-4)
     scores.sum().backward()
     assert table.weights.grad.isfinite().all()

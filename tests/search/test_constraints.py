@@ -15,7 +15,7 @@ from seqrl.search import SearchOptions, translate, translate_nbest
 from seqrl.search.finished import COUNTED_SHARE
 from seqrl.search.loop import Loop
 from seqrl.search.strategies.lexical import Phrases
-from tests.scripted import EOS, PAD, A, B, C, Scripted, Worded, all_outputs, outputs_of, random_table, table_of
+from tests.scripted import EOS, PAD, A, B, C, Scripted, Worded, all_outputs, outputs_of, random_table, rescore, table_of
 from tests.search.definitions import has_phrases, token_scores
 
 PHRASES = [["b"], ["a b", "c"], ["c", "a"], ["a a b"], ["a", "a"], ["a b", "b c"], [["c a", "b"], "a a"]]
@@ -254,7 +254,7 @@ def test_the_loss_scores_a_constrained_output_without_the_banned_eos():
     searcher, encoded = options.build(), Worded(table, [example])
     found = searcher(encoded)
     expected = [score for o in outputs_of(found) for score in token_scores(table, example, o, options, True)]
-    assert searcher.rescore(encoded, found).log_probs[found.mask].tolist() == pytest.approx(expected, abs=1e-5)
+    assert rescore(searcher, encoded, found).log_probs[found.mask].tolist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_best_draft_that_has_its_phrase_needs_no_second_search(tiny, monkeypatch):

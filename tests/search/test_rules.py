@@ -11,7 +11,20 @@ from seqrl.errors import InputError
 from seqrl.records import Example, Sequences
 from seqrl.search import SearchOptions
 from seqrl.search.rules.allowed import Trie
-from tests.scripted import EOS, A, B, C, Scripted, Worded, all_outputs, fits, outputs_of, random_table, table_of
+from tests.scripted import (
+    EOS,
+    A,
+    B,
+    C,
+    Scripted,
+    Worded,
+    all_outputs,
+    fits,
+    outputs_of,
+    random_table,
+    rescore,
+    table_of,
+)
 from tests.search.definitions import length_limit, token_scores
 
 
@@ -97,7 +110,7 @@ def test_samples_and_their_loss_follow_the_renormalised_distribution(rule):
     assert fits(Counter(outputs), {output: math.exp(sum(scores)) for output, scores in expected.items()})
     wanted = pytest.approx([score for output in outputs for score in expected[output]], abs=1e-5)
     assert samples.log_probs[samples.mask].tolist() == wanted
-    assert searcher.rescore(encoded, samples).log_probs[samples.mask].tolist() == wanted
+    assert rescore(searcher, encoded, samples).log_probs[samples.mask].tolist() == wanted
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES, ids=name)
@@ -124,7 +137,7 @@ def test_a_rules_gradient_equals_finite_differences():
     def log_prob(logits):
         encoded = Scripted(None)
         encoded.logits = lambda rows: logits[[len(prefix) for _, prefix in rows]]
-        return searcher.rescore(encoded, outputs).log_probs.sum()
+        return rescore(searcher, encoded, outputs).log_probs.sum()
 
     logits = torch.randn(4, 5, requires_grad=True)
     steps = 0.01 * torch.eye(20).view(20, 4, 5)

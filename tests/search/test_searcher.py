@@ -21,6 +21,7 @@ from tests.scripted import (
     outputs_of,
     probabilities_after,
     random_table,
+    rescore,
     table_of,
 )
 
@@ -104,7 +105,7 @@ def test_samples_follow_the_distribution_that_they_are_scored_under(options):
     assert not fits(Counter(outputs), sampling_distribution(table, 3, temperature=0.8))
     probabilities = pytest.approx([expected[output] for output in outputs], rel=1e-4)
     assert samples.log_probs[0].sum(-1).exp().tolist() == probabilities
-    assert searcher.rescore(Scripted(table), samples).log_probs[0].sum(-1).exp().tolist() == probabilities
+    assert rescore(searcher, Scripted(table), samples).log_probs[0].sum(-1).exp().tolist() == probabilities
 
 
 @pytest.mark.parametrize("options", EVERY_STRATEGY)
@@ -184,7 +185,7 @@ def test_a_rule_whose_backward_pass_needs_its_result_can_be_trained_through(tiny
 
     def gradient(searcher):
         encoded = translator.encode(translator.collate(examples))
-        return torch.autograd.grad(searcher.rescore(encoded, searcher(encoded, 0)).log_probs.sum(), weight)
+        return torch.autograd.grad(rescore(searcher, encoded, searcher(encoded, 0)).log_probs.sum(), weight)
 
     translator = tiny()
     weight, plain = translator.model.shared.weight, Searcher(Sampling(2), temperature=0.5, max_len_b=4)
@@ -200,7 +201,7 @@ def test_rescoring_keeps_a_token_that_fell_just_outside_top_k():
     table = table_of({(): {A: 0.5, B: 0.3, C: 0.2}})
     outputs = search(table, beam_size=3).columns(slice(1, 2))
     assert outputs_of(outputs) == [(B, EOS)]
-    scores = Searcher(Sampling(topk=1)).rescore(Scripted(table), outputs)
+    scores = rescore(Searcher(Sampling(topk=1)), Scripted(table), outputs)
     assert float(scores.log_probs.sum().exp()) == pytest.approx(0.3 / 0.8)
 
 

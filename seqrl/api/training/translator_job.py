@@ -20,12 +20,7 @@ from seqrl.core.translator import Translator
 from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.training_set import TrainingSet
 from seqrl.errors import InputError, require
-from seqrl.lightning import (
-    DecodingCallback,
-    RewardAlarm,
-    TranslationData,
-    TranslatorModule,
-)
+from seqrl.lightning import DecodingCallback, RewardAlarm, TranslationData, TranslatorModule
 from seqrl.lightning.callbacks.own_evaluator import callbacks_for
 from seqrl.lightning.callbacks.progress import MemoryForecast
 from seqrl.lightning.callbacks.run_record import KeepBestOutputs, KeepRollouts

@@ -2,12 +2,13 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import PurePath
 
 from seqrl.errors import require
+from seqrl.records import grouped
 
 OBJECTIVE = "model.objective."
 FOR_BOTH_LOSSES = ("label_smoothing", "sentence_avg", "requirements")  # a control is only measured by the last
@@ -77,14 +78,6 @@ def controls_beside(variants: Sequence[Variant], files: Sequence[str]) -> Mappin
         return grouped((variant.for_control, variant) for variant in variants)
     shared = [pair for pair in variants[0].for_control.values if all(pair in variant.values for variant in variants)]
     return {Variant((("config", file), *(p for p in shared if p[0] != "config"))): list(variants) for file in files}
-
-
-def grouped(pairs: Iterable[tuple[Variant, Variant]]) -> Mapping[Variant, list[Variant]]:
-    """The second of each pair, by the first."""
-    groups: dict[Variant, list[Variant]] = {}
-    for key, member in pairs:
-        groups.setdefault(key, []).append(member)
-    return groups
 
 
 def _label(option: str, value: str) -> str:

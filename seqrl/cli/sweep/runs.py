@@ -19,8 +19,9 @@ from threading import Lock, Thread
 from typing import Any, TypeVar
 
 from seqrl.cli.main import MISSED_RATE_STATUS, main
-from seqrl.cli.sweep.plan import Variant, controls_beside, grouped
+from seqrl.cli.sweep.plan import Variant, controls_beside
 from seqrl.errors import InputError, require
+from seqrl.records import grouped
 from seqrl.runs.atomic import LOCK_FILE, replacing, write_text
 from seqrl.runs.checkpoint import LAST_CHECKPOINT, PAUSED
 from seqrl.runs.migrate import NEW_DEFAULTS

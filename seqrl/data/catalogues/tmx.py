@@ -12,6 +12,7 @@ from seqrl.data.readers.file_format import DRAFT, NOTE_COLUMN, Fields, FileForma
 from seqrl.data.readers.languages import SET_COLUMNS, LanguagePicker, Pair, language_pair
 from seqrl.errors import InputError, require
 from seqrl.languages import find_language, parse_code
+from seqrl.records import grouped
 
 BY_MACHINE = "MT!"  # the author by which translation tools know such a text
 
@@ -87,10 +88,7 @@ class Tmx(Catalogue):
 
 
 def _variants(unit: Element) -> dict[str, list[Element]]:
-    by_language: dict[str, list[Element]] = {}
-    for variant in unit.children("tuv"):
-        by_language.setdefault(variant.get("xml:lang") or variant.get("lang"), []).append(variant)
-    return by_language
+    return grouped((variant.get("xml:lang") or variant.get("lang"), variant) for variant in unit.children("tuv"))
 
 
 def _segment(tree: Tree, path: Path, unit: Element, sources: Sequence[Element], targets: Sequence[Element]) -> Segment:

@@ -21,7 +21,7 @@ from seqrl.errors import InputError, require
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.loaders import EvaluationBatches, TrainingBatches
 from seqrl.lightning.modules.translator import TranslatorModule
-from seqrl.records import BLOCK, Batch, Example, by_corpus, in_blocks
+from seqrl.records import BLOCK, Batch, Example, by_corpus, grouped, in_blocks
 from seqrl.rewards.neural.evaluator import warn_of_unread
 from seqrl.search import Searcher
 from seqrl.search.sentences import sentences_of
@@ -169,9 +169,7 @@ class TranslationData(Corpora[Example]):
         translator, examples, size = self._module.translator, self.examples[split], self.eval_batch_size
         if split == "predict":  # in order, and whole if a sentence waits for the output before it
             return EvaluationBatches(examples, len(examples) if translator.reads_outputs else size, list, self.trainer)
-        groups: dict[object, list[Example]] = {}
-        for example, key in zip(examples, translator.batch_keys(examples) or repeat(None), strict=False):
-            groups.setdefault(key, []).append(example)
+        groups = grouped(zip(translator.batch_keys(examples) or repeat(None), examples, strict=False))
         parts = [part for group in groups.values() for part in in_blocks(group, size)]
         return EvaluationBatches(parts, 1, lambda batches: translator.collate(batches[0]), self.trainer)
 

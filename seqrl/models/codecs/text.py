@@ -25,7 +25,7 @@ from seqrl.models.settings import Settings
 from seqrl.models.tuned.encoded import TunedEncoded
 from seqrl.protect.characters import unknown_characters
 from seqrl.protect.deploying import model_language
-from seqrl.records import Batch, Example, WaitK
+from seqrl.records import Batch, Example, WaitK, grouped
 
 
 class TextCodec(Codec):
@@ -69,9 +69,7 @@ class TextCodec(Codec):
         return {"input_ids": source[None], "decoder_input_ids": torch.cat([batch.prompt[place], output])[None]}
 
     def _inputs(self, examples: Sequence[Example]) -> list[Tokenized]:
-        places: dict[tuple[str | None, str | None], list[int]] = {}
-        for place, example in enumerate(examples):
-            places.setdefault((example.source_lang, example.target_lang), []).append(place)
+        places = grouped(((example.source_lang, example.target_lang), place) for place, example in enumerate(examples))
         rows: dict[int, Tokenized] = {}
         for languages, group in places.items():
             leads = [self._lead(examples[place]) for place in group]

@@ -147,7 +147,7 @@ class ForbiddenTerms(Guard):
         name: str | None = None,
     ) -> None:
         self.name = name or self.name
-        self.terms, self.case_sensitive = _listed(terms, self.name), case_sensitive
+        self.terms = _listed(terms, self.name)
         self._matcher = Matcher.of_targets(_as_terms(self.terms, case_sensitive), compounds, inflected)
 
     def fires(self, example: Example, hypothesis: str) -> bool:

@@ -11,7 +11,7 @@ from sacrebleu import metrics
 from sacrebleu.metrics.base import Metric
 
 from seqrl.errors import InputError, require
-from seqrl.records import Example
+from seqrl.records import Example, grouped
 from seqrl.rewards.lexical.sacre import (
     UNSEGMENTED,
     bleu_metric,
@@ -50,9 +50,7 @@ class Overlap(Reward):
 
     def signature(self, examples: Sequence[Example]) -> str:
         """sacreBLEU's signature for these examples; several, joined by commas, if their tokenizers differ."""
-        groups: dict[Metric, list[Example]] = {}
-        for example in self._compared(examples):
-            groups.setdefault(self.metric_for(example), []).append(example)
+        groups = grouped((self.metric_for(example), example) for example in self._compared(examples))
         return ", ".join(signature(metric, group) for metric, group in groups.items())
 
     def _compared(self, examples: Sequence[Example]) -> Sequence[Example]:

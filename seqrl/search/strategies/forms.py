@@ -1,7 +1,6 @@
 """A constraint's forms: how each is found in a text, which tokens write it, and why none may."""
 
 import logging
-import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from functools import lru_cache
 from seqrl.core.translator import Translator
 from seqrl.core.vocabulary import Obstacle, Vocabulary, describe_obstacles
 from seqrl.data.glossary import Glossary
-from seqrl.data.terms import TermForm, splits_a_word
+from seqrl.data.terms import TermForm, splits_a_word, tidied
 from seqrl.errors import CorpusWarning, InputError, require
 from seqrl.records import Example
 
@@ -112,7 +111,7 @@ def _texts(example: Example) -> list[Sequence[str]]:
 
 @lru_cache(maxsize=4096, typed=True)
 def _form(text: str, vocabulary: Vocabulary) -> Form:
-    reading = text.reading() if isinstance(text, TermForm) else _as_written
+    reading = text.reading() if isinstance(text, TermForm) else tidied
     is_stem, text = not isinstance(text, TermForm), text.strip()
     spaced = _tokens_after(("a",), f" {text}", vocabulary) or tuple(vocabulary.tokenize([f" {text}"])[0])
     joined = _tokens_after(_MARKS, text, vocabulary)
@@ -132,7 +131,3 @@ def _tokens_after(starts: Sequence[str], text: str, vocabulary: Vocabulary) -> T
         if before and whole[: len(before)] == before:
             return tuple(whole[len(before) :])
     return ()
-
-
-def _as_written(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())

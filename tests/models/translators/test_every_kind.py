@@ -16,7 +16,7 @@ from seqrl.records import Sequences
 from seqrl.search import SearchOptions, translate
 from tests import naive
 from tests.models.walking import walk
-from tests.scripted import Arbitrary
+from tests.scripted import Arbitrary, rescore
 from tests.tiny_others import OTHERS
 
 TAGS = {"tags": ["U", "L", "X"]}
@@ -124,7 +124,7 @@ def test_rescoring_gives_the_samplers_log_probabilities(load, kind, options):
     translator, batch = load(kind)
     searcher = SearchOptions(sampling=True, beam_size=3, temperature=0.7, max_len_b=6, **options).build()
     samples = searcher(translator.encode(batch))
-    rescored = searcher.rescore(translator.encode(batch), samples)
+    rescored = rescore(searcher, translator.encode(batch), samples)
     torch.testing.assert_close(rescored.log_probs, samples.log_probs, rtol=1e-4, atol=1e-4)
 
 

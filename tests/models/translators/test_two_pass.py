@@ -24,7 +24,7 @@ from seqrl.search import SearchOptions, TwoPhase, translate, translate_nbest
 from seqrl.search.policy import policy_of
 from tests import naive
 from tests.models.translators.training import SMALL, train
-from tests.scripted import Arbitrary, fits, outputs_of
+from tests.scripted import Arbitrary, fits, outputs_of, rescore
 from tests.tiny import LANGUAGES
 from tests.tiny_others import SETTINGS
 
@@ -125,7 +125,7 @@ def test_stepping_equals_teacher_forcing(joint, examples, spoken, family, option
         monkeypatch.setattr(encoded, "CompactStepper", FixedStepper)
     reading = translator.encode(translator.collate(spoken if translator.hears else examples).to(device))
     found = searcher(reading)
-    torch.testing.assert_close(searcher.rescore(reading, found).log_probs, found.log_probs, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(rescore(searcher, reading, found).log_probs, found.log_probs, rtol=1e-4, atol=1e-4)
 
 
 def test_a_wide_search_equals_brute_force(joint, examples, monkeypatch):
