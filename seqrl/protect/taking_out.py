@@ -41,10 +41,6 @@ class Slot:
     # Whether its left and its right side take no space. None leaves that to the model.
     glued: tuple[bool | None, bool | None] = (False, False)
 
-    @property
-    def text(self) -> str:
-        return "".join(span.text for span in self.spans)
-
 
 class Protected:  # no dataclass, which Lightning would rebuild when it casts a batch
     """What `take_out` makes of a source. The model translates `text`."""
