@@ -41,7 +41,6 @@ NEGATED = 200  # sentences, which follow the isometric task's own
 ABLATIONS = {
     "The defaults": ([], ["glossary", "labels", "informal", "french"]),
     "No emphasis": (["teacher.emphasis=0"], ["glossary", "labels"]),
-    "No failing weight": (["teacher.failing_weight=1"], ["glossary", "labels"]),
     "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["informal", "french"]),
 }
 ABLATED_STEPS = 60

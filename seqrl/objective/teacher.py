@@ -28,7 +28,7 @@ NO_TEXTS = (
 class Target(NamedTuple):
     text: str
     first: str  # the reference or untuned output that it was made from
-    passes: bool
+    passes: bool  # or has needed no search
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,14 @@ class TeacherOptions:
     Args:
         widest_beam: Of the search that mends a text which fails.
         emphasis: The extra weight of the words in a target that a guard asks for, such as a glossary's terms.
-        failing_weight: The weight of a reference that fails, and that could not be mended.
     """
 
     widest_beam: int = 4
     emphasis: float = 4.0
-    failing_weight: float = 0.1
 
     def __post_init__(self) -> None:
         require(self.widest_beam >= 1, f"teacher.widest_beam must be at least 1, not {self.widest_beam}")
         require(0 <= self.emphasis < math.inf, f"teacher.emphasis must be at least 0, not {self.emphasis}")
-        require(0 <= self.failing_weight <= 1, f"teacher.failing_weight must be from 0 to 1, not {self.failing_weight}")
 
 
 class Teacher:
@@ -67,7 +64,7 @@ class Teacher:
         Gives the batch with them as references, each token's weight [B, 1, T], and which are untuned outputs [B, 1, 1].
         """
         self._find_targets(model, batch.examples)
-        targets = [self.targets.get(_key(example)) or self._unchanged(example) for example in batch.examples]
+        targets = [self.targets.get(_key(e)) or Target(e.references[0], e.references[0], True) for e in batch.examples]
         examples = [replace(e, references=[target.text]) for e, target in zip(batch.examples, targets, strict=True)]
         taught = batch if examples == batch.examples else model.collate(examples).to(batch.prompt.device)
         tokens = cast(Sequences, taught.target).tokens
@@ -76,8 +73,8 @@ class Teacher:
             is_anchors_output.append(
                 target.text == (example.extra.get(UNTUNED) if example.references else target.first)
             )
-            if not target.passes:  # a reference still shows the rest of its sentence, which the anchor knows anyway
-                weights[row] = self._options.failing_weight * bool(example.references)
+            if not (target.passes or example.references):  # a failing reference still shows the rest of its sentence
+                weights[row] = 0
             wanted = [] if is_anchors_output[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
             weights[row, wanted] *= 1 + self._options.emphasis
         return taught, weights[:, None], tokens.new_tensor(is_anchors_output, dtype=torch.bool)[:, None, None]
@@ -94,10 +91,6 @@ class Teacher:
                 continue
             columns = {name: cell for name, cell in example.extra.items() if name not in row}
             yield {"source": example.source} | row | columns
-
-    def _unchanged(self, example: Example) -> Target:
-        reference = example.references[0]
-        return Target(reference, reference, self._requirements.passes(example, reference))
 
     def _find_targets(self, model: Translator, examples: Sequence[Example]) -> None:
         self._requirements.prepare((example, example.references[:1]) for example in examples)

@@ -47,7 +47,7 @@ def _interval(rate: float, count: int) -> list[float]:
     weight = NormalDist().inv_cdf(0.975) ** 2 / count
     centre = (rate + weight / 2) / (1 + weight)
     reach = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
-    return [max(0.0, centre - reach), min(1.0, centre + reach)]
+    return [centre - reach if rate > 0 else 0.0, centre + reach if rate < 1 else 1.0]  # rounding could miss those ends
 
 
 def verdict_table(results: Sequence[Finding], corpus: str = "") -> str:

@@ -10,7 +10,7 @@ from seqrl.objective import Objective, SamplingOptions
 from seqrl.records import Example
 from seqrl.requirements import LengthBudget, Requirement
 from seqrl.requirements.files import REMEMBERED, as_files, read_requirements, remembered
-from seqrl.requirements.findings import findings
+from seqrl.requirements.findings import findings, verdict_table
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import ForbiddenTerms, Guard, Length, Pattern, Terms
 from seqrl.search import SearchOptions, translate_nbest
@@ -51,6 +51,11 @@ def test_the_interval_is_wilson_s(passed, count, published):
     rules = Requirements([Requirement(1, Pattern(require="a"))])
     [finding] = findings(rules, [Example("x")] * count, ["a"] * passed + ["b"] * (count - passed))
     assert finding["interval"] == pytest.approx(published, abs=5e-5)
+
+
+def test_the_interval_of_a_rate_that_is_whole_ends_at_a_hundred_percent():
+    rules = Requirements([Requirement(1, Pattern(require="a"))])
+    assert "99.5% to 100.0%  823 of 823" in verdict_table(findings(rules, [Example("x")] * 823, ["a"] * 823))
 
 
 def test_a_failing_output_never_gets_the_credit_of_a_passing_one():

@@ -49,11 +49,11 @@ def test_only_the_tokens_of_a_wanted_word_count_more(tiny, guard, example, word,
 
 
 @pytest.mark.parametrize("sentence_avg", [False, True])
-def test_a_reference_that_cannot_be_mended_has_the_failing_weight(tiny, sentence_avg):
+def test_a_reference_that_cannot_be_mended_counts_in_full(tiny, sentence_avg):
     translator, examples = tiny(dropout=0), [Example("a cat", ["katze"]), Example("a dog", ["ein hund"])]
-    objective = taught(Length(max_length=5), sentence_avg=sentence_avg, teacher=TeacherOptions(failing_weight=0.25))
+    objective = taught(Length(max_length=5), sentence_avg=sentence_avg)
     short, long = (token_losses(translator, example)[0] for example in examples)
-    wanted = (short.sum() + 0.25 * long.sum()) / (2 if sentence_avg else len(short) + len(long))
+    wanted = (short.sum() + long.sum()) / (2 if sentence_avg else len(short) + len(long))
     assert objective(translator, translator.collate(examples)).loss.item() == pytest.approx(float(wanted), rel=1e-4)
 
 
