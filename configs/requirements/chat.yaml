@@ -24,5 +24,5 @@ decoding:
   search: { max_len_b: 48 }
 trainer:
   default_root_dir: runs/requirements/chat
-  max_steps: 150
-  val_check_interval: 150
+  max_steps: 60
+  val_check_interval: 60

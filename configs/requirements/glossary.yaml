@@ -11,7 +11,7 @@ model:
         guard:
           class_path: Terms
           init_args: { glossary: data/wmt25-terms/glossary.tsv, compounds: true, inflected: true }
-    schedule: { likelihood_steps: 475 } # the references have the terms, and these steps cost a quarter of the others
+    schedule: { likelihood_steps: 175 } # the references have the terms, and these steps cost a quarter of the others
     rl_k: 4
   optimizer:
     lr: 1.2e-3
@@ -21,5 +21,5 @@ data:
   max_tokens: 400
 trainer:
   default_root_dir: runs/requirements/glossary
-  max_steps: 480
-  val_check_interval: 480
+  max_steps: 180
+  val_check_interval: 180

@@ -12,7 +12,7 @@ model:
         guard:
           class_path: Length
           init_args: { min_ratio: 0.9, max_ratio: 1.1, unit: characters_without_spaces, ignore_up_to: 10 }
-    schedule: { likelihood_steps: 100 } # the model then stays close to these weights
+    schedule: { likelihood_steps: 40 } # the model then stays close to these weights
     lambda_ratio: 1 # most references are too long, so cross-entropy would work against the rule
     rewards: [ChrF]
     search: { temperature: 0.9, max_len_a: 1.4, max_len_b: 1 }
@@ -24,5 +24,5 @@ data:
   max_tokens: 512
 trainer:
   default_root_dir: runs/requirements/isometric
-  max_steps: 190
-  val_check_interval: 190
+  max_steps: 90
+  val_check_interval: 90

@@ -29,8 +29,8 @@ model:
 data:
   train: data/software-fr/train
   val: data/software-fr/val/[em]*.po
-  max_tokens: 600
+  max_tokens: 400
 trainer:
   default_root_dir: runs/requirements/labels
-  max_steps: 200
-  val_check_interval: 200
+  max_steps: 60
+  val_check_interval: 60
