@@ -7,14 +7,12 @@ from pathlib import Path
 RESULTS = Path(__file__).with_name("results")
 DOCS = Path(__file__).parents[1] / "docs"
 MARKED = re.compile(r"(<!-- table (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)  # a result's name, then column=value
-SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "rate", "carried", "intact", "same_neighbours")
-# Each column's title and format. A column that is not listed shows as it is, and one with no title does not show.
+SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "rate", "intact", "same_neighbours")
+# Each column's title and format. A column that is not listed shows as it is.
 COLUMNS = {
-    **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF", "lag": "Average lagging"}.items()},
-    **{name: (f"{name.upper()} %", ".1f") for name in ("wer", "cer")},
-    **dict.fromkeys(["p", "bleu_p", "chrf_p", "similarity_p"], ("p", ".3f")),
-    **dict.fromkeys(["corpus", "beam_size", "runs", "length_ratio_p"], ("", "")),
-    **{name: (name.capitalize(), ".0f") for name in ("steps", "seconds")},
+    **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF", "sari": "SARI"}.items()},
+    **dict.fromkeys(["bleu_p", "chrf_p", "sari_p", "right_p"], ("p", ".3f")),
+    "seconds": ("Seconds", ".0f"),
     "row": ("Training", ""),
     **{name: (name.replace("_", " ").capitalize(), ".1%") for name in SHARES},
     **{name: (name.capitalize(), ".1%") for name in ("unchanged", "gained")},
@@ -26,11 +24,7 @@ COLUMNS = {
     "msgfmt errors": ("`msgfmt` errors", ""),
     "forecast": ("Forecast, GB", ".1f"),
     "peak": ("Peak, GB", ".1f"),
-    "cut": ("Cut off", ""),
-    "similarity": ("Similarity", ".4f"),
-    "length_ratio": ("Length ratio", ".3f"),
     "right": ("Right", ".1%"),
-    "always_lower": ("Right with L alone", ".1%"),
 }
 
 
@@ -49,7 +43,7 @@ def read_results(name: str, **wanted: str) -> list[dict[str, str]]:
 
 def table(rows: list[dict[str, str]]) -> str:
     columns = {key: COLUMNS.get(key, (key.capitalize(), "")) for key in rows[0] if not key.endswith("_deviation")}
-    columns = {key: look for key, look in columns.items() if look[0] and any(row[key] for row in rows)}
+    columns = {key: look for key, look in columns.items() if any(row[key] for row in rows)}
 
     def cell(row: dict[str, str], key: str) -> str:
         values = filter(None, (row[key], row.get(f"{key}_deviation")))

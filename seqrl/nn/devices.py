@@ -1,10 +1,12 @@
 """Where a model runs, and in which precision."""
 
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +27,12 @@ def choose_device(device: str | None, what: str) -> torch.device:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot use {what} {device!r}: {cause}") from error
     return torch.device(device)
+
+
+def empty_on_cpu(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    """Unlike torch, numpy asks Linux for huge pages, and can reuse a hole of just this size in the heap."""
+    count = math.prod(shape)  # torch cannot view an empty array as another type
+    return torch.from_numpy(np.empty(max(count, 1) * dtype.itemsize, np.uint8)).view(dtype)[:count].view(shape)
 
 
 def uses_tf32(device: torch.device) -> bool:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqrl.errors import require
+from seqrl.nn.devices import empty_on_cpu
 from seqrl.nn.internals import fbgemm_linear, has_fbgemm, has_onednn, in_fbgemm_layout, in_onednn_layout, onednn_linear
 from seqrl.nn.lora import Adapter
 
@@ -175,21 +175,16 @@ def _weight_gradient(gradient: Tensor, rows: Tensor) -> Tensor:
         return gradient.T @ rows
     shape = gradient.size(1), rows.size(1)
     parts = gradient.T.split(SLICE) if shape[0] * shape[1] >= LARGE else [gradient.T]
-    products = (onednn_linear(_empty(*part.shape).copy_(part), rows.contiguous().T) for part in parts)
+    products = (onednn_linear(empty_on_cpu(part.shape).copy_(part), rows.contiguous().T) for part in parts)
     return next(products) if len(parts) == 1 else _assembled(products, *shape, dim=0)
 
 
 def _assembled(slices: Iterable[Tensor], height: int, width: int, dim: int) -> Tensor:
     """As `torch.cat`, but it holds one slice at a time."""
-    whole = _empty(height, width)
+    whole = empty_on_cpu((height, width))
     for place, part in zip(whole.split(SLICE, dim), slices, strict=True):
         place.copy_(part)
     return whole
-
-
-def _empty(*shape: int) -> Tensor:
-    """In fp32. Unlike torch, numpy asks Linux for huge pages, and can reuse a hole of just this size in the heap."""
-    return torch.from_numpy(np.empty(shape, np.float32))
 
 
 def in_int8(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:

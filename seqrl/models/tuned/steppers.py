@@ -59,7 +59,8 @@ class Snapshot(ABC):
 
 def store(cache: Tensor, position: Tensor, keys: Tensor, values: Tensor) -> None:
     """Write keys and values [N, ..., width] into one layer's cache [2, N, ..., capacity, width] at `position` [1]."""
-    cache.index_copy_(-2, position, torch.stack([keys, values]).to(cache.dtype).unsqueeze(-2))
+    for past, new in zip(cache, (keys, values), strict=True):
+        past.index_copy_(-2, position, new.to(cache.dtype).unsqueeze(-2))
 
 
 class TunedStepper(Stepper):

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, ref
 import torch
 from torch import Tensor, nn
 
+from seqrl.nn.devices import empty_on_cpu
 from seqrl.nn.graphs import forget_replays
 from seqrl.nn.lora import lora_scales
 
@@ -19,13 +20,13 @@ MOST_GRAPHS = 128
 
 
 class Workspace:
-    """It leaves tensors where they are, and sizes as they are."""
+    """For a CPU. It leaves tensors where they are, and sizes as they are."""
 
     def rounded(self, size: int, least: int = 1) -> int:
         return size
 
     def empty(self, like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-        return like.new_empty(shape, dtype=dtype)
+        return empty_on_cpu(shape, dtype or like.dtype)
 
     def hold(self, tensor: Tensor) -> Tensor:
         return tensor
