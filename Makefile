@@ -25,7 +25,7 @@ $(DEV): pyproject.toml constraints.txt | $(BIN)/python
 
 # A second quick start gets a folder of its own, and leaves the first as it is.
 quickstart: $(RUNTIME)
-	@echo "Training t5-small, for about six minutes on two cores. The first time, it is downloaded (330 MB with its evaluator)."
+	@echo "Training t5-small, for a few minutes. The first time, it is downloaded (330 MB with its evaluator)."
 	$(BIN)/python train.py fit --config configs/quickstart.yaml \
 		$(if $(wildcard runs/polite),--trainer.default_root_dir runs/polite-$(shell date +%Y%m%d-%H%M%S))
 

@@ -15,6 +15,7 @@ from functools import cache
 from itertools import compress
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from unittest import mock
 
 import torch
@@ -46,7 +47,7 @@ ALTERNATIVES = {
 }
 SECOND_RATE = 0.3  # of the first phase's, as in `fit`
 PICKING_SHARE = 2 / 3  # of self-training's time
-CLASSIFIER, ABLATED_STEPS = "--model.objective.rewards.init_args", 60
+CLASSIFIER, ABLATED_STEPS = "--model.objective.rewards.init_args", 120
 ABLATIONS = {
     "The defaults": [],
     "With pretraining": [f"{CLASSIFIER}.pretraining_steps=50", f"{CLASSIFIER}.fitting_steps=65"],
@@ -251,12 +252,16 @@ def results(job: str, split: str, systems: dict[str, list[list[str]]]) -> list[d
         measures = [(reward_measure(SARI(), examples), len(examples)), measures[0]]
     if job == "yelp":
         measures = [(reward_measure(Right(SENTIMENT_JUDGE, name="right"), examples), len(examples)), measures[0]]
-    records = [{"row": name} for name in systems]
+    records: list[dict] = [{"row": name} for name in systems]
     for measure, count in measures:
         compared = compare(measure, [[outputs[:count] for outputs in runs] for runs in systems.values()])
         for record, result in zip(records, compared, strict=True):
             name = measure.name
             record |= {name: result.mean, f"{name}_deviation": result.deviation, f"{name}_p": result.p_value}
+    if job == "yelp":  # the word with which a model pleases a classifier most cheaply
+        for record, runs in zip(records, systems.values(), strict=True):
+            pairs = (pair for outputs in runs for pair in zip(examples, outputs, strict=True))
+            record["great"] = fmean("great" in text and "great" not in example.source for example, text in pairs)
     return records
 
 

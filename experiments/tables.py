@@ -10,7 +10,8 @@ MARKED = re.compile(r"(<!-- table (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL
 SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "rate", "intact", "same_neighbours")
 # Each column's title and format. A column that is not listed shows as it is.
 COLUMNS = {
-    **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF", "sari": "SARI"}.items()},
+    **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF"}.items()},
+    "sari": ("SARI", ".3f"),
     **dict.fromkeys(["bleu_p", "chrf_p", "sari_p", "right_p"], ("p", ".3f")),
     "seconds": ("Seconds", ".0f"),
     "row": ("Training", ""),
@@ -25,6 +26,7 @@ COLUMNS = {
     "forecast": ("Forecast, GB", ".1f"),
     "peak": ("Peak, GB", ".1f"),
     "right": ("Right", ".1%"),
+    "great": ('Adds "great"', ".0%"),
 }
 
 

@@ -1,5 +1,6 @@
 """A classifier that learns labels, and that garbled text has none of them."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any
@@ -13,6 +14,7 @@ from seqrl.criteria.losses import summed
 from seqrl.data.judgements import SPOILED, Labelled, readable
 from seqrl.data.readers.file_format import plain
 from seqrl.data.segments import Segments
+from seqrl.data.words import bare_words
 from seqrl.errors import require
 from seqrl.evaluator.corruptions import Corruptions
 from seqrl.evaluator.encoder import Encoder, EncoderOptions
@@ -26,6 +28,8 @@ SPOILING_KINDS = ("shuffled", "truncated", "repeated", "spliced", "replaced", "d
 # What each step of refitting learns from: labelled texts, garbled versions of some, and the model's outputs.
 LABELLED, GARBLED, OUTPUTS = 16, 4, 3
 REFITTING_RATE = 3e-5
+# A word is overused if this share of a step's outputs have it, which is this many times its share of labelled texts.
+OVERUSED_SHARE, OVERUSED_FACTOR = 0.25, 3
 
 
 class ClassifierNetwork(Encoder):
@@ -56,9 +60,10 @@ def spoiled(texts: Sequence[Labelled], corruptions: Corruptions, random: Random)
 
 
 class Refitter:
-    """Goes on fitting a reward's classifier, with a model's outputs as spoiled texts.
+    """Goes on fitting a reward's classifier, with the outputs that have an overused word as spoiled texts.
 
-    An output that reads like the labelled texts cannot be told from them, and keeps its rank. A trick can, and loses.
+    Other outputs are mostly good. If they counted too, a model would pad them with whatever the labelled texts say more
+    often, as in "Your session timed out, so please."
     """
 
     def __init__(self, reward: Classifier) -> None:
@@ -67,13 +72,21 @@ class Refitter:
         self._optimizer = torch.optim.AdamW(self._weights.values(), REFITTING_RATE, fused=True)
         self._texts = readable(reward.texts, reward.frozen.segments)
         self._corruptions = Corruptions([text.source for text in self._texts], SPOILING_KINDS)
+        self._usual_shares = _word_shares([text.source for text in self._texts])
 
     def step(self, outputs: Sequence[str], seed: int) -> None:
         """Without dropout, so that every process makes the same step."""
+        overused = {
+            word
+            for word, share in _word_shares(outputs).items()
+            if share >= max(OVERUSED_SHARE, OVERUSED_FACTOR * self._usual_shares.get(word, 0))
+        }
+        if not (tricks := [output for output in outputs if overused.intersection(bare_words(output))]):
+            return
         random, frozen = Random(seed), self._reward.frozen
         texts = random.choices(self._texts, k=LABELLED)
         texts += spoiled(texts[:GARBLED], self._corruptions, random)
-        texts += [Labelled(output, label=SPOILED) for output in random.choices(outputs, k=OUTPUTS)]
+        texts += [Labelled(output, label=SPOILED) for output in random.choices(tricks, k=OUTPUTS)]
         for weight in self._weights.values():
             weight.requires_grad_()
         with torch.enable_grad(), steady_attention():
@@ -94,6 +107,12 @@ class Refitter:
     def _logits_of(self, inputs: Mapping[str, Tensor]) -> Tensor:
         logits: Tensor = self._model(**inputs).logits
         return logits
+
+
+def _word_shares(texts: Sequence[str]) -> dict[str, float]:
+    """The share of the texts that have each word."""
+    counts = Counter(word for text in texts for word in set(bare_words(text)))
+    return {word: count / len(texts) for word, count in counts.items()}
 
 
 def _classify(

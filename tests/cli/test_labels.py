@@ -217,3 +217,12 @@ def test_wording_remembers_the_samples_across_a_stop(job, seqrl, monkeypatch):
     seqrl(f"{line} --ckpt_path auto")
     assert len(checkpoint("last")["callbacks"]["RecentOutputs/wording"]["outputs"]) == 3 * 4 * 4
     assert_same_run("run", "unbroken")
+
+
+@pytest.mark.parametrize(("tricks", "changes"), [(0, False), (5, False), (20, True)])
+def test_refitting_waits_until_a_word_is_overused(encoder, tricks, changes):
+    reward = Classifier(labels="labels.tsv", label="dog", encoder=encoder)
+    head = reward.frozen.model.classifier.weight
+    before = head.detach().clone()
+    Refitter(reward).step([text.source for text in reward.texts] + ["the dog lief home"] * tricks, seed=0)
+    assert torch.equal(head, before) != changes

@@ -45,7 +45,7 @@ ABOVE_CHANCE, FEWEST_HELD_OUT = 0.05, 50  # the lead over guessing that is neede
 
 
 class OwnEvaluator(Callback):
-    """Makes a reward's classifier before training starts, and then fits it again after every step with samples.
+    """Makes a reward's classifier before training starts, and fits it again whenever the samples overuse a word.
 
     The run's folder keeps the classifier as it was first fitted. Checkpoints hold what refitting makes of it.
 

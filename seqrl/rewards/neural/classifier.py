@@ -35,7 +35,7 @@ class Classifier(Evaluator):
         encoder: With `labels`, the model to start from. By default a small one that suits their language.
         pretraining_steps: With `labels`, the steps of masked pretraining on their texts.
         fitting_steps: With `labels`, the steps of fitting. By default one epoch, but from 100 to 2,000.
-        refit: With `labels`, learn during training to tell the model's outputs from those texts.
+        refit: With `labels`, learn during training to reject the outputs in which the model overuses a word.
         max_length: The most tokens in an output. By default the model's limit.
         allow_cuts: Score what fits of a longer output. By default it gets the lowest score, 0.
         batch_size: Outputs per forward pass.

@@ -195,7 +195,6 @@ model:
       teacher:
         widest_beam: 4
         emphasis: 4.0
-        failing_weight: 0.1
       prices:
         start: 0.5
         step: 0.03
@@ -241,7 +240,7 @@ best:
   mode: null
   patience: null
 last:
-  every_minutes: 30
+  every_minutes: 30.0
   every_n_steps: null
 report: false
 overwrite: false
