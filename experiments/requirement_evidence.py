@@ -39,9 +39,9 @@ RECIPE, UNTUNED, FINE_TUNING = "Requirements", "Untuned", "Fine-tuning"
 NEGATED = 200  # sentences, which follow the isometric task's own
 # Each row's options, and the jobs that they act on. Those are in German and in French.
 ABLATIONS = {
-    "The defaults": ([], ["glossary", "labels", "informal", "french"]),
+    "The defaults": ([], ["glossary", "labels", "short_de", "short_fr"]),
     "No emphasis": (["teacher.emphasis=0"], ["glossary", "labels"]),
-    "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["informal", "french"]),
+    "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["short_de", "short_fr"]),
 }
 ABLATED_STEPS = 60
 SHORT = [f"--trainer.{option}={ABLATED_STEPS}" for option in ("max_steps", "val_check_interval")]

@@ -11,7 +11,7 @@ SHARES = ("accuracy", "wrong_verbs", "fit", "used_terms", "other_terms", "rate",
 # Each column's title and format. A column that is not listed shows as it is.
 COLUMNS = {
     **{name: (title, ".2f") for name, title in {"bleu": "BLEU", "chrf": "chrF"}.items()},
-    "sari": ("SARI", ".3f"),
+    "sari": ("SARI", ".1%"),
     **dict.fromkeys(["bleu_p", "chrf_p", "sari_p", "right_p"], ("p", ".3f")),
     "seconds": ("Seconds", ".0f"),
     "row": ("Training", ""),

@@ -65,8 +65,8 @@ def test_requirements_train_as_with_whole_weights(fit, tiny_folder):
     fit += " --data.batch_size 2 --trainer.accumulate_grad_batches 2 --model.objective.schedule.likelihood_steps auto"
     fit += " --model.objective.schedule.likelihood_share 0.5 --model.optimizer.eps 1e-3"
     fit += f" --model.translator.name {tiny_folder('llama')}"
-    for name in ("fsdp2", "ddp"):
-        assert launch([f"{fit} {on(2, name)} --trainer.default_root_dir {name}"], ranks=2) == [0, 0]
+    sharded, whole = (launch([f"{fit} {on(2, n)} --trainer.default_root_dir {n}"], ranks=2) for n in ("fsdp2", "ddp"))
+    assert sharded == whole in ([0, 0], [3, 0])  # a random model may miss its rate
     assert_alike("fsdp2", "ddp")
     assert logged("train/multiplier/length", "fsdp2") == logged("train/multiplier/length", "ddp") != []
     torch.testing.assert_close(*(checkpoint("last", n)["objective"]["start"] for n in ("fsdp2", "ddp")))
