@@ -16,7 +16,7 @@ from tests.cli.runs import contents
 from tests.release.test_promises import STORED
 
 
-@pytest.fixture(params=STORED)
+@pytest.fixture(params=["0.1", "0.2"])  # whose defaults differ from today's
 def _stored(request):
     """Its test corpus overlaps with its training corpus, and its languages now make it a translation."""
     shutil.copytree(Path(__file__).with_name(STORED[request.param]), ".", dirs_exist_ok=True)
