@@ -41,6 +41,7 @@ NEGATED = 200  # sentences, which follow the isometric task's own
 ABLATIONS = {
     "The defaults": ([], ["glossary", "labels", "short_de", "short_fr"]),
     "No emphasis": (["teacher.emphasis=0"], ["glossary", "labels"]),
+    "No closeness": (["anchor.closeness=0"], ["short_de", "short_fr"]),
     "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["short_de", "short_fr"]),
 }
 ABLATED_STEPS = 60

@@ -296,8 +296,10 @@ class Objective:
         """With closeness to the anchor, if the job asks for that."""
         if self.job.anchor is None or not self.job.stays_close:
             return self.reward(policy.batch.examples, texts)
-        sampler = searcher if self.criterion.needs_sampling else None
-        close = self._anchoring.closeness * self.job.anchor.log_ratio(policy, outputs, sampler).cpu()
+        sampler, weight = searcher if self.criterion.needs_sampling else None, self._anchoring.closeness
+        close = torch.zeros(outputs.lengths.shape)  # [B, K]
+        if weight:
+            close = weight * self.job.anchor.log_ratio(policy, outputs, sampler).cpu()
         earned = self.reward(policy.batch.examples, texts) if self.job.rewards_in_use else Rewards(0 * close, {})
         return Rewards(add_scores([earned.total.cpu(), close]), earned.parts | {"closeness": close}, earned.notes)
 
