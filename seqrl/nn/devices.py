@@ -31,8 +31,8 @@ def choose_device(device: str | None, what: str) -> torch.device:
 
 def empty_on_cpu(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
     """Unlike torch, numpy asks Linux for huge pages, and can reuse a hole of just this size in the heap."""
-    count = math.prod(shape)  # torch cannot view an empty array as another type
-    return torch.from_numpy(np.empty(max(count, 1) * dtype.itemsize, np.uint8)).view(dtype)[:count].view(shape)
+    memory = torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).untyped_storage()
+    return torch.empty(0, dtype=dtype).set_(memory, 0, shape)  # autograd would let nothing change a view in place
 
 
 def uses_tf32(device: torch.device) -> bool:

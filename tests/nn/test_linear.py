@@ -23,6 +23,7 @@ def test_a_product_and_its_gradients_are_torchs(monkeypatch, sliced, count):
 
     def results():
         output = layer(rows[:, :5])
+        output[:, 3] -= 1  # as a search's rules do to the logits
         return output, *torch.autograd.grad(output, [rows, *layer.parameters()], gradient)
 
     expected = results()
