@@ -58,7 +58,9 @@ class Checked:
 
     lines: int  # how many there are
     missing: list[str]  # where a source has no output
-    requirements: list[Finding]  # each one's name, required, rate, interval, applicable, passed, met and failing
+    requirements: list[
+        Finding
+    ]  # each one's name, required, rate, interval, applicable, passed, met, failing, elsewhere
 
     @property
     def met(self) -> bool:

@@ -18,10 +18,11 @@ _PIECE = re.compile(rf"(?:[{KANA_AND_HAN}]|[^\s{KANA_AND_HAN}]+)\s*")
 _GERMAN_STEMS = ("ein", "kein", "mein", "dein", "sein", "ihr", "unser", "dies")
 _ARTICLES = [
     *([stem + ending for ending in ("", "e", "en", "em", "er", "es")] for stem in _GERMAN_STEMS),
-    *map(
-        str.split, ["der die das den dem des", "zum zur", "le la el il", "un une una", "mon ma", "ce cette", "de het"]
-    ),
+    *map(str.split, ["der die das den dem des", "zum zur", "le la el il", "un une una", "de het"]),
+    *map(str.split, ["mon ma", "ton ta", "son sa", "ce cette", "quel quelle", "aucun aucune"]),
+    *(["de la", "du", "del"], ["à la", "au"]),
 ]
+_ARTICLE = re.compile(rf"\b({'|'.join(form for forms in _ARTICLES for form in forms)}) [\w-]*\Z", re.IGNORECASE)
 
 MARKUP_COLUMN = "inline_markup"  # in `Example.extra`
 CUE_TAG = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
@@ -31,7 +32,7 @@ _ENTITY = re.compile(r"&#?\w+;")
 
 def with_other_articles(text: str, place: int) -> list[str]:
     """The text with each other form of the article, if any, that stands just before the word around this place."""
-    if not (article := re.search(r"\b(\w+) [\w-]*\Z", text[:place])):
+    if not (article := _ARTICLE.search(text[:place])):
         return []
     word, before, after = article[1], text[: article.start(1)], text[article.end(1) :]
     others = [form for forms in _ARTICLES if word.lower() in forms for form in forms if form != word.lower()]

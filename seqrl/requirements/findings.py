@@ -36,7 +36,8 @@ def findings(
         rate = passed / len(judged) if judged else 1.0
         counts = {"applicable": len(judged), "passed": passed, "rate": rate}
         verdict = {"interval": _interval(rate, len(judged)), "met": rate >= rule.rate, "failing": failing}
-        results.append({"name": name, "required": rule.rate, **counts, **verdict})
+        elsewhere = [line for line, (e, text, _) in enumerate(rows, start=1) if rule.guard.spreads(e, text)]
+        results.append({"name": name, "required": rule.rate, **counts, **verdict, "elsewhere": elsewhere})
     return results
 
 
@@ -61,7 +62,13 @@ def verdict_table(results: Sequence[Finding], corpus: str = "") -> str:
         shown = [cell if finding["applicable"] else "" for cell in cells]
         rows.append([finding["name"], verdict, exact_percent(finding["required"]), *shown])
     first = f"{corpus} requirement".strip()
-    return _table(rows, [first, "verdict", "required", *earlier, "rate", "95% interval", "passed"], left=2)
+    table = _table(rows, [first, "verdict", "required", *earlier, "rate", "95% interval", "passed"], left=2)
+    spread = [
+        f"{finding['name']} does not apply to {len(lines):,} line(s) that have its word, such as line {lines[0]}."
+        for finding in results
+        if (lines := finding["elsewhere"])
+    ]
+    return "\n".join([table, *spread])
 
 
 def misses(results: Sequence[Finding]) -> list[str]:
@@ -93,7 +100,8 @@ def outlook(requirements: Requirements, train: Sequence[Example], today: Mapping
         rows.append([name, exact_percent(rule.rate), percent(share) if share else "not applicable", *rates])
         remarks += [f"{name}: {remark}" for remark in rule.guard.remarks(train)]
     headers = ["requirement", "required", "applies to", "passes today", "passes in the references"]
-    return "\n".join([_table(rows, headers, left=1), *remarks])
+    shown = slice(None if paired else -1)
+    return "\n".join([_table([row[shown] for row in rows], headers[shown], left=1), *remarks])
 
 
 def percent(share: float, required: float = 1.0) -> str:

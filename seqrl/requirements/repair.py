@@ -6,7 +6,7 @@ sentences at fault. `meaning.py` refuses those that say something else, and the 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import chain, product
 from statistics import fmean
 from typing import Any
 
@@ -64,11 +64,11 @@ class Repair:
         self, translator: Translator, examples: Sequence[Example], firsts: NBest, are_references: bool = False
     ) -> list[Translation | None]:
         """As `lines`, for the whole texts of training. A reference is followed even where the model would differ."""
-        lines = self._judged(list(map(Split.whole, examples)), [[first] for first in firsts])
-        # A reference gets no plain edits: the search makes them as it follows it, and can make the article agree.
+        splits = list(map(Split.whole, examples))
         if not are_references:
-            self._consider(translator, {sentence: [] for line in lines for sentence in line.at_fault}, SHORTLIST)
-        return self._search(translator, lines, follows=are_references)
+            return self.lines(translator, splits, [[[first]] for first in firsts])
+        # A reference gets no plain edits: the search makes them as it follows it, and can make the article agree.
+        return self._search(translator, self._judged(splits, [[first] for first in firsts]), follows=True)
 
     def _judged(self, splits: Sequence[Split], firsts: Sequence[NBest]) -> list["_Line"]:
         prepare_lines(self._requirements, zip(splits, firsts, strict=True))
@@ -190,8 +190,9 @@ class _Sentence:
 
     def vary_articles(self) -> NBest:
         """Before a word to replace. A search picks the article before it knows the noun, but a score knows both."""
-        starts = [start for part in self.advice if part.spare_words for start, _ in part.avoided_spans(self.first.text)]
-        texts = [text for start in starts for text in with_other_articles(self.first.text, start)]
+        spans = [span for part in self.advice if part.spare_words for span in part.avoided_spans(self.first.text)]
+        # A forbidden phrase may have the article in it, and then ends with the noun.
+        texts = dict.fromkeys(text for place in chain(*spans) for text in with_other_articles(self.first.text, place))
         self.variants = [replace(self.first, text=text) for text in texts]
         return self.variants
 

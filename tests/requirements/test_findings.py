@@ -49,3 +49,12 @@ def test_a_rule_that_applies_still_refuses_what_it_cannot_judge():
     rules = Requirements([QUESTIONS, IDLE[1]])
     with pytest.raises(InputError, match="must be a whole number"):
         rules.check([Example("Delete it?", extra={"maxwidth": "wide"})], "en.json")
+
+
+def test_a_required_word_is_counted_where_its_rule_does_not_apply():
+    rules = Requirements([Requirement(1, Pattern(name="velo", when="bike", require=r"\bVelo\b"))])
+    examples = list(map(Example, ["a bike", "a car", "a bus", "a tram"]))
+    results = findings(rules, examples, ["ein Velo", "ein Auto", "ein Velo", "ein Velo"])
+    assert results[0]["elsewhere"] == [3, 4]
+    assert "velo does not apply to 2 line(s) that have its word, such as line 3." in verdict_table(results)
+    assert "references" not in outlook(rules, examples, {})

@@ -87,9 +87,23 @@ def test_a_reference_keeps_the_words_that_the_model_would_not_choose(german, req
     ],
 )
 def test_a_word_that_replaces_another_in_an_output_gets_its_own_article(german, forbid, word, source, first, wanted):
-    repair = Repair(Requirements([Requirement(1, Pattern(forbid=forbid, require=rf"\b{word}\b"))]), Searcher())
-    [output] = repair.lines(german, [Split.whole(Example(source))], [[[Translation(first, True)]]])
-    assert output.text == wanted
+    assert mended(german, [Pattern(forbid=forbid, require=rf"\b{word}\b")], source, first) == wanted
+
+
+@pytest.mark.parametrize(
+    ("first", "wanted"),
+    [
+        ("Il dort dans une voiture.", "Il dort dans un char."),
+        ("Il dort dans une char.", "Il dort dans un char."),
+        ("Il sort d'une char.", "Il sort d'un char."),
+        ("Il sort de la char.", "Il sort du char."),
+    ],
+)
+def test_a_forbidden_article_is_replaced_and_not_dropped(first, wanted):
+    french = AutoTranslator("google-t5/t5-small", target_lang="fr").eval()
+    guard = Pattern(forbid=r"voiture|\b(une|la) char\b", require=r"\bchar\b")
+    source = "He sleeps in a car." if "dort" in first else "He gets out of the car."
+    assert mended(french, [guard], source, first) == wanted
 
 
 def test_a_search_is_led_to_a_shorter_wording(german):

@@ -42,7 +42,9 @@ class Advice:
             parts = before, word[0].upper() + word[1:] if has_capital else word, after
             return "-".join(part.capitalize() if part is after and has_capital else part for part in parts if part)
 
-        phrases = "|".join(re.escape(phrase.strip()) for phrase in self.avoid if phrase.strip())
+        # A phrase that has the word already, as "une char" has, is wrong in its other words. Those must not just go.
+        others = [phrase.strip() for phrase in self.avoid if phrase.strip() and word not in re.findall(r"\w+", phrase)]
+        phrases = "|".join(map(re.escape, others))
         return re.sub(rf"([^\W\d]*?)({phrases})([^\W\d]*)", replacement, text) if phrases else text
 
 
@@ -69,6 +71,10 @@ class Guard(Named, ABC):
     def applies(self, example: Example) -> bool:
         """Whether the example counts towards a requirement's rate."""
         return True
+
+    def spreads(self, example: Example, hypothesis: str) -> bool:
+        """Whether an output has what the guard asks for, although it does not apply. Training can cause that."""
+        return False
 
     def credit(self, example: Example, hypothesis: str) -> float:
         """How near an output on which it fires has come to passing, from 0 to 1. Training prefers the nearer ones."""

@@ -37,6 +37,10 @@ class Pattern(Guard):
     def fires(self, example: Example, hypothesis: str) -> bool:
         return self.applies(example) and not all(self._met(hypothesis))
 
+    def spreads(self, example: Example, hypothesis: str) -> bool:
+        has_word = bool(self._spelled_out and self._require and self._require.matches(hypothesis))
+        return has_word and not self.applies(example)
+
     def credit(self, example: Example, hypothesis: str) -> float:
         met = self._met(hypothesis)
         return sum(met) / len(met)
