@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from jsonargparse import Namespace
-from tqdm import tqdm
 
 from seqrl.api import models
 from seqrl.api.judged import with_languages
@@ -15,6 +14,7 @@ from seqrl.data.corpus import stream_corpus
 from seqrl.data.readers.tables import Table, name_of
 from seqrl.errors import if_memory_runs_out, require
 from seqrl.options import Parser
+from seqrl.progress import progress_bar
 from seqrl.records import Example
 from seqrl.requirements.requirement import Requirements
 from seqrl.search import Translation, fixed_weights, translate
@@ -52,7 +52,7 @@ def translated(
     examples = units or corpus(format.for_audio() if translator.hears else format)
     examples = translator.with_languages(with_languages(examples, options.languages))
     requirements.check(examples, name_of(source))
-    bar = tqdm(total=len(examples), desc="Translating", unit=" sentences", leave=False, disable=None)
+    bar = progress_bar("Translating", "sentences", len(examples))
     with bar, fixed_weights(int8=options.dtype == "int8"), if_memory_runs_out(MEMORY_ADVICE):
         outputs = translate(translator, searcher, examples, options.batch_size, bar.update)
     faults = Faults(translator, translator, [])

@@ -16,7 +16,7 @@ from seqrl.core.translator import Translator
 from seqrl.data import FileFormat
 from seqrl.data.readers.languages import Pair
 from seqrl.errors import InputError, require
-from seqrl.hf.folders import model_folder
+from seqrl.hf.folders import model_folder, refuse_run_without_model
 from seqrl.hf.loading import SAVED_SETTINGS, ModelDtype, load_config
 from seqrl.languages import language_of
 from seqrl.models import AutoTranslator, Ensemble, Fusion, HFTranslator, PerPair, TwoPass
@@ -72,6 +72,8 @@ class ModelOptions(Settings):
 
     def check(self, prefix: str = "") -> None:
         require(bool(self.model), f"{prefix}model: give at least one")
+        for name in self.model:
+            refuse_run_without_model(name)
         is_ensemble = len(self.model) > 1 and not self.per_pair
         for name in ("model_weights", "log_linear"):
             require(

@@ -1,7 +1,6 @@
 """`translate`: one line out for each line in, or the same file with its translations filled in."""
 
 import logging
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -9,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-
-from tqdm import tqdm
 
 from seqrl.api.files import flaws_of
 from seqrl.api.messages import in_python
@@ -29,6 +26,7 @@ from seqrl.data.readers.tables import HUB
 from seqrl.data.translate_input import stream_examples, with_search_fields
 from seqrl.errors import CorpusWarning, require
 from seqrl.options import Parser
+from seqrl.progress import progress_bar
 from seqrl.records import Example, in_blocks
 from seqrl.requirements.requirement import with_own_limits
 from seqrl.search import Translation, fixed_weights
@@ -135,7 +133,7 @@ def _fill_in(options: TranslateOptions, keep: Keep) -> tuple[Pipeline, list[str]
                 keep(window[place].id, nbest)
                 yield window[place].id, nbest[0]
 
-    with tqdm(desc="Translating", total=len(units), unit=" units", file=sys.stderr, leave=False) as bar:
+    with progress_bar("Translating", "units", len(units)) as bar:
         try:
             filler.write(translated())
         finally:

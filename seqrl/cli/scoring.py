@@ -18,6 +18,7 @@ from seqrl.data.catalogues.opening import is_catalogue
 from seqrl.data.readers.file_format import CORPUS_ROLES
 from seqrl.data.readers.unused_options import Use, warn_of_unused
 from seqrl.errors import require
+from seqrl.progress import progress_bar
 from seqrl.records import Example
 from seqrl.rewards import CrossEncoder, Reward
 from seqrl.rewards.neural.evaluator import warn_of_unread
@@ -92,7 +93,7 @@ def chosen_reward(parser: ArgumentParser, options: Namespace) -> Reward:
 
 def scoring_bar(examples: list[Example]) -> "tqdm[Any]":
     """Only on a terminal, since scripts read the mean from standard error."""
-    return tqdm(total=len(examples), desc="Scoring", unit=" sentences", leave=False, disable=None)
+    return progress_bar("Scoring", "sentences", len(examples), disable=None)
 
 
 def report_cuts(reward: Reward) -> None:

@@ -32,7 +32,9 @@ def choose_device(device: str | None, what: str) -> torch.device:
 def empty_on_cpu(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
     """Unlike torch, numpy asks Linux for huge pages, and can reuse a hole of just this size in the heap."""
     memory = torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).untyped_storage()
-    return torch.empty(0, dtype=dtype).set_(memory, 0, shape)  # autograd would let nothing change a view in place
+    strides = torch.empty(shape, device="meta").stride()
+    # Autograd would let nothing change a view in place.
+    return torch.empty(0, dtype=dtype).set_(memory, 0, shape, strides)
 
 
 def uses_tf32(device: torch.device) -> bool:

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 import warnings
@@ -28,12 +29,27 @@ def test_a_model_and_two_files_are_enough(seqrl, tiny_folder):
     assert steps("val/bleu", root) == [0, 3, 6, 9]  # before training, and after each of three epochs
     assert re.search(r"before +after +signature\n.*\nval BLEU .* nrefs:1\|.*tok:13a.*\nval chrF", out)
     assert re.search(rf"The model \(best by val/bleu, step \d of 9\) is in {root}/model\nThe report is in", out)
-    assert re.search(r"Epoch 0: +\d+%\| \d/3 .*reward=.*rl_loss=.*ce_loss=", out)
-    assert "Translating val" in out
+    assert re.search(r"\nStep 1 after 0:00:\d\d, reward=.*rl_loss=.*ce_loss=", out)
+    assert "\r" not in out + err
     assert ": :" not in out
     assert err.startswith("data.train has 36 usable examples.\nHolding out 1 of 36 training examples for validation.\n")
     assert all("steps' samples" in line for line in err.splitlines()[3:])
     assert err.splitlines()[2] == ADVICE
+
+
+def test_a_terminal_gets_bars(seqrl, fit, monkeypatch):
+    for module in ("seqrl.progress", "seqrl.api.training.job"):
+        monkeypatch.setattr(f"{module}.is_log", lambda stream: False)
+    out, err = seqrl(f"{fit} --trainer.enable_progress_bar true")
+    assert re.search(r"Epoch 0: +\d+%\| \d/\d .*reward=.*rl_loss=.*ce_loss=", out)
+    assert "\rTranslating val" in err
+
+
+@pytest.mark.parametrize("command", ["translate --input val.en", "check --source val.en"])
+def test_a_run_without_a_model_is_named_as_such(seqrl, refusal, fit, command):
+    seqrl(fit)
+    shutil.rmtree("run/model")
+    assert "the run in run has no model/" in refusal(f"{command} --model run")
 
 
 def test_the_console_script_is_train_py(fit):

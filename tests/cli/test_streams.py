@@ -63,7 +63,6 @@ def test_errors_warnings_and_tables_spell_out_control_characters(seqrl, refusal,
     for text in (warned, table):
         assert f"{SPELLED}.txt" in text
         assert not set(text) & {"\x1b", "\x07", "\x9b"}
-    assert "\rTranslating" in warned  # a bar still draws
 
 
 def test_a_traceback_and_its_notes_spell_them_out_too(monkeypatch, capsys):

@@ -1,6 +1,7 @@
 """The steps of `fit`, `validate` and `test`, which are the same for every task. Read it from `run` down."""
 
 import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -28,7 +29,7 @@ from seqrl.api.values import as_list
 from seqrl.errors import InputError, if_memory_runs_out, require
 from seqrl.lightning import BestModel, LastCheckpoint, with_run_folder
 from seqrl.lightning.callbacks import run_folder
-from seqrl.lightning.callbacks.progress import ProgressBar
+from seqrl.lightning.callbacks.progress import ProgressBar, ProgressLines
 from seqrl.lightning.callbacks.run_record import KeepRecord
 from seqrl.lightning.data.splits import Corpora
 from seqrl.lightning.distributed import prepare_strategy
@@ -36,6 +37,7 @@ from seqrl.lightning.evaluation import Evaluation
 from seqrl.lightning.internals import leave_signals_alone
 from seqrl.lightning.modules.training import TrainingModule
 from seqrl.options import Parser
+from seqrl.progress import is_log
 from seqrl.runs.atomic import write_text
 from seqrl.runs.checkpoint import BEST_CHECKPOINT, LAST_CHECKPOINT
 from seqrl.runs.migrate import migrated
@@ -153,7 +155,7 @@ class Job(ABC):
         callbacks = [*self._task_callbacks(), *users_callbacks]
         has_bar = any(isinstance(callback, AnyProgressBar) for callback in callbacks)
         if self.options.trainer.enable_progress_bar is not False and not has_bar:
-            callbacks.append(ProgressBar())
+            callbacks.append(ProgressLines() if is_log(sys.stdout) else ProgressBar())
         if not self.writes_run:
             return callbacks
         record = RunRecord.begin(self.datamodule.paths())

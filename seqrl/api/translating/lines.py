@@ -27,6 +27,7 @@ from seqrl.api.files import (
 )
 from seqrl.api.translating.pipeline import Pipeline
 from seqrl.errors import InputError
+from seqrl.progress import progress_bar
 from seqrl.records import Example
 from seqrl.runs.atomic import create_like, place_beside, short_name
 from seqrl.runs.results import json_line
@@ -52,7 +53,7 @@ class LineWriter:
         partial = None if target is None or is_stream(target) else PartialLines(target, self._options.job)
         # A model that reads its earlier outputs would lack them.
         earlier = [] if partial is None or pipeline.reader.reads_outputs else partial.lines
-        with tqdm(desc="Translating", unit=" sentences", file=sys.stderr, leave=False, disable=self._is_typed) as bar:
+        with progress_bar("Translating", "sentences", disable=self._is_typed) as bar:
             blocks = self._blocks(lines, earlier, bar)
             try:
                 if self._options.output is None:

@@ -9,8 +9,6 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from seqrl.api import models
 from seqrl.api.files import flaws_of
 from seqrl.api.translating.enforcing import NONE, Enforcer
@@ -24,6 +22,7 @@ from seqrl.data.lost_text import Lines, LostText
 from seqrl.data.readers.file_format import suffix_of
 from seqrl.data.readers.lines import read_lines
 from seqrl.errors import InputError, if_memory_runs_out, require
+from seqrl.progress import progress_bar
 from seqrl.records import Example, in_blocks
 from seqrl.reranking import mbr, rerank
 from seqrl.rewards import Reward
@@ -141,8 +140,7 @@ class Pipeline:
         failing = [place for place in results if not self._enforcer.is_final(splits[place], candidates[place])]
         waiting = {place: results.pop(place) for place in failing}
         yield from self._finished(lines, results)
-        look: dict[str, Any] = {"desc": "Searching again", "unit": " lines", "leave": False, "delay": 1}
-        with tqdm(total=len(failing), **look) as bar:
+        with progress_bar("Searching again", "lines", len(failing), delay=1) as bar:
             for places in in_blocks(failing, self.options.batch_size):
                 with if_memory_runs_out(MEMORY_ADVICE):
                     repairs = self._enforcer.repair([splits[n] for n in places], [candidates[n] for n in places])

@@ -1,6 +1,5 @@
 """In-loop decoding: the metrics that users care about, while the model trains."""
 
-import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import pytorch_lightning
 import torch
 from pytorch_lightning import LightningModule, Trainer
-from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seqrl.core.translator import Translator
@@ -25,6 +23,7 @@ from seqrl.lightning.evaluation import DAMAGE, SHORTFALL, Evaluation
 from seqrl.lightning.sharding import gathered_weights
 from seqrl.models import HFTranslator
 from seqrl.objective import Objective
+from seqrl.progress import progress_bar
 from seqrl.records import Example, by_corpus
 from seqrl.requirements import Requirement
 from seqrl.requirements.damage import Damage
@@ -205,10 +204,7 @@ class DecodingCallback(Callback):
         is_own = [owners.get(place, 0) == trainer.global_rank for place in range(len(examples))]
         share = [example if mine else Example("") for example, mine in zip(examples, is_own, strict=True)]
         is_hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
-        title = f"Translating {split}"
-        with tqdm(
-            desc=title, total=sum(is_own), unit=" sentences", leave=False, file=sys.stdout, disable=is_hidden
-        ) as bar:
+        with progress_bar(f"Translating {split}", "sentences", sum(is_own), disable=is_hidden) as bar:
             translated = translate(self._translator, self.search.build(), share, self.batch_size, bar.update)
             ranks = gather(trainer, translated)
         outputs = [ranks[owners.get(place, 0)][place] for place in range(len(examples))]

@@ -1,10 +1,13 @@
 """What a run shows while it trains: its progress bar, and the memory that a step should need."""
 
+import time
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any, cast
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import ProgressBar as AnyProgressBar
 from pytorch_lightning.callbacks import TQDMProgressBar
 from torch import Tensor, nn
 
@@ -12,6 +15,7 @@ from seqrl.core.teacher_forcing import LOGITS_PER_CHUNK
 from seqrl.lightning.internals import batches_done
 from seqrl.lightning.modules.translator import TranslatorModule
 from seqrl.lightning.sharding import Sharding
+from seqrl.progress import LOG_INTERVAL
 from seqrl.records import Batch
 
 SHORT_NAMES = {"train/sample_reward": "reward", "train/greedy_reward": "greedy"}
@@ -34,8 +38,7 @@ class ProgressBar(TQDMProgressBar):
         return min(batches, super().total_train_batches + (done if done < batches else 0))
 
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
-        metrics = trainer.progress_bar_metrics
-        return {SHORT_NAMES.get(name, name.removeprefix("train/")): value for name, value in metrics.items()}
+        return _shown_metrics(trainer)
 
     def init_validation_tqdm(self) -> Any:
         bar = super().init_validation_tqdm()
@@ -46,6 +49,30 @@ class ProgressBar(TQDMProgressBar):
         bar = super().init_test_tqdm()
         bar.leave = False
         return bar
+
+
+class ProgressLines(AnyProgressBar):
+    """In place of a bar, for a log: a line after the first step, and then at long intervals."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._began = self._due = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.is_global_zero and (now := time.monotonic()) >= self._due:
+            self._due, spent = now + LOG_INTERVAL, timedelta(seconds=round(now - self._began))
+            total = f" of {trainer.max_steps}" if trainer.max_steps > 0 else ""
+            metrics = "".join(f", {name}={value:.3g}" for name, value in _shown_metrics(trainer).items())
+            print(f"Step {trainer.global_step}{total} after {spent}{metrics}", flush=True)
+
+    def enable(self) -> None:
+        """Lightning calls these for each process. Only the first prints anyway."""
+
+    disable = enable
+
+
+def _shown_metrics(trainer: Trainer) -> dict[str, Any]:
+    metrics = trainer.progress_bar_metrics
+    return {SHORT_NAMES.get(name, name.removeprefix("train/")): value for name, value in metrics.items()}
 
 
 class MemoryForecast(Callback):

@@ -167,7 +167,7 @@ class Phases(Callback):
         self._weights = {}
         trainer.optimizers[0].state.clear()  # its moments are those of another loss, and maybe of other weights
         is_stalled = self._ranking.is_out_of_patience
-        why = "validation has stopped improving" if is_stalled else "its share of the budget is gone"
+        why = "validation has stopped improving" if is_stalled else "planned"
         log.info("Fine-tuning ends, as %s. The rewards go on from step %d's weights.", why, self.best_step)
         if self._selector is not None:
             self._selector.may_stop, self._selector.waited = True, 0  # the new phase gets all of its patience
