@@ -15,6 +15,7 @@ DOUBT = 0.5  # nats by which an output's least likely token may fall short, if i
 # Nats by which a whole output of another length may be less likely: if it has lost words, and if it has not.
 FALL_WITH_LOSS, FALL_WITHOUT = 0.75, 3.0
 MOST_SWAPS = 2  # of content words. More count as a loss.
+MOST_COPIED = 1  # of the source's words may come in untranslated. Languages share some, and a phrase is no accident.
 # In English, German, Dutch, French, Spanish, Italian, Portuguese, Romanian, Russian, Chinese and Japanese.
 _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nothing|nobody|neither|without|cannot|nicht|nichts|kein\w*|nie|niemals|niemand\w*|nein|"
@@ -37,6 +38,7 @@ def keeps_facts(example: Example, first: str | None, text: str, advice: Sequence
         after in (before, max(before, in_source))
         and len(SENTENCE_END.findall(text)) == len(SENTENCE_END.findall(first))
         and not Numbers(spelled_out=-1).fires(Example(outside_advice(first, advice)), text)
+        and not _falls_back_on(example.source, first, outside_advice(text, advice))
         and _repeats(text) <= max(_repeats(first), _repeats(example.source))
         and not any(guard.fires(example, text) and not guard.fires(example, first) for guard in guards)
     )
@@ -78,6 +80,12 @@ def _content_words(text: str) -> list[str]:
 
 def _missing(text: str, other: str) -> int:
     return sum(word[:STEM] not in other.casefold() for word in _content_words(text))
+
+
+def _falls_back_on(source: str, first: str, text: str) -> bool:
+    """Whether it leaves a phrase untranslated. If the first output is mostly the source's words, that is the job."""
+    in_source, before, after = (set(_content_words(part)) for part in (source, first, text))
+    return len(after & in_source - before) > MOST_COPIED and len(before & in_source) < len(before) / 2
 
 
 def _repeats(text: str) -> int:

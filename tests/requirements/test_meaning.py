@@ -23,6 +23,8 @@ SURPRISED, AT_EASE = 5.0, 0.1
         ("Choose Folder", "Choisissez le dossier", "dossier le dossier", False),
         ("Open {name} now", "Öffnen Sie {name} jetzt", "Jetzt öffnen", False),
         ("Is that the last bus?", "Ist das der letzte Bus?", "Is that the last bus?", False),
+        ("They said: never go with that.", "Sie sagten: Geh nie damit.", "Sie sagten: Geh nie with that.", False),
+        ("Heavy storms closed many roads.", "Storms closed the roads.", "Heavy storms shut many roads.", True),
     ],
 )
 def test_the_facts_must_stand(source, first, text, keeps):
