@@ -82,20 +82,32 @@ def mismatch(
         logits_of = encoded.force(Prefixes.of(targets))
         return logits | {FORCED: logits_of(slice(None)).view_as(logits["stepping"])}
 
+    def forward() -> Tensor:
+        """[B, 2, V]"""
+        with in_mode(model, training=False):
+            passes = (model(**codec.forward_arguments(batch, n, targets.tokens[n, 0, :1])) for n in range(2))
+            return torch.stack([output.logits[0, -2:] for output in passes])
+
+    def is_rounding(logits: Tensor, expected: Tensor) -> bool:
+        """Autocast can move a trained model's own logits by more than any fixed tolerance. Ours may be as far off."""
+        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+            exact = forward()
+        return bool((logits - exact).abs().max() <= 2 * (expected - exact).abs().max())
+
     try:
         with torch.set_grad_enabled(with_gradient):
-            with in_mode(model, training=False):
-                passes = (model(**codec.forward_arguments(batch, n, targets.tokens[n, 0, :1])) for n in range(2))
-                expected = torch.stack([output.logits[0, -2:] for output in passes])
-            by_way = both_ways(batch)
+            expected, by_way = forward(), both_ways(batch)
             if not expected.isfinite().all():
                 return "its forward pass gives NaN or infinity; if the precision is fp16, use bf16"
             for name, logits in by_way.items():
-                if not _close(logits, expected):
+                if not (_close(logits, expected) or is_rounding(logits, expected)):
                     return f"{name} differs from its forward pass"
             if codec.settings.wait_k is not None and _reads_ahead(both_ways, batch):
                 return "under wait_k it sees source tokens that have not been read"
-            return _gradient_mismatch(model, by_way[FORCED], expected) if with_gradient else None
+            if with_gradient and _gradient_mismatch(model, by_way[FORCED], expected):
+                with torch.autocast(model.device.type, enabled=False):  # one that is really wrong is so without it
+                    return _gradient_mismatch(model, both_ways(batch)[FORCED], forward())
+            return None
     except torch.OutOfMemoryError:
         raise  # a slower path needs more
     except Unsupported as error:

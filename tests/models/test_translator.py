@@ -11,6 +11,7 @@ from seqrl.errors import InputError
 from seqrl.models import AutoTranslator, HFTranslator
 from seqrl.models.generic import GenericEncoded
 from seqrl.models.tuned import network
+from seqrl.models.tuned.encoded import Tuned
 from seqrl.objective import Objective
 from seqrl.records import Example
 from seqrl.search import SearchOptions, translate
@@ -268,3 +269,15 @@ def test_a_model_without_a_row_for_the_mask_reads_it_as_unk_and_any_smaller_one_
     assert translate(translator, searcher, ["a<mask>"]) == translate(translator, searcher, ["a<unk>"])
     with pytest.raises(InputError, match="has only"):
         loaded_with(tokenizer.mask_token_id - 1)
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_the_self_check_tells_a_model_that_is_sensitive_to_rounding_from_a_fault(tiny, examples, is_broken):
+    translator = tiny("llama")
+    for layer in translator.model.model.layers:
+        layer.self_attn.q_proj.weight.data *= 300  # such sharp attention lets a rounded score pick another token
+    if is_broken:
+        layer.mlp.register_forward_hook(lambda _, inputs, output: -output)
+    with torch.autocast("cpu", torch.bfloat16):
+        encoded = translator.encode(translator.collate(examples))
+    assert isinstance(encoded, Tuned) != is_broken
