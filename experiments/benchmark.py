@@ -70,7 +70,8 @@ def main() -> None:
         rows += raced(beam_pairs(start, sentences), timed, rounds)
     if "int8-bleu" in options.parts and setup.device == "cpu":
         torch.set_num_threads(setup.threads)
-        bleu = {name: workloads.seqrl_bleu(setup, corpus, name == "int8") for name in ("fp32", "int8")}
+        test = read_corpus(data / "test2016.en", data / "test2016.de")
+        bleu = {name: workloads.seqrl_bleu(setup, test, name == "int8") for name in ("fp32", "int8")}
         print(f"BLEU with beam 5: {bleu['fp32']:.2f} in fp32, and {bleu['int8']:.2f} in int8.", file=sys.stderr)
     if "step" in options.parts:
         with tempfile.TemporaryDirectory() as evaluator:

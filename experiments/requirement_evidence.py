@@ -39,14 +39,14 @@ RECIPE, UNTUNED, FINE_TUNING = "Requirements", "Untuned", "Fine-tuning"
 NEGATED = 200  # sentences, which follow the isometric task's own
 # Each row's options, and the jobs that they act on. Those are in German and in French.
 ABLATIONS = {
-    "The defaults": ([], ["glossary", "labels", "short_de", "short_fr"]),
-    "No emphasis": (["teacher.emphasis=0"], ["glossary", "labels"]),
+    "The defaults": ([], ["velo", "becane", "glossary", "labels", "short_de", "short_fr"]),
+    "No emphasis": (["teacher.emphasis=0"], ["velo", "becane", "glossary", "labels"]),
     "No closeness": (["anchor.closeness=0"], ["short_de", "short_fr"]),
     "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["short_de", "short_fr"]),
 }
-ABLATED_STEPS = 60
-SHORT = [f"--trainer.{option}={ABLATED_STEPS}" for option in ("max_steps", "val_check_interval")]
-SHORT += ["--model.objective.kl_model=null", "--data.max_tokens=400", "--report=false"]
+# The jobs of one word are ablated as they are. The others get 60 steps of 400 tokens.
+ONE_WORD = ("velo", "becane")
+SHORT = ["--trainer.max_steps=60", "--trainer.val_check_interval=60", "--data.max_tokens=400"]
 
 Scores = dict[str, float]
 
@@ -171,7 +171,8 @@ class Run:
         elif self.row != UNTUNED:  # a damaged model is a result too
             flags = []
             if self.row in ABLATIONS:
-                flags = [*SHORT, *(f"--model.objective.{option}" for option in ABLATIONS[self.row][0])]
+                flags = ["--report=false", *(f"--model.objective.{option}" for option in ABLATIONS[self.row][0])]
+                flags += SHORT * (self.job not in ONE_WORD)
             fit_for(None, self.config, self.root, seed, PRECISION, "--decoding.max_damage=100", *flags)
 
     def train_and_translate(self) -> None:
@@ -192,9 +193,9 @@ class Run:
         return spent | JOBS[self.job][1](read_lines(self.outputs(searched)), read_lines(self.outputs(False)))
 
     def validation_scores(self) -> Scores:
-        """Those of the last model, so that the choice of a best one hides nothing."""
+        """Those of the last model, so that the choice of a best one hides nothing. The rate is the lowest of all."""
         last = [row for row in read_metrics(self.root) if "val/damage" in row][-1]
-        rate = fmean(value for name, value in last.items() if name.startswith("val/requirement/"))
+        rate = min(value for name, value in last.items() if name.startswith("val/requirement/"))
         return {"seconds": json.loads((self.root / TIME_FILE).read_text()), "rate": rate, "damage": last["val/damage"]}
 
 
@@ -230,6 +231,7 @@ def table(jobs: list[str], seeds: range, processes: int) -> None:
 
 
 def ablation(seeds: range, processes: int) -> None:
+    prepare_data({"velo"})
     rows = sorted(((job, row) for row, (_, jobs) in ABLATIONS.items() for job in jobs), key=lambda pair: pair[0])
     in_parallel(Run.train, [Run(job, row, seed) for job, row in rows for seed in seeds], processes)
     records = [
