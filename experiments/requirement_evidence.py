@@ -16,6 +16,7 @@ import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -37,16 +38,13 @@ from seqrl.runs.results import read_metrics
 RUNS, CONFIGS = Path("runs/requirements"), Path("configs/requirements")
 RECIPE, UNTUNED, FINE_TUNING = "Requirements", "Untuned", "Fine-tuning"
 NEGATED = 200  # sentences, which follow the isometric task's own
-# Each row's options, and the jobs that they act on. Those are in German and in French.
+ABLATED = ("short_de", "short_fr")  # jobs that only samples can teach, in German and in French
 ABLATIONS = {
-    "The defaults": ([], ["velo", "becane", "glossary", "labels", "short_de", "short_fr"]),
-    "No emphasis": (["teacher.emphasis=0"], ["velo", "becane", "glossary", "labels"]),
-    "No closeness": (["anchor.closeness=0"], ["short_de", "short_fr"]),
-    "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["short_de", "short_fr"]),
+    "The defaults": [],
+    "No closeness": ["anchor.closeness=0"],
+    "KL in place of closeness": ["anchor.closeness=0", "kl_weight=0.05"],
 }
-# The jobs of one word are ablated as they are. The others get 60 steps of 400 tokens.
-ONE_WORD = ("velo", "becane")
-SHORT = ["--trainer.max_steps=60", "--trainer.val_check_interval=60", "--data.max_tokens=400"]
+SHORT = ["--trainer.val_check_interval=60", "--data.max_tokens=400"]
 
 Scores = dict[str, float]
 
@@ -171,8 +169,8 @@ class Run:
         elif self.row != UNTUNED:  # a damaged model is a result too
             flags = []
             if self.row in ABLATIONS:
-                flags = ["--report=false", *(f"--model.objective.{option}" for option in ABLATIONS[self.row][0])]
-                flags += SHORT * (self.job not in ONE_WORD)
+                flags = ["--report=false", *(f"--model.objective.{option}" for option in ABLATIONS[self.row])]
+                flags += SHORT
             fit_for(None, self.config, self.root, seed, PRECISION, "--decoding.max_damage=100", *flags)
 
     def train_and_translate(self) -> None:
@@ -231,8 +229,7 @@ def table(jobs: list[str], seeds: range, processes: int) -> None:
 
 
 def ablation(seeds: range, processes: int) -> None:
-    prepare_data({"velo"})
-    rows = sorted(((job, row) for row, (_, jobs) in ABLATIONS.items() for job in jobs), key=lambda pair: pair[0])
+    rows = list(product(ABLATED, ABLATIONS))
     in_parallel(Run.train, [Run(job, row, seed) for job, row in rows for seed in seeds], processes)
     records = [
         {"job": job, "row": row} | summary([Run(job, row, seed).validation_scores() for seed in seeds])
