@@ -54,6 +54,8 @@ class ProgressBar(TQDMProgressBar):
 class ProgressLines(AnyProgressBar):
     """In place of a bar, for a log: a line after the first step, and then at long intervals."""
 
+    is_enabled = False  # so `LightningModule.print` prints plainly, with no bar to step around
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._began = self._due = time.monotonic()
 
