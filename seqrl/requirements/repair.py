@@ -29,6 +29,7 @@ from seqrl.search.translations import NBest, joined, token_scores
 FIRST_BEAM, WIDEST_BEAM = 4, 8  # each beam is twice as wide as the last
 PULL = 1.5  # times the root of a beam's width is added to the log-probability of a word that a guard wants
 SHORTLIST, EDITS = 4, 12  # of a beam's outputs, and of a line's first offers, are scored without the steering
+SWAP_FALL = 5.0  # nats that a plain swap may cost a reference. One that breaks an agreement mostly costs over 6.
 LIKENESS = 3.0  # what being like the first output is worth, beside a token's mean log-probability
 
 
@@ -67,8 +68,10 @@ class Repair:
         splits = list(map(Split.whole, examples))
         if not are_references:
             return self.lines(translator, splits, [[[first]] for first in firsts])
-        # A reference gets no plain edits: the search makes them as it follows it, and can make the article agree.
-        return self._search(translator, self._judged(splits, [[first] for first in firsts]), follows=True)
+        # A search that follows a reference may still lose its rare words, so first a word simply takes another's place.
+        lines = self._judged(splits, [[first] for first in firsts])
+        self._consider(translator, {s: s.vary_articles() for line in lines for s in line.at_fault}, EDITS, swaps=True)
+        return self._search(translator, lines, follows=True)
 
     def _judged(self, splits: Sequence[Split], firsts: Sequence[NBest]) -> list["_Line"]:
         prepare_lines(self._requirements, zip(splits, firsts, strict=True))
@@ -91,9 +94,11 @@ class Repair:
         is_steered = sentence.advice or sentence.line.stretch != 1
         return (self._widths[:-1] if is_steered else self._widths[1:]) or self._widths
 
-    def _consider(self, translator: Translator, offers: Mapping["_Sentence", NBest], most: int) -> None:
+    def _consider(
+        self, translator: Translator, offers: Mapping["_Sentence", NBest], most: int, swaps: bool = False
+    ) -> None:
         """The plain model scores the `most` promising offers for each sentence, and then their lines choose anew."""
-        shortlists = {s: s.shortlist(list(self._edited(translator, s, offers[s])))[:most] for s in offers}
+        shortlists = {s: s.shortlist(list(self._edited(translator, s, offers[s], swaps)))[:most] for s in offers}
         shortlists = {sentence: [sentence.first, *outputs] for sentence, outputs in shortlists.items() if outputs}
         examples = [replace(s.example, references=[o.text for o in shortlists[s]], constraints=()) for s in shortlists]
         scored = token_scores(translator, examples, max(1, self._rows // SHORTLIST**2))
@@ -101,18 +106,21 @@ class Repair:
             # A text that the model cannot be given keeps the scores of its search.
             first_scores, *others = (by_text.get(output.text, output.token_scores) or [0.0] for output in outputs)
             for output, scores in zip(outputs[1:], others, strict=True):
-                sentence.weigh(output, scores, first_scores)
+                if not swaps or sum(first_scores) - sum(scores) <= SWAP_FALL:
+                    sentence.weigh(output, scores, first_scores)
         for line in dict.fromkeys(sentence.line for sentence in offers):
             line.choose()
 
-    def _edited(self, translator: Translator, sentence: "_Sentence", offers: NBest) -> Iterator[Translation]:
+    def _edited(
+        self, translator: Translator, sentence: "_Sentence", offers: NBest, swaps: bool
+    ) -> Iterator[Translation]:
         """The first output and each offer, or what a plain edit makes of it. Notes what the next search must avoid."""
         vocabulary = translator.vocabulary_for(sentence.example)
         may_edit = vocabulary.only_text and not needs_whole_lines(self._searcher)  # which prescribes the output
         for output in (sentence.first, *offers):
             advice = self._requirements.advice(sentence.example, output.text)
             sentence.avoid += _forbidden(advice)
-            texts = plain_edits(vocabulary, output.text, advice) if may_edit and output.finished else []
+            texts = plain_edits(vocabulary, output.text, advice, swaps) if may_edit and output.finished else []
             yield from [replace(output, text=text, tokens=[], token_scores=[]) for text in texts] or [output]
 
 

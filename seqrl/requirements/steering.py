@@ -91,14 +91,16 @@ def steered(
     return replace(example, constraints=constraints, extra=extra, temperature=None, topk=None)
 
 
-def plain_edits(vocabulary: Vocabulary, text: str, advice: Sequence[Advice]) -> list[str]:
+def plain_edits(vocabulary: Vocabulary, text: str, advice: Sequence[Advice], swaps: bool = False) -> list[str]:
     """The text without a final mark, or with a required word in place of the forbidden one, as far as that is advised.
 
-    A search would run on past a banned mark, and puts a word that the model does not know anywhere.
+    A search would run on past a banned mark, and puts a word that the model does not know anywhere. With `swaps`, a
+    word that it knows is put in like that too, unless there is a choice of words, as of pronouns.
     """
     edits = [text]
     for part in advice:
-        if part.avoid and (spares := _spares(vocabulary, part)):
+        is_one_word = all(form.startswith(min(part.spare_words)) for form in part.spare_words)
+        if part.avoid and (spares := part.spare_words if swaps and is_one_word else _spares(vocabulary, part)):
             edits = [part.replaced(edits[0], spare) for spare in spares]
         edits = [edit.removesuffix(part.avoid_ending).rstrip() for edit in edits]
     return [edit for edit in edits if edit != text]

@@ -3,6 +3,7 @@ import pytest
 from seqrl.models import AutoTranslator
 from seqrl.records import Example
 from seqrl.requirements import Requirement
+from seqrl.requirements import repair as repair_module
 from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import DoNotTranslate, Length, Pattern, Terms
@@ -76,6 +77,23 @@ def test_a_reference_keeps_the_words_that_the_model_would_not_choose(german, req
     assert mended(german, [Pattern(forbid="Entgelt", require=require)], source, text("ein Entgelt"), True) == text(
         wanted
     )
+
+
+def test_a_word_takes_anothers_place_in_a_reference_without_a_search(german, monkeypatch):
+    searched, search = [], repair_module.translate_nbest
+    monkeypatch.setattr(repair_module, "translate_nbest", lambda *given: searched.extend(given[2]) or search(*given))
+    guard, source = Pattern(forbid=r"\bHerr\b", require=r"\bMann\b"), "An old man admires the view."
+    text = "Ein betagter {0} bestaunt das Panorama.".format
+    assert mended(german, [guard], source, text("Herr"), is_reference=True) == text("Mann")
+    assert not searched
+    mended(german, [Pattern(forbid="Sie", require=r"\bdu\b")], "Can you come?", "Können Sie kommen?", is_reference=True)
+    assert searched  # "Können du" is wrong
+
+
+def test_a_word_is_not_replaced_inside_another_that_the_rule_allows():
+    text = "A man and many Germans."
+    advice = Pattern(forbid=r"\bman\b", require=r"\bbloke\b").advise(Example("x"), text)
+    assert advice.replaced(text, "bloke") == "A bloke and many Germans."
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ class Advice:
     avoid_word: Callable[[str], bool] | None = None  # and none for which this is
     avoid_ending: str = ""  # the mark with which the output ends, if it should end there without it
     spare_words: Sequence[str] = ()  # of which one is included, if no word of the vocabulary meets `include_word`
+    avoids_in: Callable[[str], bool] | None = None  # whether a phrase to avoid counts in this longer word too
 
     def wanted_spans(self, text: str) -> list[tuple[int, int]]:
         """Where a text has what is asked for."""
@@ -37,6 +38,8 @@ class Advice:
         """With this word in place of each one to avoid, and of its ending. The rest of a compound stays."""
 
         def replacement(old: re.Match[str]) -> str:
+            if old[0] != old[2] and self.avoids_in and not self.avoids_in(old[0]):  # as "man" in "many"
+                return old[0]
             before, after = (part if len(part) > LONGEST_ENDING else "" for part in old.group(1, 3))
             has_capital = old[0][0].isupper() and (old.start() == 0 or word[0].isupper())
             parts = before, word[0].upper() + word[1:] if has_capital else word, after

@@ -54,6 +54,7 @@ class Pattern(Guard):
             include_word=self._is_wanted if self._require else None,
             avoid_word=self._fails_anywhere if self._forbid else None,
             spare_words=self._forms_for(hypothesis, forbidden),
+            avoids_in=self._is_forbidden,
         )
 
     def _forms_for(self, hypothesis: str, forbidden: list[str]) -> list[str]:
@@ -74,6 +75,9 @@ class Pattern(Guard):
         """Whether the last match is punctuation that more text would make right."""
         is_anchored = self._forbid is not None and self._forbid.matches(f"{hypothesis} a") == forbidden[:-1]
         return is_anchored and not any(map(str.isalnum, forbidden[-1]))
+
+    def _is_forbidden(self, text: str) -> bool:
+        return bool(self._forbid and self._forbid.matches(text))
 
     def _fails_anywhere(self, word: str) -> bool:
         """Not only at an output's start or end."""
