@@ -88,11 +88,14 @@ def mismatch(
             passes = (model(**codec.forward_arguments(batch, n, targets.tokens[n, 0, :1])) for n in range(2))
             return torch.stack([output.logits[0, -2:] for output in passes])
 
-    def is_rounding(logits: Tensor, expected: Tensor) -> bool:
-        """Autocast can move a trained model's own logits by more than any fixed tolerance. Ours may be as far off."""
+    def is_rounding(way: str, logits: Tensor, expected: Tensor) -> bool:
+        """Autocast can move a trained model's own logits by more than any fixed tolerance, and at single places by
+        several times as much. So ours must be right without it, and with it typically no further off than those.
+        """
         with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
-            exact = forward()
-        return bool((logits - exact).abs().max() <= 2 * (expected - exact).abs().max())
+            exact, ours = forward(), both_ways(batch)[way]
+        error, own_error = ((rounded - exact).abs().amax(-1).median() for rounded in (logits, expected))
+        return _close(ours, exact) and bool(error <= 2 * own_error)
 
     try:
         with torch.set_grad_enabled(with_gradient):
@@ -100,7 +103,7 @@ def mismatch(
             if not expected.isfinite().all():
                 return "its forward pass gives NaN or infinity; if the precision is fp16, use bf16"
             for name, logits in by_way.items():
-                if not (_close(logits, expected) or is_rounding(logits, expected)):
+                if not (_close(logits, expected) or is_rounding(name, logits, expected)):
                     return f"{name} differs from its forward pass"
             if codec.settings.wait_k is not None and _reads_ahead(both_ways, batch):
                 return "under wait_k it sees source tokens that have not been read"
