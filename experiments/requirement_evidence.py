@@ -16,7 +16,6 @@ import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -38,13 +37,16 @@ from seqrl.runs.results import read_metrics
 RUNS, CONFIGS = Path("runs/requirements"), Path("configs/requirements")
 RECIPE, UNTUNED, FINE_TUNING = "Requirements", "Untuned", "Fine-tuning"
 NEGATED = 200  # sentences, which follow the isometric task's own
-ABLATED = ("short_de", "short_fr")  # jobs that only samples can teach, in German and in French
+# Each row's options, and the jobs that they act on. Those are in German and in French.
 ABLATIONS = {
-    "The defaults": [],
-    "No closeness": ["anchor.closeness=0"],
-    "KL in place of closeness": ["anchor.closeness=0", "kl_weight=0.05"],
+    "The defaults": ([], ["velo", "becane", "tu", "glossary", "labels", "short_de", "short_fr"]),
+    "No emphasis": (["teacher.emphasis=0"], ["velo", "becane", "tu", "glossary", "labels"]),
+    "No closeness": (["anchor.closeness=0"], ["short_de", "short_fr"]),
+    "KL in place of closeness": (["anchor.closeness=0", "kl_weight=0.05"], ["short_de", "short_fr"]),
 }
-SHORT = ["--trainer.val_check_interval=60", "--data.max_tokens=400"]
+# The jobs of one word are ablated as they are. The others get 60 steps of 400 tokens.
+ONE_WORD = ("velo", "becane")
+SHORT = ["--trainer.max_steps=60", "--trainer.val_check_interval=60", "--data.max_tokens=400"]
 
 Scores = dict[str, float]
 
@@ -169,8 +171,8 @@ class Run:
         elif self.row != UNTUNED:  # a damaged model is a result too
             flags = []
             if self.row in ABLATIONS:
-                flags = ["--report=false", *(f"--model.objective.{option}" for option in ABLATIONS[self.row])]
-                flags += SHORT
+                flags = ["--report=false", *(f"--model.objective.{option}" for option in ABLATIONS[self.row][0])]
+                flags += SHORT * (self.job not in ONE_WORD)
             fit_for(None, self.config, self.root, seed, PRECISION, "--decoding.max_damage=100", *flags)
 
     def train_and_translate(self) -> None:
@@ -229,7 +231,8 @@ def table(jobs: list[str], seeds: range, processes: int) -> None:
 
 
 def ablation(seeds: range, processes: int) -> None:
-    rows = list(product(ABLATED, ABLATIONS))
+    prepare_data({"velo"})
+    rows = sorted(((job, row) for row, (_, jobs) in ABLATIONS.items() for job in jobs), key=lambda pair: pair[0])
     in_parallel(Run.train, [Run(job, row, seed) for job, row in rows for seed in seeds], processes)
     records = [
         {"job": job, "row": row} | summary([Run(job, row, seed).validation_scores() for seed in seeds])

@@ -77,7 +77,7 @@ class Objective:
         keep: A reward that says what an output must preserve, such as BLEU against the source. Below its level it
             scales the other rewards down, and above that it gives nothing more.
         keep_level: That level. By default what the references of the training data reach.
-        teacher: With requirements: how targets are mended.
+        teacher: With requirements: how targets are mended, and what they weigh.
         prices: With requirements: what a sample pays for missing one.
         anchor: With requirements: how firmly the model is held to its start.
     """
@@ -335,16 +335,16 @@ class Objective:
         # Without references, the anchor writes the outputs that the teacher mends.
         writer = translator if anchor is None or batch.target is not None else anchor.model
         with self.stopwatch.timing("the teacher"):
-            targets, counts, is_anchors_output = self.teacher.lesson(writer, batch)
+            targets, weights, is_anchors_output = self.teacher.lesson(writer, batch)
         if anchor is None or not is_anchors_output.any():
             scores = _score_targets(translator.encode(targets, dropout=translator.training))
-            loss = self._weighted(scores, counts, self.label_smoothing)
+            loss = self._weighted(scores, weights, self.label_smoothing)
             # Devices add up their terms, so each must have all of them.
-            return {"ce_loss": loss, "anchor_loss": Loss(scores.log_probs.new_zeros(()), loss.count)}
+            return {"ce_loss": loss, "anchor_loss": Loss(weights.new_zeros(()), loss.count)}
         # Dropout and label smoothing would move the model where it is meant to stay.
         scores = _score_targets(translator.encode(targets), _encode(anchor.model, targets))
-        ce_loss = self._weighted(scores, counts & ~is_anchors_output, smoothing=0.0)
-        drift = (counts * is_anchors_output * cast(Tensor, scores.kl)).sum()
+        ce_loss = self._weighted(scores, weights * ~is_anchors_output, smoothing=0.0)
+        drift = (weights * is_anchors_output * cast(Tensor, scores.kl)).sum()
         return {"ce_loss": ce_loss, "anchor_loss": Loss(self._anchoring.weight * drift, ce_loss.count)}
 
     def cross_entropy(self, translator: Translator, batch: Batch) -> Loss:

@@ -1,16 +1,18 @@
 """What cross-entropy learns from under requirements: each reference or untuned output, with the least change."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from seqrl.core.translator import Translator
 from seqrl.errors import require
-from seqrl.records import Batch, Example
+from seqrl.records import Batch, Example, Sequences
 from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
 from seqrl.search import Searcher, Translation, translate
@@ -35,19 +37,22 @@ class TeacherOptions:
 
     Args:
         widest_beam: Of the search that mends a text which fails.
+        emphasis: The extra weight of the words in a target that a guard asks for, such as a glossary's terms.
     """
 
     widest_beam: int = 4
+    emphasis: float = 4.0
 
     def __post_init__(self) -> None:
         require(self.widest_beam >= 1, f"teacher.widest_beam must be at least 1, not {self.widest_beam}")
+        require(0 <= self.emphasis < math.inf, f"teacher.emphasis must be at least 0, not {self.emphasis}")
 
 
 class Teacher:
     """Works once for each example. `searcher` draws the samples, and its rules hold in the teacher's searches too."""
 
     def __init__(self, requirements: Requirements, searcher: Searcher, options: TeacherOptions) -> None:
-        self._requirements = requirements
+        self._requirements, self._options = requirements, options
         self._repair = Repair(requirements, searcher, options.widest_beam)
         self._greedy = replace(searcher, strategy=Greedy(), temperature=1.0)
         self.targets: dict[str, Target] = {}  # those that have cost a search
@@ -56,18 +61,23 @@ class Teacher:
     def lesson(self, model: Translator, batch: Batch) -> tuple[Batch, Tensor, Tensor]:
         """`model` writes the targets that are not known yet.
 
-        Gives the batch with them as references, which of them count [B, 1, 1], and which are untuned outputs [B, 1, 1].
+        Gives the batch with them as references, each token's weight [B, 1, T], and which are untuned outputs [B, 1, 1].
         """
         self._find_targets(model, batch.examples)
         targets = [self.targets.get(_key(e)) or Target(e.references[0], e.references[0], True) for e in batch.examples]
         examples = [replace(e, references=[target.text]) for e, target in zip(batch.examples, targets, strict=True)]
         taught = batch if examples == batch.examples else model.collate(examples).to(batch.prompt.device)
-        pairs = list(zip(batch.examples, targets, strict=True))
-        # A failing reference still shows the rest of its sentence.
-        counts = [target.passes or bool(e.references) for e, target in pairs]
-        is_untuned = [target.text == (e.extra.get(UNTUNED) if e.references else target.first) for e, target in pairs]
-        flags = torch.tensor([counts, is_untuned], device=batch.prompt.device)[..., None, None]
-        return taught, flags[0], flags[1]
+        tokens = cast(Sequences, taught.target).tokens
+        weights, is_anchors_output = torch.ones_like(tokens, dtype=torch.float32), []
+        for row, (example, target) in enumerate(zip(batch.examples, targets, strict=True)):
+            is_anchors_output.append(
+                target.text == (example.extra.get(UNTUNED) if example.references else target.first)
+            )
+            if not (target.passes or example.references):  # a failing reference still shows the rest of its sentence
+                weights[row] = 0
+            wanted = [] if is_anchors_output[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
+            weights[row, wanted] *= 1 + self._options.emphasis
+        return taught, weights[:, None], tokens.new_tensor(is_anchors_output, dtype=torch.bool)[:, None, None]
 
     def table(self, translator: Translator, examples: Iterable[Example]) -> Iterator[dict[str, Any]]:
         """A corpus to read, correct and train on. A source for which no target was found has an empty one."""
@@ -101,6 +111,16 @@ class Teacher:
             passes = self._requirements.passes(example, best.text, best.finished)
             self.latest[_key(example)] = Target(best.text, first.text, passes)
         self.targets |= self.latest
+
+    def _wanted_tokens(self, model: Translator, example: Example, tokens: list[int]) -> list[int]:
+        """The places of those that hold a part of what a guard asks for."""
+        advice, vocabulary = self._requirements.advice(example, example.references[0]), model.vocabulary_for(example)
+        if not (vocabulary.only_text and any(part.include or part.include_word for part in advice)):
+            return []
+        starts = vocabulary.texts([tokens[:count] for count in range(len(tokens) + 1)])
+        spans = [span for part in advice for span in part.wanted_spans(starts[-1])]
+        edges = enumerate(pairwise(map(len, starts)))
+        return [place for place, (start, end) in edges if any(end > first and start < last for first, last in spans)]
 
 
 def _key(example: Example) -> str:

@@ -10,7 +10,7 @@ from seqrl.objective import AnchorOptions, Objective, PriceOptions, Schedule, Te
 from seqrl.records import Example
 from seqrl.requirements import Requirement
 from seqrl.requirements.repair import Repair
-from seqrl.rewards import Length, Pattern
+from seqrl.rewards import DoNotTranslate, Length, Pattern
 from seqrl.search import SearchOptions, translate
 from tests.requirements.table import TEXTS, Table
 from tests.scripted import EOS
@@ -30,6 +30,22 @@ def token_losses(translator, example):
 
 def greedy(table):
     return translate(table, SearchOptions().build(), ["x"])[0].text
+
+
+@pytest.mark.parametrize(
+    ("guard", "example", "word", "start"),
+    [
+        (DoNotTranslate(["cat"]), Example("a cat", ["die cat da"]), "cat", 5),
+        (Pattern(require=r"\bdu\b"), Example("you", ["dumm du"]), "du", 6),
+    ],
+)
+def test_only_the_tokens_of_a_wanted_word_count_more(tiny, guard, example, word, start):
+    translator = tiny(dropout=0)
+    losses, tokens = token_losses(translator, example)
+    assert tokens[start : start + len(word)] == list(word)
+    wanted = (losses.sum() + 3 * losses[start : start + len(word)].sum()) / len(losses)
+    objective = taught(guard, teacher=TeacherOptions(emphasis=3))
+    assert objective(translator, translator.collate([example])).loss.item() == pytest.approx(float(wanted), rel=1e-4)
 
 
 @pytest.mark.parametrize("sentence_avg", [False, True])
@@ -125,7 +141,7 @@ def test_a_price_keeps_to_its_settings():
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [(TeacherOptions, "widest_beam"), (AnchorOptions, "weight"), (PriceOptions, "start")]
+    ("kind", "name"), [(TeacherOptions, "emphasis"), (AnchorOptions, "weight"), (PriceOptions, "start")]
 )
 def test_a_negative_setting_is_refused_by_name(kind, name):
     with pytest.raises(InputError, match=name):

@@ -194,6 +194,7 @@ model:
       keep_level: null
       teacher:
         widest_beam: 4
+        emphasis: 4.0
       prices:
         start: 0.5
         step: 0.03
