@@ -193,9 +193,9 @@ class Run:
         return spent | JOBS[self.job][1](read_lines(self.outputs(searched)), read_lines(self.outputs(False)))
 
     def validation_scores(self) -> Scores:
-        """Those of the last model, so that the choice of a best one hides nothing. The rate is the lowest of all."""
+        """Those of the last model, so that the choice of a best one hides nothing. The rate is the last rule's."""
         last = [row for row in read_metrics(self.root) if "val/damage" in row][-1]
-        rate = min(value for name, value in last.items() if name.startswith("val/requirement/"))
+        *_, rate = (value for name, value in last.items() if name.startswith("val/requirement/"))
         return {"seconds": json.loads((self.root / TIME_FILE).read_text()), "rate": rate, "damage": last["val/damage"]}
 
 
