@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary, ref
 import torch
 from torch import Tensor, nn
 
-from seqrl.nn.devices import empty_on_cpu
 from seqrl.nn.graphs import forget_replays
 from seqrl.nn.lora import lora_scales
 
@@ -26,7 +25,7 @@ class Workspace:
         return size
 
     def empty(self, like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-        return empty_on_cpu(shape, dtype or like.dtype)
+        return like.new_empty(shape, dtype=dtype)  # on huge pages, the unused end of a cache would take memory too
 
     def hold(self, tensor: Tensor) -> Tensor:
         return tensor
