@@ -12,6 +12,7 @@ from seqrl.records import Example
 from seqrl.requirements.requirement import Requirements
 
 Finding = dict[str, Any]
+SHOWN_LINES = 10
 MOST_DIGITS = 8  # of a percentage, after the point
 
 
@@ -64,7 +65,8 @@ def verdict_table(results: Sequence[Finding], corpus: str = "") -> str:
     first = f"{corpus} requirement".strip()
     table = _table(rows, [first, "verdict", "required", *earlier, "rate", "95% interval", "passed"], left=2)
     spread = [
-        f"{finding['name']} does not apply to {len(lines):,} line(s) that have its word, such as line {lines[0]}."
+        f"{finding['name']} does not apply to {len(lines):,} line(s) that have its word. "
+        f"Read line(s) {', '.join(map(str, lines[:SHOWN_LINES]))}."
         for finding in results
         if (lines := finding["elsewhere"])
     ]

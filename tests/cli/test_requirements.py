@@ -225,6 +225,15 @@ def test_translate_searches_again_only_for_lines_that_fail(seqrl, command, capsy
     assert "never still fails on 1 line(s) of the output: 1." in err
 
 
+def test_translate_names_the_lines_to_which_a_required_word_has_spread(seqrl, command):
+    word = seqrl(command).out.splitlines()[0][:2]
+    write(rule(name="spread", when="dog", require=word))
+    warning = re.search(
+        r"spread does not apply, but its word is in .*: (.*)\. Read", seqrl(f"{command} --requirements rules.yaml").err
+    )
+    assert warning[1].split(", ")[0] == "1"
+
+
 def test_translate_follows_what_a_model_remembers(may_miss, train, command, refusal):
     write(rule(guard="DoNotTranslate", terms=["dog"]))
     may_miss(f"{train} --trainer.max_steps 1")

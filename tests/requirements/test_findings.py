@@ -56,5 +56,5 @@ def test_a_required_word_is_counted_where_its_rule_does_not_apply():
     examples = list(map(Example, ["a bike", "a car", "a bus", "a tram"]))
     results = findings(rules, examples, ["ein Velo", "ein Auto", "ein Velo", "ein Velo"])
     assert results[0]["elsewhere"] == [3, 4]
-    assert "velo does not apply to 2 line(s) that have its word, such as line 3." in verdict_table(results)
+    assert "velo does not apply to 2 line(s) that have its word. Read line(s) 3, 4." in verdict_table(results)
     assert "references" not in outlook(rules, examples, {})

@@ -84,7 +84,7 @@ def gain(
     elif rates.keys() & p.keys():
         unmoved = "made no significant difference to the rates"
     else:
-        unmoved = f"were not tested, which takes a metric such as BLEU and {FEWEST_SENTENCES} sentences"
+        unmoved = f"were not tested, which takes {FEWEST_SENTENCES} sentences that have references or fall under a rule"
     judged |= rates
     moves: dict[bool, list[str]] = {True: [], False: []}
     for name in (name for name in judged if p.get(name, 1) < SIGNIFICANT):

@@ -68,6 +68,7 @@ class Enforcer:
         self._judged, self._repaired = 0, list[int]()  # the numbers of the lines that were mended since the last report
         self._applicable, self._missed = Counter[str](), Counter[str]()  # lines, by requirement
         self._failing: dict[str, list[tuple[int, str]]] = {}  # the numbers and origins of those since the last report
+        self._spread: dict[str, list[tuple[int, str]]] = {}  # likewise, of those with a word that they do not need
         self._has_lines = has_lines
 
     def check(self, lines: Sequence[Example]) -> None:
@@ -112,6 +113,9 @@ class Enforcer:
         self._missed.update(failed[0])
         for name in failed[0]:
             self._failing.setdefault(name, []).append((line.id + 1, line.origin))
+        for name, rule in self._requirements.by_name.items():
+            if rule.guard.spreads(line, outputs[0].text):
+                self._spread.setdefault(name, []).append((line.id + 1, line.origin))
         return [replace(output, fails=fails) for output, fails in zip(outputs, failed, strict=True)]
 
     def report(self) -> None:
@@ -120,12 +124,16 @@ class Enforcer:
             where = f", on line(s) {_listed(sorted(self._repaired))}" * self._has_lines
             log.info("A further search has mended %s output(s)%s.", f"{len(self._repaired):,}", where)
         for name, lines in self._failing.items():
-            numbers, origins = zip(*sorted(lines), strict=True)
-            if not self._has_lines:
-                log.warning("%s still fails on %s unit(s), such as %s.", name, f"{len(numbers):,}", origins[0])
-                continue
-            log.warning("%s still fails on %s line(s) of the output: %s.", name, f"{len(numbers):,}", _listed(numbers))
-        self._repaired, self._failing = [], {}
+            log.warning("%s still fails on %s.", name, self._where(lines))
+        for name, lines in self._spread.items():
+            log.warning("%s does not apply, but its word is in %s. Read them.", name, self._where(lines))
+        self._repaired, self._failing, self._spread = [], {}, {}
+
+    def _where(self, lines: list[tuple[int, str]]) -> str:
+        numbers, origins = zip(*sorted(lines), strict=True)
+        if self._has_lines:
+            return f"{len(numbers):,} line(s) of the output: {_listed(numbers)}"
+        return f"{len(numbers):,} unit(s), such as {origins[0]}"
 
     def missed(self) -> list[str]:
         """The verdict on all lines: each rate that is missed."""

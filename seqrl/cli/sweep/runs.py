@@ -156,10 +156,10 @@ class Sweep:
         folder, log_file = self.folder(run), self.root / f"{run.key}.log"
         if run.first_phase and self._state["status"].get(run.first_phase.key) == PAUSED and not folder.exists():
             self._copy(self.folder(run.first_phase), folder)
-        log.info("Running %s.", run.key)
+        log.info("Running %s. Its progress is in %s.", run.key, log_file)
         words = [f"--seed_everything={run.seed}", f"--trainer.default_root_dir={folder}", "--ckpt_path=auto"]
         words += ["--overwrite=true"] * (not (folder / LAST_CHECKPOINT).exists())  # a try that saved nothing to resume
-        status = self._launcher.run([*self._fit, *run.flags, *words, "--trainer.enable_progress_bar=false"], log_file)
+        status = self._launcher.run([*self._fit, *run.flags, *words], log_file)
         with self._lock:
             self._state["status"][run.key] = status
             self._save()
