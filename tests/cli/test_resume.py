@@ -143,7 +143,8 @@ def test_a_smaller_batch_goes_on_with_the_next_example_and_a_rate_that_ends_at_0
     assert logged("train/learning_rate")[2:] == [(step, pytest.approx(0.002 * (6 - step))) for step in (3, 4, 5)]
 
 
-def test_the_bar_of_a_resumed_epoch_goes_on_from_where_it_was(seqrl, fit):
+def test_the_bar_of_a_resumed_epoch_goes_on_from_where_it_was(seqrl, fit, monkeypatch):
+    monkeypatch.setattr("seqrl.api.training.job.is_log", lambda stream: False)
     line = f"{fit} --data.batch_size 2 --model.objective.lambda_ratio 0 --trainer.enable_progress_bar true"
     seqrl(f"{line} --trainer.max_steps 3")
     printed = seqrl(f"{line} --trainer.max_steps 6 --ckpt_path last")

@@ -85,7 +85,7 @@ def test_the_recipe_for_a_7b_model_trains_a_tiny_one(may_miss, tiny_folder):
     assert {"train/rl_loss", "train/ce_loss"} <= {key for row in read_metrics(Path("runs/mistral_7b")) for key in row}
 
 
-@pytest.mark.parametrize("name", ["informal", "isometric", "glossary", "french"])
+@pytest.mark.parametrize("name", ["informal", "isometric", "glossary", "tu"])
 def test_a_recipe_with_requirements_trains(may_miss, tiny_folder, name):
     for folder in map(Path, ("data/bcontrast", "data/wmt25-terms")):
         folder.mkdir(parents=True)
