@@ -13,8 +13,20 @@ def is_log(stream: IO[str]) -> bool:
     return not stream.isatty() and "ipykernel" not in sys.modules
 
 
+class _Lines(tqdm):  # type: ignore[type-arg]
+    """Writes each state on a line of its own, and never draws it again after a message."""
+
+    _shown = 0.0
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None and (elapsed := self.format_dict["elapsed"]) >= self._shown + LOG_INTERVAL:
+            self._shown = elapsed
+            print(self, file=sys.stderr, flush=True)
+
+    def clear(self, nolock: bool = False) -> None:
+        pass
+
+
 def progress_bar(title: str, unit: str, total: int | None = None, **options: Any) -> "tqdm[NoReturn]":
     """On standard error, and gone when the work is done. `options` are tqdm's."""
-    if is_log(sys.stderr):
-        options |= dict.fromkeys(["delay", "mininterval", "maxinterval"], LOG_INTERVAL)
-    return tqdm(desc=title, unit=f" {unit}", total=total, leave=False, **options)
+    return (_Lines if is_log(sys.stderr) else tqdm)(desc=title, unit=f" {unit}", total=total, leave=False, **options)

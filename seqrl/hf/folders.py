@@ -16,8 +16,8 @@ def model_folder(name: str) -> str:
 def refuse_run_without_model(name: str) -> None:
     """Such a run was stopped, is still training, or has kept none of its models."""
     is_empty = not (Path(name, MODEL_FOLDER).is_dir() or Path(name, "config.json").exists())
-    require(
-        not (is_empty and Path(name, "run.json").is_file()),
-        f"the run in {name} has no {MODEL_FOLDER}/. Let it end, resume it, or make a model of one of its checkpoints: "
-        f"seqrl export {Path(name, 'checkpoints', 'last.ckpt')} --output FOLDER",
-    )
+    stored = sorted(Path(name, "checkpoints").glob("*.ckpt"))
+    advice = "Let it end, or run fit again"
+    if stored:
+        advice = f"Let it end, resume it, or make a model of a checkpoint: seqrl export {stored[0]} --output FOLDER"
+    require(not (is_empty and Path(name, "run.json").is_file()), f"the run in {name} has no {MODEL_FOLDER}/. {advice}")

@@ -6,13 +6,16 @@ import sys
 import warnings
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers as hf
 
 from seqrl.api.messages import tidy_messages
+from seqrl.api.training.summary import score_table
 from seqrl.models import AutoTranslator
+from seqrl.progress import progress_bar
 from tests.cli.runs import checkpoint, contents, logged, model_holds, scripted, steps
 
 RUN_FOLDER = {"config.yaml", "metrics.csv", "examples.jsonl", "checkpoints", "model", "run.json", "report.html"}
@@ -49,7 +52,24 @@ def test_a_terminal_gets_bars(seqrl, fit, monkeypatch):
 def test_a_run_without_a_model_is_named_as_such(seqrl, refusal, fit, command):
     seqrl(fit)
     shutil.rmtree("run/model")
-    assert "the run in run has no model/" in refusal(f"{command} --model run")
+    assert re.search("the run in run has no model/.*export run/checkpoints/best", refusal(f"{command} --model run"))
+    shutil.rmtree("run/checkpoints")
+    assert "export" not in refusal(f"{command} --model run")
+
+
+def test_a_log_gets_whole_lines_of_progress_that_no_message_repeats(capsys, monkeypatch):
+    monkeypatch.setattr("seqrl.progress.LOG_INTERVAL", 0)
+    with progress_bar("Work", "lines", 2, mininterval=0, miniters=1) as bar:
+        bar.update()
+        monkeypatch.setattr("seqrl.progress.LOG_INTERVAL", 30)
+        bar.write("A message", file=sys.stderr)
+    assert re.fullmatch(r"(Work[^\r\n]* 0/2 .*\n)?Work[^\r\n]* 1/2 .*\nA message\n", capsys.readouterr().err)
+
+
+def test_the_table_of_scores_has_no_empty_column():
+    scores = {"val": SimpleNamespace(metrics={"damage": 1.0}, signatures={})}
+    titles, rules, _ = score_table({"before": scores, "after": scores}, {"val": {}}).splitlines()
+    assert (titles.split(), len(rules.split())) == (["before", "after"], 3)
 
 
 def test_the_console_script_is_train_py(fit):

@@ -83,6 +83,7 @@ def test_runs_are_processes_side_by_side(seqrl):
 
 def test_bad_input_is_refused_before_any_run(refusal, launched):
     assert "rl_k=many: " in refusal(f"{SWEEP} --vary model.objective.rl_k 2 many")
+    assert "give --vary trainer.max_steps VALUE" in refusal(f"{SWEEP} --trainer.max_steps=2")
     assert "needs values" in refusal(f"{SWEEP} --vary model.objective.rl_k")
     assert "the sweep itself sets" in refusal(f"{SWEEP} --vary seed_everything 1 2")
     assert "holds files, and no sweep" in refusal(f"{SWEEP} --output .")

@@ -214,10 +214,10 @@ def score_table(
                 metric, _, corpus = name.partition("/")
                 cells = [f"{value:.{2 if metric in TITLES else 3}f}" for value in values]
                 title = f"{split} {TITLES.get(metric, metric)} {corpus}".strip()
-                if p_values is not None:
-                    cells.append(f"{p_values[split][name]:.3f}" if name in p_values[split] else "")
-                rows.append([title, *cells, evaluation.signatures.get(name, "")])
-    titles = [*columns, *["p"] * (p_values is not None)]
-    alignment = ("left", *["right"] * len(titles), "left")
-    headers = ["", *titles, "signature" if any(row[-1] for row in rows) else ""]
-    return tabulate(rows, headers, disable_numparse=True, colalign=alignment) if rows else ""
+                p = (p_values or {}).get(split, {}).get(name)
+                row = {"": title} | dict(zip(columns, cells, strict=True))
+                rows.append(row | {"p": "" if p is None else f"{p:.3f}", "signature": evaluation.signatures.get(name)})
+    titles = [title for title in ("", *columns, "p", "signature") if any(row[title] for row in rows)]
+    alignment = ["left" if title in ("", "signature") else "right" for title in titles]
+    table = [[row[title] for title in titles] for row in rows]
+    return tabulate(table, titles, disable_numparse=True, colalign=alignment) if rows else ""

@@ -17,7 +17,7 @@ from seqrl.cli.compare import show
 from seqrl.cli.main import new_parser
 from seqrl.cli.sweep.plan import check_names, variants
 from seqrl.cli.sweep.runs import Launcher, Sweep
-from seqrl.errors import MissedRate, require
+from seqrl.errors import InputError, MissedRate, require
 from seqrl.objective import Objective
 from seqrl.options import Parser
 from seqrl.requirements.findings import Finding, misses, percent
@@ -26,10 +26,13 @@ from seqrl.runs.atomic import locked, write_text
 from seqrl.runs.results import BEFORE_FILE, RunRecord, hash_files, kept_outputs, read_config, read_outputs
 
 TABLE, START = "comparison", "start"
+OF_FIT = ("--model", "--data", "--trainer", "--decoding", "--best")
 
 
 def run(words: list[str]) -> None:
     parser = _parser()
+    for option in (word[2:].partition("=")[0] for word in words if word.startswith(OF_FIT)):
+        raise InputError(f"--{option} is an option of fit. Put it into the config, or give --vary {option} VALUE")
     options = parser.parse_args(words[1:])
     require(options.jobs >= 1, f"jobs must be at least 1, not {options.jobs}")
     require(all(0 <= seed < 2**32 for seed in options.seeds), "seeds must be at least 0 and below 2**32")
