@@ -53,8 +53,10 @@ def keeps_content(first: str, text: str, advice: Sequence[Advice], fall: float) 
     forbidden = sum(len(bare_words(phrase)) for part in advice for phrase in part.avoid)
     required = sum(bool(part.include_word and not part.avoid) for part in advice)  # a pattern may ask for a new word
     lost, gained = _missing(outside_advice(first, advice), text), _missing(text, first)
+    # A required word in a forbidden one's place makes up for no other.
+    stand_ins = _missing(outside_advice(text, [part for part in advice if part.avoid]), first)
     leeway = int(fall <= DOUBT)
-    return lost - leeway <= gained <= lost + forbidden + required + leeway
+    return lost - leeway <= stand_ins and gained <= lost + forbidden + required + leeway
 
 
 def only_resizes(first: str, text: str, fall: float) -> bool:

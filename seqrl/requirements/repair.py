@@ -29,7 +29,7 @@ from seqrl.search.translations import NBest, joined, token_scores
 FIRST_BEAM, WIDEST_BEAM = 4, 8  # each beam is twice as wide as the last
 PULL = 1.5  # times the root of a beam's width is added to the log-probability of a word that a guard wants
 SHORTLIST, EDITS = 4, 12  # of a beam's outputs, and of a line's first offers, are scored without the steering
-SWAP_FALL = 5.0  # nats that a plain swap may cost a reference. One that breaks an agreement mostly costs over 6.
+SWAP_FALL = 5.0  # nats that each swapped word may cost a reference. A broken agreement mostly costs over 6.
 LIKENESS = 3.0  # what being like the first output is worth, beside a token's mean log-probability
 
 
@@ -105,8 +105,9 @@ class Repair:
         for (sentence, outputs), by_text in zip(shortlists.items(), scored, strict=True):
             # A text that the model cannot be given keeps the scores of its search.
             first_scores, *others = (by_text.get(output.text, output.token_scores) or [0.0] for output in outputs)
+            most_fall = SWAP_FALL * max(1, len(_forbidden(sentence.advice)))
             for output, scores in zip(outputs[1:], others, strict=True):
-                if not swaps or sum(first_scores) - sum(scores) <= SWAP_FALL:
+                if not swaps or sum(first_scores) - sum(scores) <= most_fall:
                     sentence.weigh(output, scores, first_scores)
         for line in dict.fromkeys(sentence.line for sentence in offers):
             line.choose()

@@ -45,6 +45,7 @@ def test_a_number_that_a_rule_forbids_may_go():
         ("Sécurité en cours", "Sécurité de sauvegarde en cours", Advice(include=[["sauvegarde"]]), SURPRISED, False),
         ("Was kann ich Ihnen geben?", "Was kann ich dir geben?", Advice(avoid=["Ihnen"]), SURPRISED, True),
         ("Nimm das Fahrrad.", "Nimm das Velo.", Advice(avoid=["Fahrrad"]), SURPRISED, True),
+        ("Nimm das rote Fahrrad.", "Nimm das Velo.", Advice(avoid=["Fahrrad"], spare_words=["Velo"]), SURPRISED, False),
         ("Warte hier.", "Warte bitte hier.", Advice(include_word="bitte".__eq__), SURPRISED, True),
     ],
 )
