@@ -26,10 +26,12 @@ class AnchorOptions:
     Args:
         weight: That of the starting model's distribution, which is the target wherever its output needs no change.
         closeness: A sample's reward for each nat by which the starting model finds it likelier.
+        counterexamples: The weight of that distribution where a required word must not spread to a similar one.
     """
 
     weight: float = 4.0
     closeness: float = 0.05
+    counterexamples: float = 4.0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -336,16 +336,19 @@ class Objective:
         writer = translator if anchor is None or batch.target is not None else anchor.model
         with self.stopwatch.timing("the teacher"):
             targets, weights, is_anchors_output = self.teacher.lesson(writer, batch)
-        if anchor is None or not is_anchors_output.any():
-            scores = _score_targets(translator.encode(targets, dropout=translator.training))
-            loss = self._weighted(scores, weights, self.label_smoothing)
-            # Devices add up their terms, so each must have all of them.
-            return {"ce_loss": loss, "anchor_loss": Loss(weights.new_zeros(()), loss.count)}
         # Dropout and label smoothing would move the model where it is meant to stay.
-        scores = _score_targets(translator.encode(targets), _encode(anchor.model, targets))
-        ce_loss = self._weighted(scores, weights * ~is_anchors_output, smoothing=0.0)
-        drift = (weights * is_anchors_output * cast(Tensor, scores.kl)).sum()
-        return {"ce_loss": ce_loss, "anchor_loss": Loss(self._anchoring.weight * drift, ce_loss.count)}
+        start = _encode(anchor.model, targets) if anchor is not None and is_anchors_output.any() else None
+        scores = _score_targets(translator.encode(targets, dropout=translator.training and start is None), start)
+        if start is None:
+            ce_loss, drift = self._weighted(scores, weights, self.label_smoothing), weights.new_zeros(())
+        else:
+            ce_loss = self._weighted(scores, weights * ~is_anchors_output, smoothing=0.0)
+            drift = self._anchoring.weight * (weights * is_anchors_output * cast(Tensor, scores.kl)).sum()
+        if anchor and self._anchoring.counterexamples and (found := self.teacher.counterexamples(anchor.model, batch)):
+            changed, is_held = found
+            scores = _score_targets(translator.encode(changed), _encode(anchor.model, changed))
+            drift = drift + self._anchoring.counterexamples * (is_held * cast(Tensor, scores.kl)).sum()
+        return {"ce_loss": ce_loss, "anchor_loss": Loss(drift, ce_loss.count)}
 
     def cross_entropy(self, translator: Translator, batch: Batch) -> Loss:
         """The loss on each example's first reference, with dropout if the translator is in training mode."""

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from seqrl.core.translator import Translator
 from seqrl.errors import require
+from seqrl.objective.counterexamples import counterexamples
 from seqrl.records import Batch, Example, Sequences
 from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
@@ -64,7 +65,7 @@ class Teacher:
         Gives the batch with them as references, each token's weight [B, 1, T], and which are untuned outputs [B, 1, 1].
         """
         self._find_targets(model, batch.examples)
-        targets = [self.targets.get(_key(e)) or Target(e.references[0], e.references[0], True) for e in batch.examples]
+        targets = list(map(self._target, batch.examples))
         examples = [replace(e, references=[target.text]) for e, target in zip(batch.examples, targets, strict=True)]
         taught = batch if examples == batch.examples else model.collate(examples).to(batch.prompt.device)
         tokens = cast(Sequences, taught.target).tokens
@@ -78,6 +79,25 @@ class Teacher:
             wanted = [] if is_anchors_output[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
             weights[row, wanted] *= 1 + self._options.emphasis
         return taught, weights[:, None], tokens.new_tensor(is_anchors_output, dtype=torch.bool)[:, None, None]
+
+    def counterexamples(self, model: Translator, batch: Batch) -> tuple[Batch, Tensor] | None:
+        """For the targets that were mended: a batch, and the places [B, 1, T] of the word that it must not get."""
+        targets = ((e, self._target(e)) for e in batch.examples)
+        mended = [replace(e, references=[t.text]) for e, t in targets if t.text != e.extra.get(UNTUNED, t.first)]
+        if not (pairs := list(counterexamples(model, self._requirements, mended))):
+            return None
+        changed = model.collate([example for _, example in pairs]).to(batch.prompt.device)
+        tokens = cast(Sequences, changed.target).tokens
+        is_held = torch.zeros_like(tokens, dtype=torch.bool)
+        for row, pair in enumerate(pairs):
+            before, after = (self._wanted_tokens(model, example, tokens[row].tolist()) for example in pair)
+            # The token before it too, since an article agrees with its noun.
+            is_held[row, [max(0, place - back) for place in before for back in (0, 1)]] = True
+            is_held[row, after] = False
+        return changed, is_held[:, None]
+
+    def _target(self, example: Example) -> Target:
+        return self.targets.get(_key(example)) or Target(example.references[0], example.references[0], True)
 
     def table(self, translator: Translator, examples: Iterable[Example]) -> Iterator[dict[str, Any]]:
         """A corpus to read, correct and train on. A source for which no target was found has an empty one."""

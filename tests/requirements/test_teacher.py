@@ -1,4 +1,6 @@
 import json
+import re
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -7,9 +9,11 @@ import torch
 from seqrl.data import read_corpus
 from seqrl.errors import InputError
 from seqrl.objective import AnchorOptions, Objective, PriceOptions, Schedule, TeacherOptions
+from seqrl.objective.counterexamples import counterexamples
 from seqrl.records import Example
 from seqrl.requirements import Requirement
 from seqrl.requirements.repair import Repair
+from seqrl.requirements.requirement import Requirements
 from seqrl.rewards import DoNotTranslate, Length, Pattern
 from seqrl.search import SearchOptions, translate
 from tests.requirements.table import TEXTS, Table
@@ -123,6 +127,40 @@ def test_the_table_shows_what_was_changed_and_what_could_not_be(german):
         "limit": "9",
     }
     assert failing["target"] == "" != failing["untuned"]
+
+
+def test_a_counterexample_has_a_similar_word_in_place_of_one_rule_s_cue(german):
+    guards = Pattern(when=r"\bcars?\b", require="Wagen"), Pattern(when="dog", require="Köter")
+    rules = Requirements([Requirement(1, guard) for guard in guards])
+    examples = [Example("My car is a car for a dog.", ["Mein Wagen ist ein Wagen für einen Köter."])] * 40
+    torch.manual_seed(0)
+    sources = [changed.source for _, changed in counterexamples(german, rules, [*examples, Example("Hi", ["Wagen"])])]
+    words = {re.fullmatch(r"My (\w+) is a \1 for a dog\.", source)[1] for source in sources}
+    assert not words & {"car", "cars"}
+    assert len(words & {"vehicle", "truck", "bike", "bus", "van", "taxi", "train", "boat", "wagon", "motorcycle"}) > 1
+
+
+@pytest.mark.parametrize("references", [[], ["Ich sehe das Fahrrad heute."]])
+def test_a_counterexample_holds_the_word_and_its_article_to_the_starting_model(german, monkeypatch, references):
+    monkeypatch.setattr("seqrl.objective.counterexamples._neighbours", lambda *_: ["boat"])
+    student, example = deepcopy(german), Example("I see the bike today.", references)
+    with torch.no_grad():
+        student.model.decoder.final_layer_norm.weight.mul_(0.8)
+    objective = taught(Pattern(when="bike", forbid="Fahrrad", require="Velo"), anchor=AnchorOptions(counterexamples=3))
+    objective.start_from(german)
+    loss = objective(student, student.collate([example]), step=0).terms["anchor_loss"][1]
+
+    [row], tokenizer = objective.teacher.table(german, [example]), german.codec.tokenizer
+    inputs = tokenizer("translate English to German: I see the boat today.", text_target=row["target"])
+    now, then = (
+        model.model(**{name: torch.tensor([ids]) for name, ids in inputs.items()}).logits[0].log_softmax(-1)
+        for model in (student, german)
+    )
+    tokens = tokenizer.convert_ids_to_tokens(inputs["labels"])
+    start, pieces = tokens.index("▁das"), 1 + len(tokenizer.tokenize("Velo"))
+    wanted = 3 * (now.exp() * (now - then))[start : start + pieces].sum()
+    assert loss.mean.item() == pytest.approx(wanted.item() / len(tokens), rel=1e-3)
+    assert wanted > 1e-2
 
 
 def test_without_references_the_starting_model_stays_after_a_warm_up():
