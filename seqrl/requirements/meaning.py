@@ -11,11 +11,9 @@ from seqrl.rewards.guards.cheating import is_rewriting
 from seqrl.rewards.guards.length import SENTENCE_END
 
 STEM = 4  # letters. A shorter word is taken for a function word, and words that share so many for forms of one.
-DOUBT = 0.5  # nats by which an output's least likely token may fall short, if it has gained or lost a word
-# Nats by which a whole output of another length may be less likely: if it has lost words, and if it has not.
-FALL_WITH_LOSS, FALL_WITHOUT = 0.75, 3.0
-MOST_SWAPS = 2  # of content words. More count as a loss.
+DOUBT = 0.5  # nats by which an output's least likely token may fall short, if its words or its length have changed
 MOST_COPIED = 1  # of the source's words may come in untranslated. Languages share some, and a phrase is no accident.
+_LONG_ARTICLE = re.compile(r"\b[Ee]ine[mnrs]?\b")  # it would pass for a content word
 # In English, German, Dutch, French, Spanish, Italian, Portuguese, Romanian, Russian, Chinese and Japanese.
 _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nothing|nobody|neither|without|cannot|nicht|nichts|kein\w*|nie|niemals|niemand\w*|nein|"
@@ -59,13 +57,15 @@ def keeps_content(first: str, text: str, advice: Sequence[Advice], fall: float) 
     return lost - leeway <= stand_ins and gained <= lost + forbidden + required + leeway
 
 
-def only_resizes(first: str, text: str, fall: float) -> bool:
-    """In place of `keeps_content` where only the length is wrong. `fall` is that of the whole output's log-probability.
+def only_resizes(source: str, first: str, text: str, fall: float) -> bool:
+    """In place of `keeps_content` where only the length is wrong, and no rule has forced an unlikely word.
 
-    No rule has forced a word, so an output that the model finds much less likely has dropped or garbled something.
+    Only an article may go, since a model finds an output without its last verb as likely as the whole one.
     """
-    lost, gained = _missing(first, text) + max(0, _repeats(first) - _repeats(text)), _missing(text, first)
-    return abs(lost - gained) <= 1 and fall <= (FALL_WITH_LOSS if lost > min(gained, MOST_SWAPS) else FALL_WITHOUT)
+    before, after = (_LONG_ARTICLE.sub("", part) for part in (first, text))
+    lost = _missing(before, after) + max(0, _repeats(before) - _repeats(after))
+    is_copy = _missing(after, f"{before} {source}") < (gained := _missing(after, before))  # a word is left untranslated
+    return fall <= DOUBT and lost <= gained <= lost + 1 and not is_copy
 
 
 def outside_advice(text: str, advice: Sequence[Advice], neighbours: int = 0) -> str:

@@ -82,17 +82,14 @@ class Repair:
             due = [sentence for line in lines for sentence in line.at_fault if width in self._widths_for(sentence)]
             rules = [*self._searcher.rules, Steering(PULL * width**0.5)]
             searcher = replace(self._searcher, strategy=LexicalBeam(width), nbest=width, rules=rules)
-            led = [
-                steered(translator, s.example, s.first.text, s.advice, s.avoid, s.line.stretch, follows) for s in due
-            ]
+            led = [steered(translator, s.example, s.first.text, s.advice, s.avoid, follows) for s in due]
             outputs = translate_nbest(translator, searcher, led, max(1, self._rows // width))
             self._consider(translator, dict(zip(due, outputs, strict=True)), SHORTLIST)
         return [None if line.chosen is line.firsts else joined(line.split, line.chosen) for line in lines]
 
     def _widths_for(self, sentence: "_Sentence") -> list[int]:
         """A steered sentence skips the widest beam, which adds little at a high cost. Others skip the narrowest."""
-        is_steered = sentence.advice or sentence.line.stretch != 1
-        return (self._widths[:-1] if is_steered else self._widths[1:]) or self._widths
+        return (self._widths[:-1] if sentence.advice else self._widths[1:]) or self._widths
 
     def _consider(
         self, translator: Translator, offers: Mapping["_Sentence", NBest], most: int, swaps: bool = False
@@ -133,11 +130,7 @@ class _Line:
         self.firsts = self.chosen = list(firsts)
         whole, credits = joined(split, firsts), line_credits(requirements, split, firsts)
         missed = {number: rule.guard for number, rule in enumerate(requirements) if credits[number] < 1}
-        lengths = [guard for guard in missed.values() if isinstance(guard, Length) and whole.finished]
-        misses = filter(None, (guard.miss(split.line, whole.text) for guard in lengths))
-        # What its length must be multiplied by to fit.
-        self.stretch = min((limit / length for length, limit in misses if length), default=1.0)
-        self.misses_only_length = len(lengths) == len(missed)
+        self.misses_only_length = whole.finished and all(isinstance(guard, Length) for guard in missed.values())
 
         forbidden = _forbidden(requirements.advice(split.line, whole.text)) if split.parts[1:] else []
         sentences, faulty = [], []
@@ -220,10 +213,11 @@ class _Sentence:
 
     def weigh(self, output: Translation, scores: list[float], first_scores: list[float]) -> None:
         """Makes the output an option, if it keeps the first one's content. Scores are of tokens."""
+        fall = min(first_scores) - min(scores)
         if self.line.misses_only_length:
-            is_faithful = only_resizes(self.first.text, output.text, sum(first_scores) - sum(scores))
+            is_faithful = only_resizes(self.example.source, self.first.text, output.text, fall)
         else:
-            fall, firsts = min(first_scores) - min(scores), (self.first, *self.variants)
+            firsts = self.first, *self.variants
             is_faithful = any(keeps_content(first.text, output.text, self.advice, fall) for first in firsts)
         if is_faithful or not self.first.finished:
             # Its own length as the divisor would spread the cost of a forced word over any filler.

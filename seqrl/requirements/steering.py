@@ -1,11 +1,10 @@
-"""The guards' advice on words and length, as a course for one source and as a rule of the search that keeps to it."""
+"""The guards' advice on words, as a course for one source and as a rule of the search that keeps to it."""
 
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -22,38 +21,9 @@ from seqrl.search.strategies.forms import unwritable_forms
 DETERRENT = 100.0  # taken from a log-probability. A ban could leave no token beside the user's own rules.
 FAITH = 0.8  # the share of the probability that goes to the next token of a text to follow
 LOOKBACK = 4  # the last tokens that tell where in that text an output is
-LOOKAHEAD = 4  # the next tokens of the first output, at which one of another length may rejoin it
-PER_CHARACTER = 0.14  # the share of the pull that a character nearer to the wanted length earns
 START, GAP, END = -1, -2, -3  # in its tokens: before them, in place of a phrase to avoid, and after them
 MOST_WORDS = 50  # of the vocabulary may meet `include_word` or `avoid_word`. More say too little to steer by.
 COURSE = "seqrl course"  # the key in an example's `extra` under which the rule finds its course
-
-
-class Resizing:
-    """Leads to `stretch` times the length of the `first` output's tokens.
-
-    Length shows only at an output's end, when a beam has long dropped the shorter wordings. So wherever an output
-    rejoins the first one, it is judged as if it would go on as that does. A ban at the limit only cuts the last word.
-    """
-
-    def __init__(self, vocabulary: Vocabulary, first: list[int], stretch: float) -> None:
-        self._texts, self._first = _texts_of_tokens(vocabulary), [*first, vocabulary.eos]
-        self._starts = [0, *accumulate(len(self._texts[token]) for token in first)]  # of each token, in characters
-        self._wanted = (stretch - 1) * self._starts[-1]  # the change in characters
-
-    def gains(self, output: list[int]) -> dict[int, float]:
-        """For each token that would rejoin the first output: by how many characters that comes nearer."""
-        place = written = change = 0
-        for token in output:
-            if token in self._first[place : place + LOOKAHEAD]:
-                place = self._first.index(token, place) + 1
-                change = written - self._starts[place - 1]
-            written += len(self._texts[token])
-        coming = {token: self._first.index(token, place) for token in self._first[place : place + LOOKAHEAD]}
-        return {token: self._miss(change) - self._miss(written - self._starts[at]) for token, at in coming.items()}
-
-    def _miss(self, change: int) -> float:
-        return max(0.0, self._wanted - change if self._wanted > 0 else change - self._wanted)
 
 
 @dataclass(frozen=True)
@@ -62,17 +32,10 @@ class Course:
     wanted: Sequence[tuple[int, ...]]  # sets of tokens, of each of which an output should have one
     followed: list[int]  # the tokens of a text to follow wherever the rest allows, if any
     longest: int  # in tokens. A search that has been led astray would ramble on to its length limit.
-    resizing: Resizing | None
 
 
 def steered(
-    translator: Translator,
-    example: Example,
-    first: str,
-    advice: Sequence[Advice],
-    avoid: Sequence[str],
-    stretch: float,
-    follows: bool,
+    translator: Translator, example: Example, first: str, advice: Sequence[Advice], avoid: Sequence[str], follows: bool
 ) -> Example:
     """The example with its course, and with constraints for the phrases to include."""
     vocabulary, seen = translator.vocabulary_for(example), translator.as_seen(replace(example, references=[first]))
@@ -85,8 +48,7 @@ def steered(
     phrases = list(dict.fromkeys(filter(None, (_forms(example, vocabulary, first, forms) for forms in asked))))
     tokens, *others = vocabulary.tokenize([*seen.references, *(forms[0] for forms in phrases)])
     longest = 2 * sum(map(len, [tokens, *others])) + 10 if vocabulary.only_text else 2**62
-    resizing = Resizing(vocabulary, tokens, stretch) if stretch != 1 and vocabulary.only_text else None
-    course = Course(avoid, wanted, _with_gaps(tokens, avoid, vocabulary) if follows else [], longest, resizing)
+    course = Course(avoid, wanted, _with_gaps(tokens, avoid, vocabulary) if follows else [], longest)
     extra, constraints = {**example.extra, COURSE: course}, [*example.constraints, *phrases]
     return replace(example, constraints=constraints, extra=extra, temperature=None, topk=None)
 
@@ -99,8 +61,9 @@ def plain_edits(vocabulary: Vocabulary, text: str, advice: Sequence[Advice], swa
     """
     edits = [text]
     for part in advice:
-        is_one_word = all(form.startswith(min(part.spare_words)) for form in part.spare_words)
-        if part.avoid and (spares := part.spare_words if swaps and is_one_word else _spares(vocabulary, part)):
+        words = part.spare_words or list(_words(vocabulary, part.include_word).values())  # a sign is not spelled out
+        is_one_word = all(form.startswith(min(words)) for form in words)
+        if part.avoid and (spares := words if swaps and is_one_word else _spares(vocabulary, part)):
             edits = [part.replaced(edits[0], spare) for spare in spares]
         edits = [edit.removesuffix(part.avoid_ending).rstrip() for edit in edits]
     return [edit for edit in edits if edit != text]
@@ -118,9 +81,8 @@ class Steering(Rule):
     def prepare(self, encoded: Encoded, limits: Tensor) -> None:
         courses: list[Course] = [example.extra[COURSE] for example in encoded.batch.examples]
         limits.clamp_(max=limits.new_tensor([course.longest for course in courses]))
-        self._resizings, banned = [course.resizing for course in courses], set()
-        for b, text in ((b, text) for b, course in enumerate(courses) for text in course.avoid):
-            banned |= {(b, *row) for row in _spellings(text, encoded.vocabulary)}
+        avoided = ((b, text) for b, course in enumerate(courses) for text in course.avoid)
+        banned = {(b, *row) for b, text in avoided for row in _spellings(text, encoded.vocabulary)}
         width = max(map(len, banned), default=2) - 1
         self._owners = limits.new_tensor([b for b, *_ in banned])  # [M]
         self._phrases = limits.new_tensor([[-1] * (width - len(row)) + row for _, *row in banned]).view(-1, width)
@@ -141,15 +103,7 @@ class Steering(Rule):
         for tokens, sources in self._wanted:
             has_one = (torch.isin(context.outputs.tokens, tokens) & context.outputs.mask).any(-1)
             scores[:, tokens] += self._pull * (sources[context.source] & ~has_one)[:, None]
-        if any(self._resizings):
-            self._resize(scores, context)
         return scores
-
-    def _resize(self, scores: Tensor, context: Context) -> None:
-        rows = (part.tolist() for part in (context.source, context.outputs.tokens, context.outputs.lengths))
-        for row, (source, tokens, length) in enumerate(zip(*rows, strict=True)):
-            if (resizing := self._resizings[source]) and (gains := resizing.gains(tokens[:length])):
-                scores[row, list(gains)] += self._pull * PER_CHARACTER * scores.new_tensor(list(gains.values()))
 
     def _follow(self, scores: Tensor, context: Context) -> None:
         """Mixes in the tokens that come after the longest match of an output's end in the text to follow."""

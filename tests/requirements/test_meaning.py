@@ -56,12 +56,13 @@ def test_a_content_word_comes_or_goes_only_where_the_model_or_a_rule_allows(firs
 @pytest.mark.parametrize(
     ("text", "fall", "keeps"),
     [
-        ("Das Spiel kann bisweilen hart sein.", 2.0, True),
+        ("Das Spiel kann bisweilen hart sein.", AT_EASE, True),
         ("Das Spiel kann bisweilen hart sein.", SURPRISED, False),
-        ("Das Spiel kann hart sein.", AT_EASE, True),
-        ("Es kann manchmal hart sein.", 2.0, False),
-        ("Es kann hart sein.", AT_EASE, False),
+        ("Das Spiel kann manchmal sehr hart sein.", AT_EASE, True),
+        ("Das Spiel kann manchmal hart.", AT_EASE, False),
+        ("Das Spiel kann manchmal tough sein.", AT_EASE, False),
     ],
 )
-def test_another_length_may_cost_some_likelihood_but_hardly_any_if_a_word_is_lost(text, fall, keeps):
-    assert only_resizes("Das Spiel kann manchmal hart sein.", text, fall) == keeps
+def test_another_length_loses_no_word_and_leaves_none_untranslated(text, fall, keeps):
+    source, first = "This game can be tough at times.", "Das Spiel kann manchmal hart sein."
+    assert only_resizes(source, first, text, fall) == keeps

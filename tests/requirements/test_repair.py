@@ -124,10 +124,16 @@ def test_a_forbidden_article_is_replaced_and_not_dropped(first, wanted):
     assert mended(french, [guard], source, first) == wanted
 
 
-def test_a_search_is_led_to_a_shorter_wording(german):
-    source = "Hundreds died in Nias Island, off the coast of Sumatra."
-    wanted = "Hunderte starben auf der Insel Nias vor der Küste Sumatras."
-    assert mended(german, [Length(max_length=62)], source) == wanted
+def test_a_sign_takes_a_word_s_place_in_a_reference_whose_other_words_the_model_dislikes(german):
+    source, reference = "As an apology you get 3 euros of credit.", "Als Entschuldigung erhältst du 3 Euro Guthaben."
+    guard = Pattern(forbid="Euro", require="€")
+    assert mended(german, [guard], source, reference, is_reference=True) == reference.replace("Euro", "€")
+
+
+def test_a_search_finds_a_shorter_wording(german):
+    source = "A man with a red life jacket sits in a small boat."
+    wanted = "Ein Mann mit roter Lebensjacke sitzt in einem kleinen Boot."
+    assert mended(german, [Length(max_length=62)], source, widest_beam=8) == wanted
 
 
 @pytest.mark.parametrize(
@@ -194,7 +200,7 @@ def test_french_labels_keep_their_meaning_and_their_capital(tmp_path):
 
 
 def test_the_first_search_s_other_outputs_must_keep_the_meaning_too(german):
-    texts = ["Das ist wirklich nicht der letzte Bus.", "Das ist der letzte Bus.", "Das ist nicht der letzte Bus."]
+    texts = ["Das ist ja nun nicht der letzte Bus.", "Das ist der letzte Bus.", "Das ist nicht der letzte Bus."]
     outputs = [Translation(text, True, score=-0.1 * rank) for rank, text in enumerate(texts)]
     repair = Repair(Requirements([Requirement(1, Length(max_length=30))]), Searcher())
     assert repair.lines(german, [Split.whole(Example("That is not the last bus."))], [[outputs]]) == outputs[2:]
