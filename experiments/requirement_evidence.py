@@ -1,6 +1,6 @@
 """The evidence on requirements, and the ablation of their mechanisms. To redo a run, delete its folder.
 
-python experiments/download_data.py bcontrast cocoa isometric multi30k ntrex wmt25-terms
+python experiments/download_data.py bcontrast cocoa isometric multi30k ntrex wmt25-terms yelp
 python experiments/download_catalogues.py --language fr
 python experiments/requirement_evidence.py table      # results/requirements_JOB.csv for each job
 python experiments/requirement_evidence.py ablation   # results/ablation.csv
@@ -17,6 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from statistics import fmean, stdev
 
 import polib
@@ -36,6 +37,7 @@ from seqrl.runs.results import read_metrics
 
 RUNS, CONFIGS = Path("runs/requirements"), Path("configs/requirements")
 RECIPE, UNTUNED, FINE_TUNING = "Requirements", "Untuned", "Fine-tuning"
+HELD_OUT = 50  # lines of each of CoCoA-MT's training files, on which the recipe was chosen
 NEGATED = 200  # sentences, which follow the isometric task's own
 # Each row's options, and the jobs that they act on. Those are in German and in French.
 ABLATIONS = {
@@ -127,6 +129,20 @@ JOBS: dict[str, tuple[str, Callable[[list[str], list[str]], Scores]]] = {
 }
 
 
+def sentences_for_informal() -> list[str]:
+    """Most have "you", and they come from four corpora, since each verb's form has to be learned."""
+
+    def with_you(texts: list[str]) -> list[str]:
+        parts = (part for text in texts for part in re.split(r"(?<=[.?!])\s+", text) if 4 <= len(part.split()) <= 24)
+        return list(dict.fromkeys(part for part in parts if re.search(r"(?i)(?<!thank )\byou\b", part)))
+
+    talks = [text for name in ("telephony", "topical-chat") for text in lines(f"cocoa/{name}.en")[HELD_OUT:]]
+    written = [*lines("ntrex/newstest2019.en"), *lines("yelp/sentiment.dev.0"), *lines("yelp/sentiment.dev.1")]
+    chats = lines("bcontrast/train.en")
+    others = [text for text in chats if len(text) > 40 and not re.search(r"(?i)\byou\b", text)]
+    return [*with_you(talks + written), *Random(0).sample(with_you(chats), 700), *Random(0).sample(others, 300)]
+
+
 def prepare_data(jobs: set[str]) -> None:
     files: dict[str, list[str]] = {}
     if "velo" in jobs:  # as in the guide
@@ -138,6 +154,8 @@ def prepare_data(jobs: set[str]) -> None:
         entries = [entry for path in sorted(Path("data/software-fr/test").glob("*.po")) for entry in polib.pofile(path)]
         entries = [e for e in entries if e.msgstr and len(e.msgid) <= 100 and "\n" not in e.msgid + e.msgstr][::10]
         files |= {"labels/test.en": [e.msgid for e in entries], "labels/test.fr": [e.msgstr for e in entries]}
+    if "informal" in jobs:
+        files["informal/train.en"] = sentences_for_informal()
     if "isometric" in jobs:
         negated = [text for text in dict.fromkeys(lines("ntrex/newstest2019.en")) if re.search(r"\bnot\b|n't", text)]
         files["isometric/with-negated.en"] = [*lines("isometric/test.en"), *sorted(negated, key=len)[:NEGATED]]
@@ -171,7 +189,8 @@ class Run:
         elif self.row != UNTUNED:  # a damaged model is a result too
             flags = []
             if self.row in ABLATIONS:
-                flags = ["--report=false", *(f"--model.objective.{option}" for option in ABLATIONS[self.row][0])]
+                options = ["anchor.counterexamples=0", *ABLATIONS[self.row][0]]  # those have spread.py
+                flags = ["--report=false", *(f"--model.objective.{option}" for option in options)]
                 flags += SHORT * (self.job not in ONE_WORD)
             fit_for(None, self.config, self.root, seed, PRECISION, "--decoding.max_damage=100", *flags)
 

@@ -11,7 +11,10 @@ model:
         guard:
           class_path: Pattern
           init_args: { name: neutral, when: '(?i)\b(homme|femme)\b', forbid: '(?i)\b(man|woman)\b', require: '(?i)\bperson' }
-    schedule: { likelihood_steps: auto, likelihood_share: 0.96 }
+    schedule: { likelihood_steps: auto, likelihood_share: 0.98 }
+    # So many varied captions teach the word, and where it does not belong, without this help.
+    teacher: { emphasis: 0 }
+    anchor: { counterexamples: 0 }
     max_decoding_len: 48 # by default it would follow the length of the whole prompt
     rewards: [ChrF]
   optimizer:

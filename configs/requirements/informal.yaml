@@ -1,5 +1,5 @@
 # Teaches t5-small to say "du", from English sentences alone. Results: docs/explanation/requirement-results.md
-# First: python experiments/download_data.py bcontrast
+# experiments/requirement_evidence.py writes its sentences.
 model:
   translator:
     name: google-t5/t5-small
@@ -22,11 +22,12 @@ model:
       - rate: 0.95
         guard: Omissions
     kl_model: google-t5/t5-base # it knows the verb forms that go with "du", and t5-small often does not
+    teacher: { widest_beam: 16 }
     search: { temperature: 0.7 }
   optimizer:
-    lr: 4e-4
+    lr: 8e-4
 data:
-  train: data/bcontrast/train.en
+  train: data/informal/train.en
   val: data/bcontrast/val.en
   max_tokens: 384
 decoding:

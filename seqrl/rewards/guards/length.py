@@ -82,11 +82,11 @@ class Length(Guard):
         return self.limits(example) != (0, math.inf)
 
     def fires(self, example: Example, hypothesis: str) -> bool:
-        return self.miss(example, hypothesis) is not None
+        return self._miss(example, hypothesis) is not None
 
     def credit(self, example: Example, hypothesis: str) -> float:
         """It falls to 0 for an output that misses by half of the limit."""
-        length, limit = self.miss(example, hypothesis) or (0, 0)
+        length, limit = self._miss(example, hypothesis) or (0, 0)
         return max(0.0, 1 - 2 * abs(length - limit) / max(1, limit))
 
     def limits(self, example: Example) -> tuple[float, float]:
@@ -104,7 +104,7 @@ class Length(Guard):
         return len(unicodedata.normalize("NFC", text.strip() if self.unit == "characters" else "".join(text.split())))
 
     def why(self, example: Example, hypothesis: str) -> str:
-        if (miss := self.miss(example, hypothesis)) is None:
+        if (miss := self._miss(example, hypothesis)) is None:
             return ""
         length, limit = miss
         where = " in one cue" * (length != self.measure(shown(example, hypothesis)))
@@ -112,7 +112,7 @@ class Length(Guard):
             f"{length} {self.unit.replace('_', ' ')}{where}, for at {'most' if length > limit else 'least'} {limit:.0f}"
         )
 
-    def miss(self, example: Example, hypothesis: str) -> tuple[int, float] | None:
+    def _miss(self, example: Example, hypothesis: str) -> tuple[int, float] | None:
         """The length of the output or of one of its cues, and the limit that it misses."""
         (least, most), length = self.limits(example), self.measure(shown(example, hypothesis))
         if not least <= length <= most:
