@@ -55,6 +55,12 @@ def weights_of(root):
     return hf.AutoModelForSequenceClassification.from_pretrained(Path(root, "evaluator")).state_dict()
 
 
+def test_a_log_gets_lines_of_progress_for_the_evaluator_too(job, seqrl):
+    out, err = seqrl(f"{job()} --trainer.max_steps 1 --trainer.enable_progress_bar true")
+    assert "Step 1 of 4 after" in out
+    assert "\r" not in out + err
+
+
 def test_one_config_makes_the_evaluator_and_fills_in_the_rest(job, seqrl, monkeypatch):
     monkeypatch.setattr("seqrl.api.training.rewriting.FEWEST_STEPS", 1)
     monkeypatch.setattr("seqrl.api.training.rewriting.REWARDED_STEPS", 3)

@@ -36,7 +36,7 @@ def test_variants_share_a_first_phase_and_stand_beside_a_control(seqrl, launched
     rows = [
         row for row in csv.DictReader(Path("out/comparison.csv").read_text().splitlines()) if row["metric"] == "bleu"
     ]
-    assert [(row["system"].split("/")[1], row["runs"]) for row in rows] == [
+    assert [(row["system"].removeprefix("out/").split("/")[0], row["runs"]) for row in rows] == [
         (name, "2") for name in ("fine-tuning", "kl_weight=0", "kl_weight=0.5")
     ] + [("start", "1")]
     assert "kl_weight=0.5" in Path("out/comparison.svg").read_text()
@@ -67,6 +67,14 @@ def test_a_failed_run_leaves_the_others_and_is_tried_again(seqrl, launched):
     seqrl(line)
     assert len(launched) == 3
     assert Path("out/comparison.csv").read_text().count(",bleu,") == 3
+
+
+def test_there_is_no_table_without_the_control(seqrl, launched, capsys):
+    Path("late.yaml").write_text("data: {train: [all.en, late.de]}")
+    with pytest.raises(SystemExit, match="These runs failed: fine-tuning"):
+        seqrl(f"{SWEEP} --seeds 1 --control late.yaml")
+    assert "There is no table" in capsys.readouterr().out
+    assert not Path("out/comparison.csv").exists()
 
 
 def test_without_a_first_phase_each_run_makes_all_its_steps(seqrl, launched):
@@ -136,7 +144,7 @@ def test_each_corpus_gets_a_table_with_the_starting_model(seqrl, launched):
     for name in ("val", "train"):
         rows = csv.DictReader(Path(f"out/comparison.{name}.csv").read_text().splitlines())
         found = {row["system"]: float(row["mean"]) for row in rows if row["metric"] == "chrf"}
-        for system, file in {"out/two/seed-1": OUTPUTS_FILE, "out/start": BEFORE_FILE}.items():
+        for system, file in {"out/two/seed-1": OUTPUTS_FILE, "start": BEFORE_FILE}.items():
             examples, outputs = read_outputs(Path("out/two/seed-1"), f"test.{name}", file)
             expected = corpus_chrf(outputs, [[example.references[0] for example in examples]]).score
             assert found.pop(system) == pytest.approx(expected, rel=1e-5)

@@ -51,7 +51,10 @@ def run(words: list[str]) -> None:
         sweep.check_files()  # again, as one may have been edited between two runs
         folders = [sweep.folder(run) for runs in (controls, *ended.values()) for run in runs]
         print_rates(folders, options.split)
-        compare_runs(root, folders, options.split, rewards)
+        if options.control != [False] and any(ended.values()) and not controls:  # each p would be against another row
+            print("There is no table, since a gain shows only beside the control, which has failed.")
+        else:
+            compare_runs(root, folders, options.split, rewards)
     if sweep.failed:
         sys.stdout.flush()
         sys.exit(f"These runs failed: {', '.join(run.key for run in sweep.failed)}. The same command tries them again.")
@@ -117,7 +120,7 @@ def compare_runs(root: Path, folders: Sequence[Path], split: str, rewards: Seque
             run.check(examples, runs[0].name, with_references=True)
         table, plot = (root / f"{TABLE}{name.removeprefix(split)}.{suffix}" for suffix in ("csv", "svg"))
         print(f"{name}:\n" * (name != split), end="")
-        show([*runs, *_starts(root, runs, name)], examples, [*judges, *rewards], table)
+        show([*runs, *_starts(runs, name)], examples, [*judges, *rewards], table)
         if len(judges) > 1:
             print("right, right_chrf: by a judge that has learned from the same labels, and that gave no gradient.")
         if judges and split == "val":
@@ -136,11 +139,11 @@ def _rewriting_objective(run: Path) -> Objective | None:
     return parser.instantiate(options).model.objective if rewriting.is_rewriting(options) else None
 
 
-def _starts(root: Path, runs: Sequence[Run], name: str) -> list[Run]:
+def _starts(runs: Sequence[Run], name: str) -> list[Run]:
     """The outputs from before training: a row for each different starting model."""
     first_seeds = {folder.parent: folder for folder in reversed([Path(run.name) for run in runs])}
     rows: dict[tuple[str, ...], Path] = {}
     for row, folder in reversed(first_seeds.items()):
         if name in kept_outputs(folder, BEFORE_FILE):
             rows.setdefault(tuple(read_outputs(folder, name, BEFORE_FILE)[1]), row)
-    return [Run(f"{row if len(rows) > 1 else root}/{START}", list(outputs)) for outputs, row in rows.items()]
+    return [Run(START + f" of {row}" * (len(rows) > 1), list(outputs)) for outputs, row in rows.items()]

@@ -24,7 +24,7 @@ from seqrl.errors import require
 from seqrl.evaluator import EncoderOptions, audit
 from seqrl.evaluator.classifier import SPOILING_KINDS, Refitter
 from seqrl.lightning.callbacks.last_checkpoint import LastCheckpoint
-from seqrl.lightning.callbacks.progress import ProgressBar
+from seqrl.lightning.callbacks.progress import ProgressBar, ProgressLines
 from seqrl.lightning.data.classifier import ClassifierData
 from seqrl.lightning.data.evaluator import PretrainingData
 from seqrl.lightning.data.splits import Corpora
@@ -189,6 +189,7 @@ class _StageCheckpoint(LastCheckpoint):
 
 def _train(module: ScoringModule, data: Corpora[Any], steps: int, folder: Path, outer: Trainer) -> Trainer:
     device, has_bar = outer.strategy.root_device, outer.progress_bar_callback is not None
+    bar = ProgressLines() if isinstance(outer.progress_bar_callback, ProgressLines) else ProgressBar()
     trainer = Trainer(
         accelerator=device.type,
         devices=1 if device.index is None else [device.index],
@@ -197,7 +198,7 @@ def _train(module: ScoringModule, data: Corpora[Any], steps: int, folder: Path, 
         check_val_every_n_epoch=steps + 1,
         num_sanity_val_steps=0,
         default_root_dir=folder,
-        callbacks=[_StageCheckpoint(outer.default_root_dir), *[ProgressBar()] * has_bar],
+        callbacks=[_StageCheckpoint(outer.default_root_dir), *[bar] * has_bar],
         logger=False,
         enable_checkpointing=False,
         enable_model_summary=False,
