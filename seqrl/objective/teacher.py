@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 
 from seqrl.core.translator import Translator
+from seqrl.core.vocabulary import Vocabulary
 from seqrl.errors import require
 from seqrl.objective.counterexamples import counterexamples
 from seqrl.records import Batch, Example, Sequences
 from seqrl.requirements.repair import Repair
 from seqrl.requirements.requirement import Requirements
+from seqrl.rewards import Advice
 from seqrl.search import Searcher, Translation, translate
 from seqrl.search.strategies.base import Greedy
 
-UNTUNED = "untuned"  # the table's column with the starting model's output
+UNTUNED, WAS = "untuned", "was"  # the table's columns with the starting model's output, and the unmended reference
 NO_TEXTS = (
     "without references, cross-entropy learns from a search's texts, which lack this model's tags or draft. "
     "Set lambda_ratio to 1, and schedule.likelihood_steps to 0"
@@ -76,24 +78,28 @@ class Teacher:
             )
             if not (target.passes or example.references):  # a failing reference still shows the rest of its sentence
                 weights[row] = 0
-            wanted = [] if is_anchors_output[row] else self._wanted_tokens(model, examples[row], tokens[row].tolist())
+            advice = [] if is_anchors_output[row] else self._requirements.advice(examples[row], target.text)
+            wanted = _wanted_tokens(model.vocabulary_for(example), advice, tokens[row].tolist())
             weights[row, wanted] *= 1 + self._options.emphasis
         return taught, weights[:, None], tokens.new_tensor(is_anchors_output, dtype=torch.bool)[:, None, None]
 
     def counterexamples(self, model: Translator, batch: Batch) -> tuple[Batch, Tensor] | None:
         """For the targets that were mended: a batch, and the places [B, 1, T] of the word that it must not get."""
-        targets = ((e, self._target(e)) for e in batch.examples)
-        mended = [replace(e, references=[t.text]) for e, t in targets if t.text != e.extra.get(UNTUNED, t.first)]
-        if not (pairs := list(counterexamples(model, self._requirements, mended))):
+        found: list[tuple[Example, Advice]] = []
+        for example, target in ((e, self._target(e)) for e in batch.examples):
+            first = example.extra.get(UNTUNED) or example.extra.get(WAS) or target.first
+            if target.text != first:
+                found += counterexamples(
+                    model, self._requirements, replace(example, references=[target.text]), str(first)
+                )
+        if not found:
             return None
-        changed = model.collate([example for _, example in pairs]).to(batch.prompt.device)
+        changed = model.collate([example for example, _ in found]).to(batch.prompt.device)
         tokens = cast(Sequences, changed.target).tokens
         is_held = torch.zeros_like(tokens, dtype=torch.bool)
-        for row, pair in enumerate(pairs):
-            before, after = (self._wanted_tokens(model, example, tokens[row].tolist()) for example in pair)
-            # The token before it too, since an article agrees with its noun.
-            is_held[row, [max(0, place - back) for place in before for back in (0, 1)]] = True
-            is_held[row, after] = False
+        for row, (example, advice) in enumerate(found):
+            places = _wanted_tokens(model.vocabulary_for(example), [advice], tokens[row].tolist())
+            is_held[row, [max(0, place - back) for place in places for back in (0, 1)]] = True  # with its article
         return changed, is_held[:, None]
 
     def _target(self, example: Example) -> Target:
@@ -104,7 +110,7 @@ class Teacher:
         for example in examples:
             target = self.targets.get(_key(*translator.with_languages([example])))  # as it was in its batch
             if example.references:
-                row = {"target": target.text, "was": target.first} if target else {"target": example.references[0]}
+                row = {"target": target.text, WAS: target.first} if target else {"target": example.references[0]}
             elif target:
                 row = {"target": target.text if target.passes else "", UNTUNED: target.first}
             else:  # no batch has had it
@@ -132,15 +138,15 @@ class Teacher:
             self.latest[_key(example)] = Target(best.text, first.text, passes)
         self.targets |= self.latest
 
-    def _wanted_tokens(self, model: Translator, example: Example, tokens: list[int]) -> list[int]:
-        """The places of those that hold a part of what a guard asks for."""
-        advice, vocabulary = self._requirements.advice(example, example.references[0]), model.vocabulary_for(example)
-        if not (vocabulary.only_text and any(part.include or part.include_word for part in advice)):
-            return []
-        starts = vocabulary.texts([tokens[:count] for count in range(len(tokens) + 1)])
-        spans = [span for part in advice for span in part.wanted_spans(starts[-1])]
-        edges = enumerate(pairwise(map(len, starts)))
-        return [place for place, (start, end) in edges if any(end > first and start < last for first, last in spans)]
+
+def _wanted_tokens(vocabulary: Vocabulary, advice: Sequence[Advice], tokens: list[int]) -> list[int]:
+    """The places of those that hold a part of what a guard asks for."""
+    if not (vocabulary.only_text and any(part.include or part.include_word for part in advice)):
+        return []
+    starts = vocabulary.texts([tokens[:count] for count in range(len(tokens) + 1)])
+    spans = [span for part in advice for span in part.wanted_spans(starts[-1])]
+    edges = enumerate(pairwise(map(len, starts)))
+    return [place for place, (start, end) in edges if any(end > first and start < last for first, last in spans)]
 
 
 def _key(example: Example) -> str:

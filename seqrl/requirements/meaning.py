@@ -60,7 +60,7 @@ def keeps_content(first: str, text: str, advice: Sequence[Advice], fall: float) 
 def only_resizes(source: str, first: str, text: str, fall: float) -> bool:
     """In place of `keeps_content` where only the length is wrong, and no rule has forced an unlikely word.
 
-    Only an article may go, since a model finds an output without its last verb as likely as the whole one.
+    No content word may go, since a model finds an output without its last verb as likely as the whole one.
     """
     before, after = (_LONG_ARTICLE.sub("", part) for part in (first, text))
     lost = _missing(before, after) + max(0, _repeats(before) - _repeats(after))

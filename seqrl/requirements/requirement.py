@@ -98,10 +98,6 @@ class Requirements:
     def advice(self, example: Example, text: str) -> list[Advice]:
         return [rule.guard.advise(example, text) for rule in self if rule.advises and rule.applies(example)]
 
-    def wanted_spans(self, example: Example, text: str) -> set[tuple[int, int]]:
-        """Where a text has the words that the guards ask for."""
-        return {span for part in self.advice(example, text) for span in part.wanted_spans(text)}
-
     def is_mendable(self, example: Example, text: str) -> bool:
         """Whether it fails a guard that can name the words to change."""
         text = self.substituted(example, text)

@@ -8,6 +8,7 @@ import torch
 
 from seqrl.data import read_corpus
 from seqrl.errors import InputError
+from seqrl.models import AutoTranslator, PerPair
 from seqrl.objective import AnchorOptions, Objective, PriceOptions, Schedule, TeacherOptions
 from seqrl.objective.counterexamples import counterexamples
 from seqrl.records import Example
@@ -129,15 +130,45 @@ def test_the_table_shows_what_was_changed_and_what_could_not_be(german):
     assert failing["target"] == "" != failing["untuned"]
 
 
-def test_a_counterexample_has_a_similar_word_in_place_of_one_rule_s_cue(german):
-    guards = Pattern(when=r"\bcars?\b", require="Wagen"), Pattern(when="dog", require="Köter")
-    rules = Requirements([Requirement(1, guard) for guard in guards])
-    examples = [Example("My car is a car for a dog.", ["Mein Wagen ist ein Wagen für einen Köter."])] * 40
+def drawn(model, guards, source, first, target):
     torch.manual_seed(0)
-    sources = [changed.source for _, changed in counterexamples(german, rules, [*examples, Example("Hi", ["Wagen"])])]
-    words = {re.fullmatch(r"My (\w+) is a \1 for a dog\.", source)[1] for source in sources}
-    assert not words & {"car", "cars"}
-    assert len(words & {"vehicle", "truck", "bike", "bus", "van", "taxi", "train", "boat", "wagon", "motorcycle"}) > 1
+    rules, example = Requirements([Requirement(1, guard) for guard in guards]), Example(source, [target])
+    return [changed.source for _ in range(60) for changed, _ in counterexamples(model, rules, example, first)]
+
+
+def test_a_counterexample_has_a_similar_word_in_place_of_the_mended_rule_s_cues(german):
+    guards = [
+        Pattern(when=cue, require=word) for cue, word in [("dog", "Hund"), (r"\bcars?\b", "Wagen"), ("truck", "Z")]
+    ]
+    sources = drawn(german, guards, "A dog in my car sees cars.", "Ein Hund im Auto.", "Ein Hund im Wagen.")
+    words = {re.fullmatch(r"A dog in my (\w+) sees \1\.", source)[1] for source in sources}
+    assert not words & {"car", "cars", "truck", "trucks"}
+    assert len(words & {"vehicle", "bike", "bus", "van", "taxi", "train", "boat", "wagon", "motorcycle"}) > 1
+
+
+def test_the_similar_words_are_those_of_the_pair_s_own_model():
+    members = [AutoTranslator("google-t5/t5-small", source_lang="en", target_lang=name) for name in ("fr", "de")]
+    torch.nn.init.normal_(members[0].model.shared.weight)
+    case = [Pattern(when="car", require="Wagen")], "My car.", "Mein Auto.", "Mein Wagen."
+    assert drawn(PerPair(members, "en", "de"), *case) == drawn(members[1], *case) != drawn(members[0], *case)
+
+
+def test_a_counterexample_teaches_nothing_that_another_rule_forbids(german):
+    du, texts = (
+        Pattern(when=r"\byou\b", forbid="Ihnen", require="dir"),
+        ("I help you.", "Ich helfe Ihnen.", "Ich helfe dir."),
+    )
+    assert drawn(german, [du], *texts)
+    assert not drawn(german, [du, Pattern(forbid="Ihnen")], *texts)
+
+
+def test_a_user_s_guard_never_sees_an_invented_source(german):
+    class ByTable(Pattern):
+        def applies(self, example):
+            return {"I help you.": True}[example.source]
+
+    guards = [Pattern(when=r"\byou\b", require="dir"), ByTable(forbid="z")]
+    assert drawn(german, guards, "I help you.", "Ich helfe Ihnen.", "Ich helfe dir.")
 
 
 @pytest.mark.parametrize("references", [[], ["Ich sehe das Fahrrad heute."]])

@@ -37,6 +37,14 @@ class Pattern(Guard):
     def fires(self, example: Example, hypothesis: str) -> bool:
         return self.applies(example) and not all(self._met(hypothesis))
 
+    def cues(self, example: Example) -> list[str]:
+        """The words of the source that make it apply."""
+        return list(filter(str.strip, self._when.matches(example.source))) if self._when else []
+
+    def without_cues(self, example: Example, word: str) -> str:
+        """The source with this word in their place."""
+        return substitute(example.source, self._when, word) if self._when else example.source
+
     def spreads(self, example: Example, hypothesis: str) -> bool:
         has_word = bool(self._spelled_out and self._require and self._require.matches(hypothesis))
         return has_word and not self.applies(example)
