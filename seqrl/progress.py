@@ -29,4 +29,5 @@ class _Lines(tqdm):  # type: ignore[type-arg]
 
 def progress_bar(title: str, unit: str, total: int | None = None, **options: Any) -> "tqdm[NoReturn]":
     """On standard error, and gone when the work is done. `options` are tqdm's."""
-    return (_Lines if is_log(sys.stderr) else tqdm)(desc=title, unit=f" {unit}", total=total, leave=False, **options)
+    kind: type[tqdm[NoReturn]] = _Lines if is_log(sys.stderr) else tqdm
+    return kind(desc=title, unit=f" {unit}", total=total, leave=False, **options)

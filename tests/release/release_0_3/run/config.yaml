@@ -202,6 +202,7 @@ model:
       anchor:
         weight: 4.0
         closeness: 0.05
+        counterexamples: 4.0
   optimizer:
     class_path: torch.optim.AdamW
     init_args:
