@@ -16,7 +16,7 @@ from seqrl.search.translations import joined
 
 T5 = "--model google-t5/t5-small --target_lang de"
 GREETING, IN_GERMAN = "Hi. Can you help me? Thanks.", "Hallo. Können Sie mir helfen? Vielen Dank."
-PAYMENT = "Your payment failed. We will try again in five minutes."
+BOATING = "Thank you. A man with a red life jacket sits in a small boat."
 
 
 def write_rules(*guards, rate=1):
@@ -84,12 +84,12 @@ def test_lists_are_joined_and_constraints_keep_a_line_whole(seqrl):
 def test_requirements_judge_the_whole_line_and_mend_its_sentences(seqrl):
     write_rules(("Length", {"column": "limit"}), ("Pattern", {"when": "help", "forbid": r"\bSie\b"}))
     write_lines(
-        {"source": PAYMENT}, {"source": PAYMENT, "limit": 72}, {"source": f"{GREETING} Can you come? Do you swim?"}
+        {"source": BOATING}, {"source": BOATING, "limit": 72}, {"source": f"{GREETING} Can you come? Do you swim?"}
     )
     out, err = seqrl(f"translate {T5} --input in.jsonl --requirements rules.yaml")
     free, limited, informal = out.splitlines()
     assert len(limited) <= 72 < len(free)
-    assert all(word in limited for word in ("Zahlung", "Minuten"))
+    assert all(word in limited for word in ("Vielen Dank. ", "Lebensjacke", "Boot"))
     assert "Sie" not in informal
     assert informal.startswith("Hallo. ")
     assert " Vielen Dank. " in informal

@@ -87,7 +87,7 @@ def test_the_recipe_for_a_7b_model_trains_a_tiny_one(may_miss, tiny_folder):
 
 @pytest.mark.parametrize("name", ["informal", "isometric", "glossary", "tu"])
 def test_a_recipe_with_requirements_trains(may_miss, tiny_folder, name):
-    for folder in map(Path, ("data/bcontrast", "data/wmt25-terms")):
+    for folder in map(Path, ("data/bcontrast", "data/informal", "data/wmt25-terms")):
         folder.mkdir(parents=True)
         for split in ("train", "val"):
             (folder / f"{split}.en").write_text("okay you and the man!\nopen your file\n")
